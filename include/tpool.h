@@ -1,0 +1,240 @@
+/* tpool: a process pool that follows Java's ThreadPoolExecutor.
+ *
+ * Functions return 0 or a negative errno, never -EINTR. A tp_pool may be shared by threads, but not across
+ * fork. A timeout_ms of -1 means no limit. A struct that begins with `size` can gain fields: set it to the
+ * struct's sizeof. */
+#ifndef TPOOL_H
+#define TPOOL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+typedef struct tp_pool tp_pool;
+typedef struct tp_module tp_module;
+typedef struct tp_task tp_task;
+typedef uint64_t tp_id; /* never 0 */
+
+#define TP_MAX_PAYLOAD ((size_t)1 << 30)
+
+/* ---- In a worker ---- */
+
+/* Returns 0 for TP_OK; any other value is TP_FAILED, with that code. `in` is aligned for any type. */
+typedef int tp_handler(tp_task *task, const void *in, size_t len, void *arg);
+
+/* Defined by each module, and run once in each worker. Anything but 0 fails the load. */
+int tp_module_init(tp_module *module);
+
+/* Only during tp_module_init.
+ *   -EINVAL   the name is empty, over 64 bytes, or holds a space or a control character
+ *   -EEXIST   the name is taken
+ *   -ENOSPC   the pool has 512 handlers already */
+int tp_register(tp_module *module, const char *name, tp_handler *handler, void *arg);
+
+/* Any hook may be NULL. A crash in `before` or `after` is a crash of that task. `terminated` runs once, in
+ * a process of its own, which is killed if it outlasts the grace time. */
+typedef struct {
+    size_t size;
+    void (*before)(tp_task *task, const char *handler, void *arg);
+    void (*after)(tp_task *task, const char *handler, int code, void *arg);
+    void (*terminated)(void *arg);
+    void *arg;
+} tp_hooks;
+
+/* Only during tp_module_init. The hooks apply to every module's handlers. */
+int tp_register_hooks(tp_module *module, const tp_hooks *hooks);
+
+/* Copies the reply, replacing an earlier one.
+ *   -EMSGSIZE   over TP_MAX_PAYLOAD
+ *   -ENOSPC     no shared memory left; unless a later reply fits, the task fails with this code */
+int tp_reply(tp_task *task, const void *out, size_t len);
+
+/* As tp_reply, but the handler writes the len bytes at *out itself. Calling it again with a smaller len
+ * shortens the reply and keeps its bytes. */
+int tp_reply_buffer(tp_task *task, size_t len, void **out);
+
+/* True once the task has been cancelled or has run out of time. Blocking system calls then fail with EINTR. */
+bool tp_interrupted(const tp_task *task);
+
+/* ---- Tasks, from any process ---- */
+
+enum tp_outcome { TP_OK, TP_FAILED, TP_CRASHED, TP_TIMEOUT, TP_CANCELLED, TP_DISCARDED, TP_LOST };
+
+typedef struct {
+    enum tp_outcome outcome;
+    int code, signal;
+    uint32_t flags;   /* 0 */
+    const void *data; /* the reply, valid until tp_release */
+    size_t len;
+    uint64_t reserved[4];
+} tp_result;
+
+/* When the pool is full, whatever its policy: TP_TRY fails, TP_BLOCK waits. */
+#define TP_TRY 0x1U
+#define TP_BLOCK 0x2U
+
+typedef struct {
+    size_t size;
+    uint32_t timeout_ms; /* counted from the task's start; 0: none */
+    uint32_t flags;
+} tp_task_options;
+
+/* A NULL name means $TPOOL_NAME, else "default".
+ *   -ENOENT   not running
+ *   -EINVAL   not a valid name
+ *   -EACCES   another user's pool
+ *   -EPROTO   started by a release with another shared-memory layout
+ *   -EMFILE   the pool has 1,000 open handles, or descriptors ran out */
+int tp_open(const char *name, tp_pool **pool);
+
+/* Cancels the handle's unfinished tasks and frees its results. No other thread may be using it. */
+void tp_close(tp_pool *pool);
+
+/* Copies the input and hands the task to the pool. `options` may be NULL. With a NULL `id` nobody waits,
+ * and the task outlives its submitter. A task that a policy discards gets 0 and an id.
+ *   -EAGAIN     the pool is full
+ *   -ESHUTDOWN  the pool takes no more tasks
+ *   -ENOENT     no such handler
+ *   -EMSGSIZE   over TP_MAX_PAYLOAD
+ *   -ENOSPC     no shared memory left
+ *   -ENOBUFS    too many ended tasks have not been released
+ *   -EPIPE      the supervisor is gone */
+int tp_submit(tp_pool *pool, const char *handler, const void *in, size_t len, const tp_task_options *options,
+              tp_id *id);
+
+typedef struct {
+    const void *data;
+    size_t len;
+} tp_input;
+
+/* Submits the inputs in order, and stops at the first error, which it returns. *submitted says how many
+ * went in. `ids` has room for `count`, or is NULL. */
+int tp_submit_batch(tp_pool *pool, const char *handler, const tp_input *inputs, size_t count,
+                    const tp_task_options *options, tp_id *ids, size_t *submitted);
+
+/* Reserves a task whose input the caller writes at *in, in shared memory. Pass the id to tp_submit_buffer,
+ * or to tp_release. Errors are those of tp_submit. */
+int tp_input_buffer(tp_pool *pool, size_t len, void **in, tp_id *id);
+
+/* Submits the first len bytes of the buffer, which is then no longer the caller's to touch. After an error
+ * it still is, and may be submitted again. */
+int tp_submit_buffer(tp_pool *pool, const char *handler, tp_id id, size_t len,
+                     const tp_task_options *options);
+
+/* Returns 0 whatever the outcome, and may be repeated. `result` may be NULL.
+ *   -ETIMEDOUT  not ended yet; the task is left as it is
+ *   -EINVAL     the id was released, or belongs to another handle
+ *   -EBUSY      another thread is waiting for it */
+int tp_wait(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result);
+
+/* invokeAll: waits for every task and fills results[0..count), if given. On -ETIMEDOUT it has cancelled
+ * those that had not ended. */
+int tp_wait_all(tp_pool *pool, const tp_id *ids, size_t count, int timeout_ms, tp_result *results);
+
+/* invokeAny: waits until one task is TP_OK, or all have ended otherwise, and cancels the rest, also on
+ * -ETIMEDOUT. *which is the position of that task, or else of the last one. */
+int tp_wait_first_ok(tp_pool *pool, const tp_id *ids, size_t count, int timeout_ms, size_t *which,
+                     tp_result *result);
+
+/* Yields each of the handle's ended, unreleased tasks once.
+ *   -ETIMEDOUT  none has ended
+ *   -EPIPE      the pool has ended, and every task has been yielded */
+int tp_next(tp_pool *pool, int timeout_ms, tp_id *id, tp_result *result);
+
+/* A descriptor that becomes readable when tp_next has something to say, and stays so until tp_next returns
+ * -ETIMEDOUT. It belongs to the handle: poll it, but neither read nor close it. */
+int tp_poll_fd(tp_pool *pool, int *fd);
+
+/* Removes a queued task or interrupts a running one, without waiting. -EALREADY: it has ended. */
+int tp_cancel(tp_pool *pool, tp_id id);
+
+/* Frees the id and its reply. An unfinished task goes on with nobody waiting. */
+void tp_release(tp_pool *pool, tp_id id);
+
+/* ---- The pool itself ---- */
+
+enum tp_state { TP_RUNNING, TP_SHUTDOWN, TP_STOP, TP_TIDYING, TP_TERMINATED };
+
+enum tp_policy {
+    TP_POLICY_ABORT,
+    TP_POLICY_BLOCK,
+    TP_POLICY_CALLER_RUNS,
+    TP_POLICY_DISCARD,
+    TP_POLICY_DISCARD_OLDEST
+};
+
+#define TP_SET_CORE 0x001U
+#define TP_SET_MAX 0x002U
+#define TP_SET_QUEUE 0x004U
+#define TP_SET_POLICY 0x008U
+#define TP_SET_CORE_TIMEOUT 0x010U
+#define TP_SET_KEEP_ALIVE 0x020U
+#define TP_SET_GRACE 0x040U
+#define TP_SET_MAX_TASKS 0x080U
+#define TP_SET_MEMORY 0x100U
+
+typedef struct {
+    size_t size;
+    uint32_t given;        /* TP_SET_* for each field that counts */
+    uint32_t core, max;    /* workers; by default the usable CPUs */
+    uint32_t queue;        /* fixed at start; 0 is direct hand-off */
+    uint32_t policy;       /* enum tp_policy */
+    uint32_t core_timeout; /* 1: keep-alive applies below core too */
+    uint64_t keep_alive_ms;
+    uint64_t grace_ms;     /* from an interrupt to SIGKILL */
+    uint64_t max_tasks;    /* a worker is replaced after this many; 0: never */
+    uint64_t memory_bytes; /* RLIMIT_DATA for each worker; 0: none */
+} tp_settings;
+
+typedef struct {
+    size_t size;
+    uint32_t state; /* enum tp_state */
+    uint32_t workers, idle, active, largest, queued, slots_used;
+    uint32_t paused;
+    uint64_t completed, crashed, rejected;
+} tp_stats;
+
+/* Starts a pool whose workers call `init` in place of a module's tp_module_init, and opens it. It forks, so
+ * call it before any thread exists. The pool ends with the calling process. `settings` may be NULL.
+ *   -EEXIST   a pool of that name is running
+ *   -EINVAL   a bad name or setting
+ *   -ENOEXEC  `init` failed or crashed */
+int tp_start(const char *name, const tp_settings *settings, int (*init)(tp_module *module), tp_pool **pool);
+
+int tp_get_settings(tp_pool *pool, tp_settings *settings);
+
+/* Changes the given settings together, or none of them (-EINVAL). */
+int tp_set_settings(tp_pool *pool, const tp_settings *settings);
+
+/* Starts up to `limit` idle core workers. `started` may be NULL. */
+int tp_prestart(tp_pool *pool, uint32_t limit, uint32_t *started);
+
+/* Once the pool has terminated, this gives its final figures. */
+int tp_get_stats(tp_pool *pool, tp_stats *stats);
+
+/* Refuses new tasks and lets the accepted ones run. */
+int tp_shutdown(tp_pool *pool);
+
+/* Also interrupts the running tasks and cancels the queued ones. *drained lists those in queue order, under
+ * the ids that their submitters were given (0 where nobody waits); free() it. Both may be NULL. */
+int tp_shutdown_now(tp_pool *pool, tp_id **drained, size_t *count);
+
+/* -ETIMEDOUT: not terminated yet. -EPIPE: the supervisor died instead. */
+int tp_await_termination(tp_pool *pool, int timeout_ms);
+
+/* The cause, as a sentence, of this thread's last failure in tp_open or a function of this section. */
+const char *tp_last_error(void);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

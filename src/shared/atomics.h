@@ -1,0 +1,48 @@
+/* Short names for the orderings that the shared protocols use. Whatever is not marked is seq_cst: most of
+ * them are "store mine, then load yours", which nothing weaker supports. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define tp_load(object) atomic_load(object)
+#define tp_store(object, value) atomic_store(object, value)
+#define tp_cas(object, expected, desired) atomic_compare_exchange_strong(object, expected, desired)
+
+/* For hints, and for fields that a later CAS on the task's word hands over. */
+#define tp_peek(object) atomic_load_explicit(object, memory_order_relaxed)
+#define tp_jot(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
+#define tp_publish(object, value) atomic_store_explicit(object, value, memory_order_release)
+
+#define tp_likely(condition) __builtin_expect(!!(condition), 1)
+#define tp_unlikely(condition) __builtin_expect(!!(condition), 0)
+
+static inline void tp_raise(_Atomic uint64_t *object, uint64_t value)
+{
+    uint64_t seen = tp_load(object);
+    while (seen < value && !tp_cas(object, &seen, value))
+        continue;
+}
+
+/* Returns whether it changed the object. */
+static inline bool tp_lower(_Atomic uint64_t *object, uint64_t value)
+{
+    for (uint64_t seen = tp_load(object); seen > value;)
+        if (tp_cas(object, &seen, value))
+            return true;
+    return false;
+}
+
+static inline void tp_pause(unsigned times)
+{
+    while (times--) {
+#if defined(__x86_64__) || defined(__i386__)
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("isb");
+#else
+        atomic_signal_fence(memory_order_seq_cst);
+#endif
+    }
+}

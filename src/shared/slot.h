@@ -1,0 +1,31 @@
+/* The end of a task's life, which a worker, a client or the supervisor may bring about. */
+#pragma once
+
+#include "shared/feed.h"
+#include "shared/shm.h"
+
+void tp_slot_free_extents(struct tp_shm *shm, uint32_t index);
+
+/* Frees a slot that nobody else can touch: one that is HELD, or ENDED and the caller's. */
+static inline void tp_slot_free(struct tp_shm *shm, uint32_t index)
+{
+    struct tp_slot *slot = &shm->slots[index];
+    if (tp_unlikely(tp_peek(&slot->input_extent) | tp_peek(&slot->reply_extent)))
+        tp_slot_free_extents(shm, index);
+    tp_publish(&slot->word, 0);
+}
+
+/* Tells whoever waits that the slot has ended. `word` has the flags that it ended with. Safe to repeat. */
+void tp_slot_announce(struct tp_shm *shm, uint32_t index, uint64_t word, uint32_t submitter);
+
+/* Repeats the announcement for a slot whose ender may have died or been stopped halfway. Returns whether
+ * the slot has ended and somebody listens. */
+bool tp_slot_announce_again(struct tp_shm *shm, uint32_t index);
+
+/* Ends a RUNNING task whose result is in its slot, for its worker or in its dead worker's place. Returns
+ * false if the word is no longer *word, which it updates. */
+bool tp_slot_finish(struct tp_shm *shm, uint32_t index, uint64_t *word, enum tp_outcome outcome);
+
+/* Ends a QUEUED or HANDED task without running it, as client `me`. Returns false if its word is no longer
+ * `word`. */
+bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome, uint32_t me);
