@@ -50,16 +50,17 @@ typedef struct {
 /* Only during tp_module_init. The hooks apply to every module's handlers. */
 int tp_register_hooks(tp_module *module, const tp_hooks *hooks);
 
-/* Copies the reply, replacing an earlier one.
+/* Copies the reply, replacing an earlier one. Unless a later reply succeeds, these errors fail the task:
  *   -EMSGSIZE   over TP_MAX_PAYLOAD
- *   -ENOSPC     no shared memory left; unless a later reply fits, the task fails with this code */
+ *   -ENOSPC     no shared memory left */
 int tp_reply(tp_task *task, const void *out, size_t len);
 
 /* As tp_reply, but the handler writes the len bytes at *out itself. Calling it again with a smaller len
  * shortens the reply and keeps its bytes. */
 int tp_reply_buffer(tp_task *task, size_t len, void **out);
 
-/* True once the task has been cancelled or has run out of time. Blocking system calls then fail with EINTR. */
+/* True once the task has been cancelled or has run out of time. Blocking system calls then fail with EINTR.
+ */
 bool tp_interrupted(const tp_task *task);
 
 /* ---- Tasks, from any process ---- */

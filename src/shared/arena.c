@@ -40,9 +40,9 @@ static uint32_t class_for(size_t length)
 
 static struct tp_extent *class_extents(struct tp_shm *shm, uint32_t size_class)
 {
-    size_t first = size_class <= LAST_FULL_CLASS
-                       ? (size_t)size_class * TP_CLASS_EXTENTS
-                       : (size_t)(LAST_FULL_CLASS + 2) * TP_CLASS_EXTENTS - 2 * (size_t)class_limit(size_class);
+    size_t first = size_class <= LAST_FULL_CLASS ? (size_t)size_class * TP_CLASS_EXTENTS
+                                                 : (size_t)(LAST_FULL_CLASS + 2) * TP_CLASS_EXTENTS -
+                                                       2 * (size_t)class_limit(size_class);
     return &shm->segment->extents[first];
 }
 
@@ -70,7 +70,8 @@ static uint32_t ref_number(uint32_t ref)
 size_t tp_extent_size(uint32_t ref)
 {
     uint32_t size_class = ref_class(ref);
-    return size_class < TP_SIZE_CLASSES && ref_number(ref) < class_limit(size_class) ? class_size(size_class) : 0;
+    return size_class < TP_SIZE_CLASSES && ref_number(ref) < class_limit(size_class) ? class_size(size_class)
+                                                                                     : 0;
 }
 
 uint64_t tp_extent_offset(uint32_t ref)
@@ -94,7 +95,8 @@ void *tp_arena_address(struct tp_shm *shm, uint32_t ref, size_t length)
     _Atomic(char *) *entry = &shm->blocks[size_class][(in_class - in_block) >> BLOCK_SHIFT];
     char *block = tp_load(entry);
     if (tp_unlikely(!block)) {
-        char *mine = tp_map_guarded(shm->fds[TP_FD_ARENA], tp_extent_offset(ref) - in_block, block_size(size_class));
+        char *mine =
+            tp_map_guarded(shm->fds[TP_FD_ARENA], tp_extent_offset(ref) - in_block, block_size(size_class));
         if (!mine)
             return NULL;
         if (tp_cas(entry, &block, mine))
@@ -137,7 +139,8 @@ static uint64_t signature(struct tp_shm *shm, uint32_t index, const _Atomic uint
     return 2 * (uint64_t)index + (ref == &shm->slots[index].input_extent ? 1 : 2);
 }
 
-static struct tp_table class_table(struct tp_shm *shm, uint32_t size_class, uint32_t index, _Atomic uint32_t *ref)
+static struct tp_table class_table(struct tp_shm *shm, uint32_t size_class, uint32_t index,
+                                   _Atomic uint32_t *ref)
 {
     return (struct tp_table){
         .entries = class_extents(shm, size_class),
@@ -177,7 +180,8 @@ static int pick(struct tp_shm *shm, const struct tp_table *table, uint32_t size_
     return number;
 }
 
-static int claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length, uint32_t size_class)
+static int claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length,
+                 uint32_t size_class)
 {
     struct tp_table table = class_table(shm, size_class, index, ref);
     int number = pick(shm, &table, size_class);
@@ -187,12 +191,13 @@ static int claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size
     }
     TP_FAULT_POINT("arena.claimed");
     struct tp_extent *extent = &class_extents(shm, size_class)[number];
-    tp_jot(&extent->used, 1);
+    tp_jot(&extent->use, TP_EXTENT_USED);
     if (tp_likely(tp_peek(&extent->reserved) >= length))
         return 0;
 
     size_t wanted = MIN(roundup(length, 4096), class_size(size_class));
-    int rc = tp_reserve(shm->fds[TP_FD_ARENA], tp_extent_offset(ref_of(size_class, (uint32_t)number)), wanted);
+    int rc =
+        tp_reserve(shm->fds[TP_FD_ARENA], tp_extent_offset(ref_of(size_class, (uint32_t)number)), wanted);
     TP_FAULT_POINT("arena.reserved");
     if (rc < 0) {
         if (class_size(size_class) >= TP_MAPPABLE_BYTES)
@@ -221,7 +226,8 @@ static void reclaim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref)
     tp_jot(ref, 0);
 }
 
-int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length, size_t least_size)
+int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length,
+                   size_t least_size)
 {
     uint32_t size_class = class_for(MAX(length, least_size));
     if (tp_likely(claim(shm, index, ref, length, size_class) == 0))
@@ -230,18 +236,17 @@ int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, si
     return claim(shm, index, ref, length, size_class);
 }
 
-/* Trims extents that share a page, all or none. `used` is 2 once the memory has been given back, and is set
- * before any reservation, so even what a killed claimant reserved is found. Returns whether it spared them. */
+/* Trims extents that share a page, all or none. An extent is marked as used before any reservation,
+ * so even what a killed claimant reserved is found. Returns whether it spared them. */
 static bool trim_group(struct tp_shm *shm, uint32_t size_class, uint32_t first, uint32_t count)
 {
-    enum { RESTED, USED, TRIMMED };
     struct tp_extent *group = class_extents(shm, size_class) + first;
     bool used = false, trimmed = true;
     for (uint32_t i = 0; i < count; i++) {
         if (tp_load(&group[i].owner) != 0)
             return false;
-        used |= tp_peek(&group[i].used) == USED;
-        trimmed &= tp_peek(&group[i].used) == TRIMMED;
+        used |= tp_peek(&group[i].use) == TP_EXTENT_USED;
+        trimmed &= tp_peek(&group[i].use) == TP_EXTENT_TRIMMED;
     }
     if (trimmed)
         return false;
@@ -253,7 +258,7 @@ static bool trim_group(struct tp_shm *shm, uint32_t size_class, uint32_t first, 
     if (!spared)
         punch(shm, size_class, first, count);
     while (held--) {
-        tp_jot(&group[held].used, spared ? RESTED : TRIMMED);
+        tp_jot(&group[held].use, spared ? TP_EXTENT_RESTED : TP_EXTENT_TRIMMED);
         tp_store(&group[held].owner, 0);
     }
     return spared;

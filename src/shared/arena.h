@@ -13,7 +13,8 @@
 
 /* Gives slot `index` an extent of at least `least_size` with `length` bytes reserved, and names it in *ref,
  * which is that slot's input_extent or reply_extent and must be 0. */
-int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length, size_t least_size);
+int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length,
+                   size_t least_size);
 void tp_arena_free(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref);
 
 /* 0 if the reference is not valid. */

@@ -65,5 +65,5 @@ void tp_wake_sleeper(struct tp_shm *shm, struct tp_seat *seat, uint64_t rest)
 void tp_wake_all(struct tp_shm *shm)
 {
     for (uint32_t seat = 0, span = tp_seat_span(shm); seat < span; seat++)
-        tp_wake(shm, seat);
+        tp_doorbell_ring(shm, &shm->header->seats[seat].doorbell);
 }

@@ -8,9 +8,6 @@
 enum tp_rest { TP_REST_ASLEEP, TP_REST_AWAKE, TP_REST_RUNG };
 #define TP_REST_MASK UINT64_C(3)
 
-/* About as long as a wake-up takes: spinning for longer cannot pay, and for less it pays too rarely. */
-#define TP_SPIN_NS 60000
-
 /* Only when its sleeper is dead, or there has been none. */
 void tp_doorbell_init(sem_t *doorbell);
 void tp_doorbell_ring(struct tp_shm *shm, sem_t *doorbell);
@@ -23,7 +20,8 @@ bool tp_doorbell_wait(sem_t *doorbell, uint64_t deadline);
 
 void tp_wake_sleeper(struct tp_shm *shm, struct tp_seat *seat, uint64_t rest);
 
-/* For when a worker may have been frozen, unknown to the supervisor, and the kicks go to it. */
+/* Rings for every worker, whatever its words say: the rules have changed, or the kicks may be going to one
+ * that is frozen, unknown to the supervisor. */
 void tp_wake_all(struct tp_shm *shm);
 
 static inline void tp_wake(struct tp_shm *shm, uint32_t seat_number)

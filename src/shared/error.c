@@ -40,6 +40,12 @@ const char *tp_last_error(void)
     return cause ? cause : "";
 }
 
+const char *tp_state_name(unsigned state)
+{
+    static const char *const names[] = {"RUNNING", "SHUTDOWN", "STOP", "TIDYING", "TERMINATED"};
+    return state <= TP_TERMINATED ? names[state] : "UNKNOWN";
+}
+
 const char *tp_describe_exit(int status)
 {
     static char text[48];

@@ -13,14 +13,28 @@ static void mark(_Atomic uint64_t *level, uint32_t bit)
     TP_FAULT_POINT("feed.marking");
 }
 
+static void sound_alarm(struct tp_shm *shm, struct tp_feed *feed)
+{
+    tp_store(&feed->alarm, TP_FEED_DUE);
+    TP_FAULT_POINT("feed.before_poke");
+    tp_poke(shm);
+}
+
 void tp_feed_mark(struct tp_shm *shm, uint32_t client, uint32_t index)
 {
     struct tp_feed *feed = &shm->segment->feeds[client];
     mark(feed->leaves, index);
     mark(feed->middle, index / 64);
     mark(feed->top, index / 64 / 64);
-    if (tp_load(&feed->armed))
-        tp_poke(shm);
+    if (tp_load(&feed->alarm) != TP_FEED_UNARMED)
+        sound_alarm(shm, feed);
+}
+
+void tp_feed_arm(struct tp_shm *shm, struct tp_feed *feed)
+{
+    tp_store(&feed->alarm, TP_FEED_ARMED);
+    if (tp_feed_has_marks(feed))
+        sound_alarm(shm, feed);
 }
 
 bool tp_feed_has_marks(const struct tp_feed *feed)

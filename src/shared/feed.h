@@ -15,5 +15,8 @@ struct tp_feed_reader {
 void tp_feed_mark(struct tp_shm *shm, uint32_t client, uint32_t index);
 bool tp_feed_has_marks(const struct tp_feed *feed);
 
+/* Asks for the descriptor to become readable once there is a mark, which may be now. */
+void tp_feed_arm(struct tp_shm *shm, struct tp_feed *feed);
+
 /* Goes round the slots, so that busy low ones cannot starve the rest. Returns false when none is marked. */
 bool tp_feed_take(struct tp_feed *feed, struct tp_feed_reader *reader, uint32_t *index);

@@ -6,7 +6,10 @@
 #include <sys/types.h>
 
 #define TP_SUPERVISOR_SOCKET "sock"
+#define TP_KEEPER_SOCKET "jobs.sock"
 #define TP_LOCK_FILE "lock"
+#define TP_LOG_FILE "log"
+#define TP_OUTPUT_FILE "output"
 
 /* NULL means $TPOOL_NAME, else "default". */
 const char *tp_pool_name(const char *name);
@@ -31,5 +34,6 @@ pid_t tp_peer(int socket);
  * call it in the holder: closing the file would drop the lock. */
 pid_t tp_lock_holder(int dir, const char *name);
 
-/* Returns the descriptor that keeps the lock, or -EAGAIN. It is an fcntl lock, which children do not inherit. */
+/* Returns the descriptor that keeps the lock, or -EAGAIN. It is an fcntl lock, which children do not inherit.
+ */
 int tp_lock(int dir, const char *name);

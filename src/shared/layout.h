@@ -31,7 +31,7 @@ enum {
     TP_INDEX_MASK = TP_SLOTS - 1,
     TP_INLINE_BYTES = 24,
 
-    TP_SIZE_CLASSES = 25,             /* payloads of 64 bytes to 1 GiB, by powers of two */
+    TP_SIZE_CLASSES = 25,            /* payloads of 64 bytes to 1 GiB, by powers of two */
     TP_CLASS_EXTENTS = 2 * TP_SLOTS, /* an input and a reply for each slot */
 
     TP_CAUSE_BYTES = 1024,
@@ -44,10 +44,10 @@ enum {
 /* One task. Whoever owns the word may write the rest. The request and the result share their fields. */
 struct tp_slot {
     _Alignas(64) _Atomic uint64_t word;
-    _Atomic uint64_t tag;          /* the submitter's tp_id, or the keeper's job id */
-    _Atomic uint32_t length;       /* of the input, then of the reply */
+    _Atomic uint64_t tag;           /* the submitter's tp_id, or the keeper's job id */
+    _Atomic uint32_t length;        /* of the input, then of the reply */
     _Atomic uint32_t limit_or_code; /* the time limit in ms, then the handler's code */
-    _Atomic uint32_t input_extent; /* 0: the payload is in `bytes` */
+    _Atomic uint32_t input_extent;  /* 0: the payload is in `bytes` */
     _Atomic uint32_t reply_extent;
     _Atomic uint16_t handler;   /* a place in `names` */
     _Atomic uint16_t submitter; /* a client number */
@@ -59,10 +59,12 @@ struct tp_slot {
 _Static_assert(sizeof(struct tp_slot) == 64, "new layout: raise TP_LAYOUT_VERSION");
 
 /* A piece of the arena. */
+enum tp_extent_use { TP_EXTENT_RESTED, TP_EXTENT_USED, TP_EXTENT_TRIMMED };
+
 struct tp_extent {
     _Atomic uint64_t owner;    /* 0, or what tp_arena_claim makes of a slot's index */
     _Atomic uint32_t reserved; /* bytes known to be backed by memory; the owner writes it */
-    _Atomic uint32_t used;     /* set by each owner, cleared by each trim */
+    _Atomic uint32_t use;      /* USED by each owner; each trim moves it on to RESTED, then TRIMMED */
 };
 
 /* What a worker says of itself in seat.stage, and what the supervisor answers there. */
@@ -101,8 +103,10 @@ struct tp_bell {
 };
 
 /* A client's ended tasks, as a bitmap with two levels of summary above it. See feed.h. */
+enum tp_feed_alarm { TP_FEED_UNARMED, TP_FEED_ARMED, TP_FEED_DUE };
+
 struct tp_feed {
-    TP_APART _Atomic uint32_t armed;
+    TP_APART _Atomic uint32_t alarm;
     _Atomic uint64_t top[TP_SLOTS / 64 / 64 / 64];
     TP_APART _Atomic uint64_t middle[TP_SLOTS / 64 / 64];
     _Atomic uint64_t leaves[TP_SLOTS / 64];
@@ -119,14 +123,18 @@ struct tp_name {
 /* Who tells the supervisor about arena activity, so that it gives memory back yet never polls. */
 enum tp_trim_watch { TP_TRIM_WATCH_GROWTH, TP_TRIM_WATCH_FREES, TP_TRIM_NOTED };
 
+/* What becomes of unfinished jobs. STOP decides it: they are cancelled, or stay on record for the next start.
+ */
+enum tp_job_fate { TP_JOBS_GO_ON, TP_JOBS_ARE_CANCELLED, TP_JOBS_ARE_KEPT };
+
 /* What the supervisor publishes. It keeps a private copy, and a difference means damage. */
 struct tp_notices {
     _Atomic uint64_t ctl;
     _Atomic uint64_t keep_alive_ms, grace_ms, max_tasks;
-    _Atomic uint32_t seat_span;     /* no seat from here on is in use */
-    _Atomic uint32_t room_wanted;   /* whoever makes room pokes the supervisor */
+    _Atomic uint32_t seat_span;      /* no seat from here on is in use */
+    _Atomic uint32_t room_wanted;    /* whoever makes room pokes the supervisor */
     _Atomic uint32_t starts_failing; /* a worker that gets ready pokes the supervisor */
-    _Atomic uint32_t keeps_jobs;    /* this stop leaves unfinished jobs on record for the next start */
+    _Atomic uint32_t job_fate;
 };
 
 struct tp_header {
@@ -157,9 +165,9 @@ struct tp_header {
     _Atomic uint64_t extent_count[TP_SIZE_CLASSES];
 
     TP_APART _Atomic uint8_t has_feed[TP_CLIENTS];
-    tp_stats final_stats;             /* valid in TP_TERMINATED */
+    tp_stats final_stats; /* valid in TP_TERMINATED */
     tp_settings final_settings;
-    char load_error[TP_CAUSE_BYTES]; /* from the last worker that could not load the modules */
+    char load_error[TP_CAUSE_BYTES];          /* from the last worker that could not load the modules */
     char module_paths[TP_MODULE_PATHS_BYTES]; /* for caller-runs: NUL-separated, ending in an empty one */
     struct tp_name names[TP_NAMES];
     struct tp_seat seats[TP_SEATS];

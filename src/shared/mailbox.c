@@ -23,12 +23,20 @@ uint64_t tp_mailbox_address(struct tp_shm *shm, uint32_t index, uint64_t held)
     return letter;
 }
 
-uint64_t tp_letter_task(struct tp_shm *shm, uint64_t letter)
+uint64_t tp_letter_task(const struct tp_shm *shm, uint64_t letter)
 {
     if (tp_mailbox_state(letter) != TP_MAILBOX_FULL)
         return 0;
     uint64_t word = tp_load(&shm->slots[tp_letter_index(letter)].word);
     return tp_word_phase(word) == TP_PHASE_HANDED && tp_word_ticket(word) == letter_ticket(letter) ? word : 0;
+}
+
+bool tp_mailbox_holds(struct tp_shm *shm, uint64_t word)
+{
+    for (uint32_t seat = 0, span = tp_seat_span(shm); seat < span; seat++)
+        if (tp_letter_task(shm, tp_load(&shm->header->seats[seat].mailbox)) == word)
+            return true;
+    return false;
 }
 
 /* With letter 0 it only looks. */

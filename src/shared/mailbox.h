@@ -24,10 +24,14 @@ static inline uint32_t tp_letter_index(uint64_t letter)
 }
 
 /* The word of the task that a mailbox's content names, or 0 if there is none or it is no longer HANDED. */
-uint64_t tp_letter_task(struct tp_shm *shm, uint64_t letter);
+uint64_t tp_letter_task(const struct tp_shm *shm, uint64_t letter);
 
 /* Hands a held slot to an idle worker. If none is there, its word is `held` again. */
 bool tp_mailbox_offer(struct tp_shm *shm, uint32_t index, uint64_t held);
+
+/* Whether a slot with this HANDED word is in a mailbox, and so was accepted. Meaningful only if the slot
+ * still has that word afterwards. */
+bool tp_mailbox_holds(struct tp_shm *shm, uint64_t word);
 
 /* Whether an offer would succeed. */
 bool tp_mailbox_any_open(struct tp_shm *shm);

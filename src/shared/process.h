@@ -5,7 +5,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Makes a handler's blocking call return. A real-time signal, since modules have their own uses for the others. */
+/* Makes a handler's blocking call return. A real-time signal, since modules have their own uses for the
+ * others. */
 #define TP_INTERRUPT_SIGNAL (SIGRTMIN + 6)
 
 /* A list of pids or descriptors. */

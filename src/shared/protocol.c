@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -50,8 +51,8 @@ ssize_t tp_send_with_fds(int socket, const void *head, size_t head_bytes, const 
     return sent < 0 ? -errno : sent;
 }
 
-ssize_t tp_receive_with_fds(int socket, void *head, size_t head_bytes, void *body, size_t body_bytes, int *fds,
-                            size_t *fd_count)
+ssize_t tp_receive_with_fds(int socket, void *head, size_t head_bytes, void *body, size_t body_bytes,
+                            int *fds, size_t *fd_count)
 {
     struct iovec parts[] = {{head, head_bytes}, {body, body_bytes}};
     union fd_space space;
@@ -118,6 +119,22 @@ int tp_ask(int socket, struct tp_request request, struct tp_answer *answer)
 {
     int rc = tp_request_send(socket, request);
     return rc < 0 ? rc : tp_answer_receive(socket, answer);
+}
+
+int tp_answer_drained(const struct tp_answer *answer, struct tp_drained **tasks)
+{
+    *tasks = NULL;
+    if (answer->fd_count == 0)
+        return 0;
+    size_t bytes = answer->reply.value * sizeof **tasks;
+    *tasks = malloc(bytes);
+    bool whole = *tasks && pread(answer->fds[0], *tasks, bytes, 0) == (ssize_t)bytes;
+    close(answer->fds[0]);
+    if (whole)
+        return 0;
+    free(*tasks);
+    *tasks = NULL;
+    return tp_fail(ENOMEM, "the pool is stopping, but the list of drained tasks could not be read");
 }
 
 bool tp_await_fd(int fd, short events, uint64_t deadline)

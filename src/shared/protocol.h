@@ -9,15 +9,15 @@
 enum tp_verb {
     TP_ASK_ATTACH = 1, /* reply: attachment, with the shared-memory descriptors */
     TP_ASK_ATTACH_KEEPER,
-    TP_ASK_FEED,         /* attached only. reply: the descriptor to poll */
-    TP_ASK_CORE_WORKER,  /* attached only. argument: a letter with its first task. -EAGAIN: not by the rules */
+    TP_ASK_FEED,        /* attached only. reply: the descriptor to poll */
+    TP_ASK_CORE_WORKER, /* attached only. argument: a letter with its first task. -EAGAIN: not by the rules */
     TP_ASK_EXTRA_WORKER, /* likewise, up to max */
     TP_ASK_STATUS,       /* reply: status */
     TP_ASK_SET,
     TP_ASK_PRESTART, /* argument: at most how many. reply: value is how many */
     TP_ASK_PAUSE,    /* argument: 1 to pause, 0 to resume */
     TP_ASK_SHUTDOWN,
-    TP_ASK_SHUTDOWN_NOW, /* argument: 1 to keep the jobs. reply: a file of value struct tp_drained */
+    TP_ASK_SHUTDOWN_NOW, /* argument: 1 to keep the jobs. reply: a file of `value` struct tp_drained */
     TP_ASK_RELOAD,       /* these three are answered when it has happened */
     TP_ASK_ROOM,
     TP_ASK_TERMINATION,
@@ -49,14 +49,14 @@ struct tp_drained {
 
 /* What the supervisor has had to put right after a death. */
 enum tp_repair {
-    TP_REPAIR_HELD_SLOT,     /* freed: its client died while filling it, or before it was accepted */
-    TP_REPAIR_RESULT,        /* freed: its client left without releasing it */
-    TP_REPAIR_QUEUED_TASK,   /* cancelled: its client left */
-    TP_REPAIR_RUNNING_TASK,  /* interrupted: its client left */
-    TP_REPAIR_CRASHED_TASK,  /* ended: its worker died */
-    TP_REPAIR_MAILBOX,       /* a dead worker's next task went to another */
-    TP_REPAIR_ANNOUNCEMENT,  /* a waiter was told again */
-    TP_REPAIR_ORPHAN,        /* a dead worker's descendant was killed */
+    TP_REPAIR_HELD_SLOT,    /* freed: its client died while filling it, or before it was accepted */
+    TP_REPAIR_RESULT,       /* freed: its client left without releasing it */
+    TP_REPAIR_QUEUED_TASK,  /* cancelled: its client left */
+    TP_REPAIR_RUNNING_TASK, /* interrupted: its client left */
+    TP_REPAIR_CRASHED_TASK, /* ended: its worker died */
+    TP_REPAIR_MAILBOX,      /* a dead worker's next task went to another */
+    TP_REPAIR_ANNOUNCEMENT, /* a waiter was told again */
+    TP_REPAIR_ORPHAN,       /* a dead worker's descendant was killed */
     TP_REPAIR_KEEPER_RESTART,
     TP_REPAIRS
 };
@@ -111,13 +111,16 @@ int tp_request_send(int socket, struct tp_request request);
 int tp_answer_receive(int socket, struct tp_answer *answer);
 int tp_ask(int socket, struct tp_request request, struct tp_answer *answer);
 
+/* Reads the list that came with an answer to TP_ASK_SHUTDOWN_NOW into memory to be freed. */
+int tp_answer_drained(const struct tp_answer *answer, struct tp_drained **tasks);
+
 /* Sends a head and a body as one message. Returns the bytes sent, or a negative errno. */
 ssize_t tp_send_with_fds(int socket, const void *head, size_t head_bytes, const void *body, size_t body_bytes,
                          const int *fds, size_t fd_count);
 
 /* *fd_count is the room in fds, then how many came. -EMFILE: some were dropped, and the rest are closed. */
-ssize_t tp_receive_with_fds(int socket, void *head, size_t head_bytes, void *body, size_t body_bytes, int *fds,
-                            size_t *fd_count);
+ssize_t tp_receive_with_fds(int socket, void *head, size_t head_bytes, void *body, size_t body_bytes,
+                            int *fds, size_t *fd_count);
 
 /* The kernel's limit for one message. */
 enum { TP_MAX_PASSED_FDS = 253 };

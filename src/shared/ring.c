@@ -125,7 +125,8 @@ static uint64_t refresh_head(struct tp_shm *shm, uint64_t tail)
 }
 
 /* Finds the first unfilled position from *tail on, and leaves in *cell what a push there has to replace. */
-static inline enum tp_ring_status find_place(struct tp_shm *shm, uint64_t *tail, uint64_t *cell, bool even_if_full)
+static inline enum tp_ring_status find_place(struct tp_shm *shm, uint64_t *tail, uint64_t *cell,
+                                             bool even_if_full)
 {
     for (int64_t steps = 0; steps < STEP_LIMIT; steps++) {
         uint64_t at = *tail;
@@ -156,7 +157,8 @@ static inline enum tp_ring_status find_place(struct tp_shm *shm, uint64_t *tail,
 
         tp_raise(&shm->header->hole, at);
         TP_FAULT_POINT("push.before_carry");
-        tp_cas(&shm->ring[at & shm->ring_mask], cell, make_cell(shm, at, TP_CELL_CARRY, *cell & TP_INDEX_MASK));
+        tp_cas(&shm->ring[at & shm->ring_mask], cell,
+               make_cell(shm, at, TP_CELL_CARRY, *cell & TP_INDEX_MASK));
         TP_FAULT_POINT("push.carried");
     }
     return TP_RING_DAMAGED;
@@ -212,5 +214,6 @@ bool tp_ring_holds(struct tp_shm *shm, uint32_t index, uint64_t word)
 {
     uint64_t turn = tp_ring_position(shm, word);
     uint64_t cell = tp_load(&shm->ring[turn & shm->ring_mask]);
-    return (cell & TP_INDEX_MASK) == index && turn_of(shm, cell, cell_position(shm, cell, turn), word) == turn;
+    return (cell & TP_INDEX_MASK) == index &&
+           turn_of(shm, cell, cell_position(shm, cell, turn), word) == turn;
 }

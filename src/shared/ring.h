@@ -1,4 +1,5 @@
-/* The queue: a ring of cells, each naming a slot. docs/architecture.md explains it, and tests/model checks it.
+/* The queue: a ring of cells, each naming a slot. docs/architecture.md explains it, and tests/model checks
+ * it.
  *
  * A push is one CAS on a cell and a take is one CAS on the task's word, so there is no moment at which a
  * process holds a place that others wait behind. Cells are never cleared: a cell is live only while its task
@@ -7,7 +8,8 @@
  * A cancelled task frees its place at once, so the tail can lap a task that is still waiting. That task's
  * cell is then carried into the new lap, where it keeps its old ticket and so its turn.
  *
- * Positions are 64 bits and never wrap. Their short forms in cells and tickets do, and are compared modulo. */
+ * Positions are 64 bits and never wrap. Their short forms in cells and tickets do, and are compared modulo.
+ */
 #pragma once
 
 #include "shared/shm.h"
@@ -34,7 +36,8 @@ void tp_ring_init(struct tp_shm *shm);
 /* Queues a slot that the caller holds. `held` is its word, and is its word again unless this succeeds. */
 enum tp_ring_status tp_ring_push(struct tp_shm *shm, uint32_t index, uint64_t held);
 
-/* In the supervisor. Every push either lands before the closing cell or fails, however long it was stopped. */
+/* In the supervisor. Every push either lands before the closing cell or fails, however long it was stopped.
+ */
 enum tp_ring_status tp_ring_close(struct tp_shm *shm);
 
 /* Finds the oldest queued task. To take it, CAS the very word that this returns. */

@@ -29,7 +29,8 @@ void tp_settings_merge(tp_settings *settings, const tp_settings *changes)
 static uint32_t usable_cpus(void)
 {
     cpu_set_t cpus;
-    long count = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : sysconf(_SC_NPROCESSORS_ONLN);
+    long count =
+        sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : sysconf(_SC_NPROCESSORS_ONLN);
     return (uint32_t)MIN(count, TP_MAX_WORKERS);
 }
 

@@ -58,7 +58,8 @@ int tp_reserve(int fd, uint64_t offset, uint64_t length)
 
 int tp_shm_reserve(struct tp_shm *shm, const void *start, size_t length)
 {
-    return tp_reserve(shm->fds[TP_FD_SEGMENT], (uint64_t)((const char *)start - (char *)shm->segment), length);
+    return tp_reserve(shm->fds[TP_FD_SEGMENT], (uint64_t)((const char *)start - (char *)shm->segment),
+                      length);
 }
 
 int tp_shm_attach(struct tp_shm *shm, const int fds[TP_SHM_FDS], uint32_t capacity)

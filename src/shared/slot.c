@@ -34,7 +34,8 @@ bool tp_slot_announce_again(struct tp_shm *shm, uint32_t index)
 }
 
 /* Counted before the CAS, so that whoever has seen the outcome finds it in the statistics. */
-static bool cas_counting(struct tp_shm *shm, uint32_t index, uint64_t *word, uint64_t next, enum tp_outcome outcome)
+static bool cas_counting(struct tp_shm *shm, uint32_t index, uint64_t *word, uint64_t next,
+                         enum tp_outcome outcome)
 {
     if (tp_likely(outcome == TP_OK))
         return tp_cas(&shm->slots[index].word, word, next);
@@ -76,7 +77,8 @@ bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp
         tp_raise(&shm->header->hole, tp_ring_position(shm, word));
     TP_FAULT_POINT("withdraw.before_end");
     /* A detached task becomes mine to free, and recovery's if I die. */
-    uint64_t next = detached ? tp_word(TP_PHASE_HELD, me, 0, 0) : tp_word_moved(word, TP_PHASE_ENDED, outcome);
+    uint64_t next =
+        detached ? tp_word(TP_PHASE_HELD, me, 0, 0) : tp_word_moved(word, TP_PHASE_ENDED, outcome);
     if (!cas_counting(shm, index, &word, next, outcome))
         return false;
     TP_FAULT_POINT("withdraw.ended");

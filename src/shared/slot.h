@@ -4,6 +4,12 @@
 #include "shared/feed.h"
 #include "shared/shm.h"
 
+/* The id of the job that a task runs, or 0 if it is not a job's. */
+static inline uint64_t tp_slot_job(const struct tp_slot *slot)
+{
+    return tp_peek(&slot->submitter) == TP_KEEPER_CLIENT ? tp_peek(&slot->tag) : 0;
+}
+
 void tp_slot_free_extents(struct tp_shm *shm, uint32_t index);
 
 /* Frees a slot that nobody else can touch: one that is HELD, or ENDED and the caller's. */
@@ -28,4 +34,5 @@ bool tp_slot_finish(struct tp_shm *shm, uint32_t index, uint64_t *word, enum tp_
 
 /* Ends a QUEUED or HANDED task without running it, as client `me`. Returns false if its word is no longer
  * `word`. */
-bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome, uint32_t me);
+bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome,
+                      uint32_t me);

@@ -20,7 +20,8 @@ bool tp_table_try(const struct tp_table *table, uint32_t entry)
     return tp_cas(word, &vacant, table->signature);
 }
 
-static int search(const struct tp_table *table, uint32_t count, uint32_t from, uint32_t stride, uint32_t tries)
+static int search(const struct tp_table *table, uint32_t count, uint32_t from, uint32_t stride,
+                  uint32_t tries)
 {
     for (uint32_t i = 0; i < MIN(tries, count); i++) {
         uint32_t entry = (uint32_t)((from + (uint64_t)i * stride) % count);

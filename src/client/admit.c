@@ -1,0 +1,137 @@
+/* ThreadPoolExecutor's execute and its rejection policies. Runs in clients. */
+#include "client/pool.h"
+
+#include "shared/doorbell.h"
+#include "shared/fault.h"
+#include "shared/home.h"
+#include "shared/mailbox.h"
+#include "shared/ring.h"
+#include "shared/slot.h"
+#include "shared/spin.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* addWorker with a first task. */
+static int add_worker(tp_pool *pool, enum tp_verb verb, uint32_t index, uint64_t held)
+{
+    struct tp_shm *shm = &pool->shm;
+    struct tp_answer answer = {0};
+    uint64_t letter = tp_mailbox_address(shm, index, held);
+    int rc = tp_pool_ask(pool, (struct tp_request){.verb = verb, .argument = letter}, &answer);
+    TP_FAULT_POINT("submit.worker_asked");
+    /* With no answer, the word tells whether a worker got the task. */
+    uint64_t word = tp_letter_task(shm, letter);
+    if (rc == 0 || !word || !tp_cas(&shm->slots[index].word, &word, held))
+        return 0;
+    if (tp_ctl(shm).state != TP_RUNNING)
+        return -ESHUTDOWN;
+    return rc == -EAGAIN ? rc : -EPIPE;
+}
+
+static inline int enqueue(struct tp_shm *shm, uint32_t index, uint64_t held)
+{
+    enum tp_ring_status status = tp_ring_push(shm, index, held);
+    /* Also when it is full: whoever filled it may have been stopped short of its own kick. */
+    tp_kick(shm);
+    TP_FAULT_POINT("submit.kicked");
+    if (tp_likely(status == TP_RING_OK)) {
+        /* The supervisor lowers the count and then looks at the queue, so one of us sees the other. */
+        union tp_ctl ctl = tp_ctl(shm);
+        if (tp_unlikely(ctl.workers == 0 && !ctl.paused))
+            tp_poke(shm);
+        return 0;
+    }
+    if (status != TP_RING_DAMAGED)
+        return status == TP_RING_FULL ? -EAGAIN : -ESHUTDOWN;
+    tp_report_damage(shm);
+    return -EPIPE;
+}
+
+static inline int execute(tp_pool *pool, uint32_t index, uint64_t held)
+{
+    struct tp_shm *shm = &pool->shm;
+    union tp_ctl ctl = tp_ctl(shm);
+    int rc = -EAGAIN;
+    if (tp_unlikely(ctl.state != TP_RUNNING))
+        return -ESHUTDOWN;
+    if (tp_unlikely(tp_supervisor_died(shm) || tp_peek(&pool->ended)))
+        return -EPIPE;
+    if (tp_unlikely(ctl.workers < ctl.core && !ctl.paused) &&
+        (rc = add_worker(pool, TP_ASK_CORE_WORKER, index, held)) != -EAGAIN)
+        return rc;
+
+    if (tp_likely(shm->capacity))
+        rc = enqueue(shm, index, held);
+    else if (!ctl.paused && tp_mailbox_offer(shm, index, held))
+        rc = 0;
+    if (tp_likely(rc != -EAGAIN))
+        return rc;
+
+    ctl = tp_ctl(shm);
+    if (ctl.state != TP_RUNNING)
+        return -ESHUTDOWN;
+    return ctl.workers < ctl.max && !ctl.paused ? add_worker(pool, TP_ASK_EXTRA_WORKER, index, held)
+                                                : -EAGAIN;
+}
+
+static void discard_oldest(tp_pool *pool)
+{
+    struct tp_front front;
+    if (tp_ring_front(&pool->shm, &front) == TP_RING_OK &&
+        tp_slot_withdraw(&pool->shm, front.index, front.word, TP_DISCARDED, pool->client))
+        tp_ring_advance(&pool->shm, &front);
+}
+
+int tp_admit(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags)
+{
+    for (;;) {
+        int rc = execute(pool, index, held);
+        if (tp_likely(rc != -EAGAIN && rc != -ESHUTDOWN))
+            return rc;
+        enum tp_policy policy = flags & TP_TRY     ? TP_POLICY_ABORT
+                                : flags & TP_BLOCK ? TP_POLICY_BLOCK
+                                                   : (enum tp_policy)tp_ctl(&pool->shm).policy;
+        if (policy == TP_POLICY_BLOCK && rc == -EAGAIN)
+            return TP_MUST_WAIT;
+        if (policy == TP_POLICY_ABORT || policy == TP_POLICY_BLOCK)
+            return rc;
+        if (policy == TP_POLICY_DISCARD || rc == -ESHUTDOWN)
+            return TP_DISCARD;
+        if (policy == TP_POLICY_CALLER_RUNS)
+            return TP_RUN_HERE;
+        if (policy != TP_POLICY_DISCARD_OLDEST || pool->shm.capacity == 0)
+            return rc;
+        discard_oldest(pool);
+    }
+}
+
+int tp_watch_for_room(tp_pool *pool)
+{
+    int watch = tp_connect(pool->dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET);
+    if (watch >= 0)
+        tp_request_send(watch, (struct tp_request){.verb = TP_ASK_ROOM});
+    return watch;
+}
+
+void tp_await_room(tp_pool *pool)
+{
+    struct tp_shm *shm = &pool->shm;
+    struct tp_spin spin = tp_spin_start(tp_peek(&pool->worker_cpu), shm->capacity / 64);
+    while (!tp_ctl(shm).paused && tp_spin_again(&spin))
+        if (shm->capacity ? tp_ring_has_room(shm) : tp_mailbox_any_open(shm))
+            return;
+
+    struct tp_answer answer = {0};
+    int watch = tp_watch_for_room(pool);
+    TP_FAULT_POINT("submit.awaiting_room");
+    while (watch >= 0 && !tp_await_fd(watch, POLLIN, tp_deadline(5 * (int64_t)TP_SLICE_MS)))
+        tp_nudge(pool);
+    /* Short of descriptors, here or in the supervisor, there is only looking again a little later. */
+    if (watch < 0 || tp_answer_receive(watch, &answer) < 0)
+        tp_pool_has_ended(pool, tp_deadline(10));
+    if (watch >= 0)
+        close(watch);
+}

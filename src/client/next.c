@@ -1,0 +1,133 @@
+/* Tasks as they end, and the descriptor that says so. Runs in clients. See shared/feed.h. */
+#include "client/pool.h"
+
+#include "shared/fault.h"
+#include "shared/spin.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+static struct tp_feed *feed_of(tp_pool *pool)
+{
+    return &pool->shm.segment->feeds[pool->client];
+}
+
+static bool awaits_yield(uint32_t hold)
+{
+    return (hold & (TP_HOLD_LIVE | TP_HOLD_YIELDED | TP_HOLD_DRAFT)) == TP_HOLD_LIVE;
+}
+
+static bool yield(tp_pool *pool, uint32_t index, tp_id *id, tp_result *result)
+{
+    for (uint32_t hold; awaits_yield(hold = tp_load(&pool->holds[index]));) {
+        uint64_t word = tp_load(&pool->shm.slots[index].word);
+        if (tp_word_phase(word) != TP_PHASE_ENDED)
+            break;
+        *id = tp_id_of(pool, index, hold);
+        if (tp_hold_change(pool, *id, hold, hold | TP_HOLD_YIELDED)) {
+            tp_read_result(pool, index, word, result);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The caller of this and the next two holds feed_lock. */
+static int open_feed(tp_pool *pool)
+{
+    if (pool->feed_fd >= 0)
+        return 0;
+    struct tp_answer answer = {0};
+    int rc = tp_pool_ask(pool, (struct tp_request){.verb = TP_ASK_FEED}, &answer);
+    if (rc < 0)
+        return rc;
+    pool->feed_fd = answer.fds[0];
+    /* Tasks that ended before the feed existed. */
+    for (uint32_t index = 0, count = tp_slot_count(&pool->shm); index < count; index++)
+        if (awaits_yield(tp_load(&pool->holds[index])))
+            tp_feed_mark(&pool->shm, pool->client, index);
+    tp_feed_arm(&pool->shm, feed_of(pool));
+    return 0;
+}
+
+/* With the supervisor gone the marks may be incomplete, so this goes by the holds. */
+static int yield_remains(tp_pool *pool, tp_id *id, tp_result *result)
+{
+    for (uint32_t count = tp_slot_count(&pool->shm), left = count; left > 0; left--) {
+        uint32_t index = pool->remains_at++ % count;
+        if (!awaits_yield(tp_load(&pool->holds[index])) ||
+            tp_word_is(tp_load(&pool->shm.slots[index].word), TP_PHASE_HELD, pool->client))
+            continue;
+        tp_give_up(pool, index);
+        if (yield(pool, index, id, result))
+            return 0;
+    }
+    return -EPIPE;
+}
+
+static int take(tp_pool *pool, bool then_arm, tp_id *id, tp_result *result)
+{
+    int rc = tp_load(&pool->ended) ? -EPIPE : open_feed(pool);
+    for (uint32_t index; rc == 0 && tp_feed_take(feed_of(pool), &pool->feed_reader, &index);)
+        if (yield(pool, index, id, result))
+            return 0;
+    if (rc == 0 && then_arm) {
+        char bytes[64];
+        ssize_t received;
+        while ((received = recv(pool->feed_fd, bytes, sizeof bytes, MSG_DONTWAIT)) == sizeof bytes)
+            continue;
+        rc = received == 0 ? -EPIPE : 0;
+        TP_FAULT_POINT("next.before_arming");
+        tp_feed_arm(&pool->shm, feed_of(pool));
+    }
+    if (rc != -EPIPE)
+        return rc < 0 ? rc : -ETIMEDOUT;
+    tp_store(&pool->ended, true);
+    return yield_remains(pool, id, result);
+}
+
+static int take_locked(tp_pool *pool, bool then_arm, tp_id *id, tp_result *result)
+{
+    pthread_mutex_lock(&pool->feed_lock);
+    int rc = take(pool, then_arm, id, result);
+    pthread_mutex_unlock(&pool->feed_lock);
+    return rc;
+}
+
+int tp_next(tp_pool *pool, int timeout_ms, tp_id *id, tp_result *result)
+{
+    if (!pool || !id)
+        return -EINVAL;
+    int rc = take_locked(pool, timeout_ms == 0, id, result);
+    if (rc != -ETIMEDOUT || timeout_ms == 0) {
+        tp_jot(&pool->streak, tp_peek(&pool->streak) + 1);
+        return rc;
+    }
+    struct tp_spin spin = tp_spin_start(tp_peek(&pool->worker_cpu), tp_peek(&pool->streak));
+    tp_jot(&pool->streak, 0);
+    while (tp_spin_again(&spin) && !tp_feed_has_marks(feed_of(pool)))
+        continue;
+
+    uint64_t deadline = tp_deadline(timeout_ms);
+    while ((rc = take_locked(pool, true, id, result)) == -ETIMEDOUT && tp_now() < deadline) {
+        /* With nothing outstanding, nobody waits in slices. */
+        uint64_t slice_end = tp_peek(&pool->live_ids) ? tp_deadline(TP_SLICE_MS) : TP_NEVER;
+        if (!tp_await_fd(pool->feed_fd, POLLIN, MIN(slice_end, deadline)) && slice_end < deadline)
+            tp_nudge(pool);
+    }
+    return rc;
+}
+
+int tp_poll_fd(tp_pool *pool, int *fd)
+{
+    if (!pool || !fd)
+        return -EINVAL;
+    pthread_mutex_lock(&pool->feed_lock);
+    int rc = open_feed(pool);
+    /* With no pool left to make one, the handle's own socket does: it has hung up, so it is always readable.
+     */
+    *fd = rc == -EPIPE ? pool->socket : pool->feed_fd;
+    pthread_mutex_unlock(&pool->feed_lock);
+    return rc == -EPIPE ? 0 : rc;
+}

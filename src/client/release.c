@@ -1,0 +1,58 @@
+/* Cancelling and releasing. Runs in clients. */
+#include "client/pool.h"
+
+#include "shared/fault.h"
+#include "shared/slot.h"
+
+#include <errno.h>
+
+int tp_cancel(tp_pool *pool, tp_id id)
+{
+    uint32_t index = tp_id_slot(id);
+    while (tp_hold(pool, id)) {
+        uint64_t word = tp_load(&pool->shm.slots[index].word);
+        /* If the id is still live, that word was its task's, and a CAS on it can hit no other. */
+        if (!tp_hold(pool, id))
+            break;
+        if (tp_word_is_pending(word)) {
+            if (tp_slot_withdraw(&pool->shm, index, word, TP_CANCELLED, pool->client))
+                return 0;
+        } else if (tp_word_phase(word) != TP_PHASE_RUNNING) {
+            return tp_word_phase(word) == TP_PHASE_ENDED ? -EALREADY : -EINVAL;
+        } else if (tp_word_interrupt(word)) {
+            return 0;
+        } else if (tp_cas(&pool->shm.slots[index].word, &word,
+                          tp_word_interrupted(word, TP_INTERRUPT_CANCEL))) {
+            TP_FAULT_POINT("cancel.before_poke");
+            tp_poke(&pool->shm);
+            return 0;
+        }
+    }
+    return -EINVAL;
+}
+
+inline void tp_dispose(tp_pool *pool, uint32_t index)
+{
+    _Atomic uint64_t *shared = &pool->shm.slots[index].word;
+    uint64_t word = tp_load(shared);
+    tp_count_ids(pool, -1);
+    TP_FAULT_POINT("release.before_free");
+    while (tp_unlikely(tp_word_is_pending(word) || tp_word_phase(word) == TP_PHASE_RUNNING))
+        if (tp_cas(shared, &word, word | TP_WORD_DETACHED))
+            return;
+    tp_slot_free(&pool->shm, index);
+    /* This slot is in the cache, so it is the best one for the next task. */
+    tp_jot(&pool->shm.next_slot, index);
+}
+
+void tp_release(tp_pool *pool, tp_id id)
+{
+    for (uint32_t hold; (hold = tp_hold(pool, id));) {
+        if (tp_hold_change(pool, id, hold, hold & ~(uint32_t)TP_HOLD_LIVE)) {
+            /* A thread that is waiting for it still looks at the slot, and disposes of it when it notices. */
+            if (tp_likely(!(hold & TP_HOLD_WAITED_ON)))
+                tp_dispose(pool, tp_id_slot(id));
+            return;
+        }
+    }
+}

@@ -1,0 +1,281 @@
+/* Waiting for tasks by id. Runs in clients. */
+#include "client/pool.h"
+
+#include "shared/arena.h"
+#include "shared/doorbell.h"
+#include "shared/fault.h"
+#include "shared/mailbox.h"
+#include "shared/ring.h"
+#include "shared/slot.h"
+#include "shared/spin.h"
+
+#include <errno.h>
+
+static inline uint64_t word_of(const tp_pool *pool, tp_id id)
+{
+    return tp_load(&pool->shm.slots[tp_id_slot(id)].word);
+}
+
+static inline bool has_ended(uint64_t word)
+{
+    return tp_word_phase(word) == TP_PHASE_ENDED;
+}
+
+static inline enum tp_outcome outcome_of(uint64_t word)
+{
+    return (enum tp_outcome)MIN(tp_word_owner(word) & ~TP_ENDED_WITH_RESULT, TP_LOST);
+}
+
+inline void tp_read_result(tp_pool *pool, uint32_t index, uint64_t word, tp_result *result)
+{
+    struct tp_slot *slot = &pool->shm.slots[index];
+    tp_jot(&pool->worker_cpu, tp_peek(&slot->cpu));
+    if (!result)
+        return;
+    *result = (tp_result){.outcome = outcome_of(word), .data = slot->bytes};
+    if (tp_unlikely(!(tp_word_owner(word) & TP_ENDED_WITH_RESULT)))
+        return;
+    if (result->outcome == TP_FAILED || result->outcome == TP_CRASHED) {
+        result->code = (int)tp_peek(&slot->limit_or_code);
+        result->signal = tp_peek(&slot->signal);
+    }
+    uint32_t extent = tp_peek(&slot->reply_extent), length = tp_peek(&slot->length);
+    if (tp_likely(!extent && length <= TP_INLINE_BYTES)) {
+        result->len = length;
+        return;
+    }
+    const void *data = tp_arena_address(&pool->shm, extent, length);
+    if (data) {
+        result->data = data;
+        result->len = length;
+    } else if (length) {
+        /* No address space for the reply, or a scribble: either way it must not pass for an empty one. */
+        *result = (tp_result){.outcome = TP_FAILED, .code = -ENOMEM, .data = slot->bytes};
+    }
+}
+
+void tp_give_up(tp_pool *pool, uint32_t index)
+{
+    _Atomic uint64_t *shared = &pool->shm.slots[index].word;
+    for (uint64_t word = tp_load(shared); !has_ended(word);)
+        if (tp_cas(shared, &word, tp_word(TP_PHASE_ENDED, TP_LOST, 0, 0)))
+            tp_slot_announce(&pool->shm, index, word = tp_load(shared), pool->client);
+}
+
+/* Whether a task with this word will get to its end. Only a scribble makes it false while the word stands. */
+static bool is_on_its_way(struct tp_shm *shm, uint32_t index, uint64_t word)
+{
+    struct tp_front front;
+    switch (tp_word_phase(word)) {
+    case TP_PHASE_QUEUED:
+        return tp_ring_holds(shm, index, word) && tp_ring_front(shm, &front) == TP_RING_OK &&
+               front.position <= tp_ring_position(shm, word);
+    case TP_PHASE_HANDED:
+        return tp_mailbox_holds(shm, word);
+    case TP_PHASE_RUNNING:
+        return tp_word_owner(word) < tp_seat_span(shm) &&
+               (tp_load(&shm->header->seats[tp_word_owner(word)].activity) & TP_INDEX_MASK) == index;
+    case TP_PHASE_ENDED:
+        return true;
+    case TP_PHASE_FREE:
+    case TP_PHASE_HELD:
+        break;
+    }
+    return false;
+}
+
+/* One thread's wait for some tasks. */
+struct watch {
+    tp_pool *pool;
+    const tp_id *ids;
+    size_t count;
+    struct tp_bell *bell; /* NULL if all are taken */
+};
+
+static void end_watch(const struct watch *watch)
+{
+    if (watch->bell)
+        tp_store(&watch->bell->owner, 0);
+    for (size_t i = 0; i < watch->count; i++) {
+        uint32_t index = tp_id_slot(watch->ids[i]);
+        if (!(atomic_fetch_and(&watch->pool->holds[index], ~(uint32_t)TP_HOLD_WAITED_ON) & TP_HOLD_LIVE))
+            tp_dispose(watch->pool, index);
+    }
+}
+
+static inline int check_waitable(uint32_t hold)
+{
+    return !hold || hold & TP_HOLD_DRAFT ? -EINVAL : hold & TP_HOLD_WAITED_ON ? -EBUSY : 0;
+}
+
+static int begin_watch(struct watch *watch, tp_pool *pool, const tp_id *ids, size_t count)
+{
+    *watch = (struct watch){pool, ids, 0, NULL};
+    while (watch->count < count) {
+        uint32_t hold = tp_hold(pool, ids[watch->count]);
+        int rc = check_waitable(hold);
+        if (rc < 0) {
+            end_watch(watch);
+            return rc;
+        }
+        watch->count += tp_hold_change(pool, ids[watch->count], hold, hold | TP_HOLD_WAITED_ON);
+    }
+    return 0;
+}
+
+static void hang_bell(struct watch *watch)
+{
+    struct tp_shm *shm = &watch->pool->shm;
+    uint32_t number = 2 * watch->pool->client;
+    for (uint32_t tries = 0;; tries++, number = (number + 1) % TP_BELLS) {
+        uint64_t vacant = 0;
+        if (tries == TP_BELLS)
+            return;
+        if (tp_cas(&shm->header->bells[number].owner, &vacant, watch->pool->client + 1))
+            break;
+    }
+    watch->bell = &shm->header->bells[number];
+    TP_FAULT_POINT("wait.bell_claimed");
+    /* Afresh, since its last sleeper may have died in it. A late ring for that one is only a false alarm. */
+    tp_doorbell_init(&watch->bell->doorbell);
+    for (size_t i = 0; i < watch->count; i++) {
+        struct tp_slot *slot = &shm->slots[tp_id_slot(watch->ids[i])];
+        tp_store(&slot->waiter, (uint16_t)number);
+        TP_FAULT_POINT("wait.before_flag");
+        for (uint64_t word = tp_load(&slot->word); !has_ended(word) && !(word & TP_WORD_WAITER);)
+            if (tp_cas(&slot->word, &word, word | TP_WORD_WAITER))
+                break;
+    }
+    TP_FAULT_POINT("wait.flagged");
+}
+
+/* Looks for what rings no bell. */
+static void look_around(const struct watch *watch)
+{
+    tp_pool *pool = watch->pool;
+    bool ended = tp_pool_has_ended(pool, 0), pending = false;
+    for (size_t i = 0; i < watch->count; i++) {
+        uint32_t index = tp_id_slot(watch->ids[i]);
+        uint64_t word = word_of(pool, watch->ids[i]);
+        pending |= tp_word_is_pending(word);
+        if (ended)
+            tp_give_up(pool, index);
+        else if (!is_on_its_way(&pool->shm, index, word) && word_of(pool, watch->ids[i]) == word)
+            tp_report_damage(&pool->shm);
+    }
+    if (pending && !ended)
+        tp_nudge(pool);
+}
+
+/* The first task that is OK, else the last if all have ended, else -EAGAIN; or -EINVAL after a release. */
+static ssize_t find_decisive(const struct watch *watch)
+{
+    bool all_ended = true;
+    for (size_t i = 0; i < watch->count; i++) {
+        uint64_t word = word_of(watch->pool, watch->ids[i]);
+        if (!tp_hold(watch->pool, watch->ids[i]))
+            return -EINVAL;
+        if (has_ended(word) && outcome_of(word) == TP_OK)
+            return (ssize_t)i;
+        all_ended &= has_ended(word);
+    }
+    return all_ended ? (ssize_t)watch->count - 1 : -EAGAIN;
+}
+
+static ssize_t sleep_until_decided(struct watch *watch, uint64_t deadline)
+{
+    tp_pool *pool = watch->pool;
+    uint64_t now = tp_now(), slice_end = tp_after_ms(now, TP_SLICE_MS);
+    if (now < deadline)
+        hang_bell(watch);
+    for (;; now = tp_now()) {
+        if (now >= MIN(slice_end, deadline) || tp_supervisor_died(&pool->shm) || tp_peek(&pool->ended)) {
+            look_around(watch);
+            slice_end = tp_after_ms(now, TP_SLICE_MS);
+        }
+        ssize_t found = find_decisive(watch);
+        if (found != -EAGAIN || now >= deadline)
+            return found == -EAGAIN ? -ETIMEDOUT : found;
+        if (watch->bell)
+            tp_doorbell_wait(&watch->bell->doorbell, MIN(slice_end, deadline));
+        else
+            tp_pool_has_ended(pool, MIN(tp_after_ms(now, 1), deadline));
+    }
+}
+
+static ssize_t await_decisive(tp_pool *pool, const tp_id *ids, size_t count, uint64_t deadline,
+                              tp_result *result)
+{
+    struct watch watch;
+    ssize_t found = begin_watch(&watch, pool, ids, count);
+    if (found < 0)
+        return found;
+    found = sleep_until_decided(&watch, deadline);
+    if (found >= 0)
+        tp_read_result(pool, tp_id_slot(ids[found]), word_of(pool, ids[found]), result);
+    end_watch(&watch);
+    return found;
+}
+
+static int wait_slowly(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
+{
+    /* A mere look must cost no system call. */
+    if (timeout_ms == 0 && !tp_supervisor_died(&pool->shm))
+        return -ETIMEDOUT;
+    struct tp_spin spin = tp_spin_start(tp_peek(&pool->worker_cpu), tp_peek(&pool->streak));
+    tp_jot(&pool->streak, 0);
+    while (timeout_ms && tp_spin_again(&spin)) {
+        uint64_t word = word_of(pool, id);
+        if (has_ended(word)) {
+            tp_read_result(pool, tp_id_slot(id), word, result);
+            return tp_hold(pool, id) ? 0 : -EINVAL;
+        }
+    }
+    return (int)await_decisive(pool, &id, 1, tp_deadline(timeout_ms), result);
+}
+
+int tp_wait(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
+{
+    int rc = check_waitable(tp_hold(pool, id));
+    if (tp_unlikely(rc < 0))
+        return rc;
+    uint64_t word = word_of(pool, id);
+    if (!has_ended(word))
+        return wait_slowly(pool, id, timeout_ms, result);
+    tp_jot(&pool->streak, tp_peek(&pool->streak) + 1);
+    tp_read_result(pool, tp_id_slot(id), word, result);
+    return 0;
+}
+
+static void cancel_all(tp_pool *pool, const tp_id *ids, size_t count)
+{
+    /* Last first, or a worker freed by one cancel could start a task that is about to get the next. */
+    while (count--)
+        tp_cancel(pool, ids[count]);
+}
+
+int tp_wait_all(tp_pool *pool, const tp_id *ids, size_t count, int timeout_ms, tp_result *results)
+{
+    int rc = !pool || (!ids && count) ? -EINVAL : 0;
+    for (size_t i = 0; rc == 0 && i < count; i++)
+        rc = check_waitable(tp_hold(pool, ids[i]));
+    uint64_t deadline = tp_deadline(timeout_ms);
+    for (size_t i = 0; rc == 0 && i < count; i++)
+        rc = tp_wait(pool, ids[i], tp_ms_until(deadline), results ? &results[i] : NULL);
+    if (rc == -ETIMEDOUT)
+        cancel_all(pool, ids, count);
+    return rc;
+}
+
+int tp_wait_first_ok(tp_pool *pool, const tp_id *ids, size_t count, int timeout_ms, size_t *which,
+                     tp_result *result)
+{
+    if (!pool || !ids || count == 0)
+        return -EINVAL;
+    ssize_t found = await_decisive(pool, ids, count, tp_deadline(timeout_ms), result);
+    if (found >= 0 || found == -ETIMEDOUT)
+        cancel_all(pool, ids, count);
+    if (found >= 0 && which)
+        *which = (size_t)found;
+    return (int)MIN(found, 0);
+}

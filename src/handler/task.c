@@ -1,0 +1,186 @@
+/* Inputs and replies, as a handler sees them. Runs in workers, and in a submitter under caller-runs. */
+#include "handler/task.h"
+
+#include "private.h"
+#include "shared/arena.h"
+#include "shared/fault.h"
+#include "shared/names.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+
+int tp_task_init(tp_task *task, struct tp_shm *shm)
+{
+    *task = (tp_task){.shm = shm, .input_copy = tp_map_guarded(-1, 0, TP_MAPPABLE_BYTES)};
+    return task->input_copy ? 0 : -ENOMEM;
+}
+
+static void close_window(struct tp_window *window)
+{
+    tp_unmap_guarded(window->start, tp_extent_size(window->extent));
+    *window = (struct tp_window){0};
+}
+
+void tp_task_destroy(tp_task *task)
+{
+    for (int i = 0; i < TP_WINDOWS; i++)
+        close_window(&task->windows[i]);
+    tp_unmap_guarded(task->input_copy, TP_MAPPABLE_BYTES);
+}
+
+/* The one that shows this extent, else the one unused for longest, but never the input's. */
+static struct tp_window *choose_window(tp_task *task, uint32_t extent)
+{
+    uint32_t input = tp_peek(&task->slot->input_extent);
+    struct tp_window *oldest = NULL;
+    for (struct tp_window *window = task->windows; window < task->windows + TP_WINDOWS; window++) {
+        if (window->extent == extent)
+            return window;
+        if ((!input || window->extent != input) && (!oldest || window->last_use < oldest->last_use))
+            oldest = window;
+    }
+    return oldest;
+}
+
+static void *open_window(tp_task *task, uint32_t extent)
+{
+    struct tp_window *window = choose_window(task, extent);
+    if (window->extent != extent) {
+        close_window(window);
+        window->start =
+            tp_map_guarded(task->shm->fds[TP_FD_ARENA], tp_extent_offset(extent), tp_extent_size(extent));
+        window->extent = window->start ? extent : 0;
+    }
+    window->last_use = ++task->window_uses;
+    return window->start;
+}
+
+static const void *open_input(tp_task *task, size_t length)
+{
+    uint32_t extent = tp_peek(&task->slot->input_extent);
+    if (tp_likely(extent == 0))
+        return length <= TP_INLINE_BYTES ? memcpy(task->input_copy, task->slot->bytes, TP_INLINE_BYTES)
+                                         : NULL;
+    if (tp_extent_size(extent) >= TP_MAPPABLE_BYTES)
+        return length <= tp_extent_size(extent) ? open_window(task, extent) : NULL;
+    const void *shared = tp_arena_address(task->shm, extent, length);
+    return shared ? memcpy(task->input_copy, shared, length) : NULL;
+}
+
+static void call_between_hooks(tp_task *task, const tp_module *module, const struct tp_entry *entry,
+                               const void *input, size_t length)
+{
+    const tp_hooks *end = module->hooks + module->hook_count;
+    for (const tp_hooks *hooks = module->hooks; hooks < end; hooks++)
+        if (hooks->before)
+            hooks->before(task, entry->name, hooks->arg);
+    task->code = entry->handler(task, input, length, entry->arg);
+    for (const tp_hooks *hooks = end; hooks > module->hooks; hooks--)
+        if (hooks[-1].after)
+            hooks[-1].after(task, entry->name, task->code, hooks[-1].arg);
+}
+
+void tp_task_call(tp_task *task, tp_module *module, uint32_t index, bool with_hooks)
+{
+    task->index = index;
+    task->slot = &task->shm->slots[index];
+    task->signal = task->reply_error = 0;
+    task->reply_length = task->reply_room = 0;
+
+    size_t length = tp_peek(&task->slot->length);
+    const struct tp_entry *entry = tp_module_find(module, task->shm, tp_peek(&task->slot->handler));
+    const void *input = open_input(task, length);
+    if (tp_unlikely(!entry || !input))
+        task->code = entry ? -ENOMEM : -ENOENT;
+    else if (tp_unlikely(module->hook_count && with_hooks && entry->name[0] != TP_BUILTIN_MARK))
+        call_between_hooks(task, module, entry, input, length);
+    else
+        task->code = entry->handler(task, input, length, entry->arg);
+}
+
+enum tp_outcome tp_task_commit(tp_task *task)
+{
+    struct tp_slot *slot = task->slot;
+    int code = task->code ? task->code : task->reply_error;
+    if (tp_unlikely(tp_peek(&slot->input_extent)))
+        tp_arena_free(task->shm, task->index, &slot->input_extent);
+    memcpy(slot->bytes, task->short_reply, TP_INLINE_BYTES);
+    tp_jot(&slot->length, task->reply_length);
+    TP_FAULT_POINT("commit.halfway");
+    tp_jot(&slot->limit_or_code, (uint32_t)code);
+    tp_jot(&slot->signal, (uint8_t)task->signal);
+    return task->signal ? TP_CRASHED : code ? TP_FAILED : TP_OK;
+}
+
+static int fail_reply(tp_task *task, int error)
+{
+    task->reply_length = 0;
+    return task->reply_error = error;
+}
+
+/* Gives the slot a reply extent that fits, keeping the one it has if it can. Returns it, or 0. */
+static uint32_t make_room(tp_task *task, size_t length, size_t least_size)
+{
+    _Atomic uint32_t *extent = &task->slot->reply_extent;
+    if (length > task->reply_room || tp_extent_size(tp_peek(extent)) < least_size) {
+        tp_arena_free(task->shm, task->index, extent);
+        task->reply_room = 0;
+        if (tp_arena_claim(task->shm, task->index, extent, MAX(length, 1), least_size) < 0)
+            return 0;
+        task->reply_room = (uint32_t)MAX(length, 1);
+    }
+    return tp_peek(extent);
+}
+
+int tp_reply(tp_task *task, const void *out, size_t len)
+{
+    if (tp_unlikely(!task || (!out && len)))
+        return -EINVAL;
+    if (tp_unlikely(len > TP_MAX_PAYLOAD))
+        return fail_reply(task, -EMSGSIZE);
+    void *place = task->short_reply;
+    if (tp_unlikely(len > TP_INLINE_BYTES || task->reply_room)) {
+        place = tp_arena_address(task->shm, make_room(task, len, 0), len);
+        if (!place)
+            return fail_reply(task, -ENOSPC);
+    }
+    if (len)
+        memmove(place, out, len);
+    task->reply_length = (uint32_t)len;
+    return task->reply_error = 0;
+}
+
+int tp_reply_buffer(tp_task *task, size_t len, void **out)
+{
+    if (!task || !out)
+        return -EINVAL;
+    if (len > TP_MAX_PAYLOAD)
+        return fail_reply(task, -EMSGSIZE);
+    uint32_t extent = make_room(task, len, TP_MAPPABLE_BYTES);
+    *out = extent ? open_window(task, extent) : NULL;
+    if (!*out)
+        return fail_reply(task, -ENOSPC);
+    task->reply_length = (uint32_t)len;
+    return task->reply_error = 0;
+}
+
+bool tp_interrupted(const tp_task *task)
+{
+    return tp_word_interrupt(tp_load(&task->slot->word)) != TP_INTERRUPT_NONE;
+}
+
+void tp_task_crashed(tp_task *task, int signal)
+{
+    task->signal = signal;
+}
+
+uint32_t tp_task_slot(const tp_task *task)
+{
+    return task->index;
+}
+
+uint64_t tp_task_grace_ms(const tp_task *task)
+{
+    return tp_load(&task->shm->header->notices.grace_ms);
+}

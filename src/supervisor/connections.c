@@ -1,0 +1,192 @@
+/* The supervisor's end of its clients' sockets. Nothing here blocks: a client that does not read its replies
+ * is dropped. */
+#include "supervisor/supervisor.h"
+
+#include "shared/error.h"
+#include "shared/home.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { RESERVE_FDS = 32, ACCEPTS_AT_ONCE = 64 };
+
+/* Descriptors are given out lowest first, so a high one means that few are left. Those are never kept for
+ * long, which is why `status` and `stop` always get through. */
+bool tp_is_reserve_fd(const struct tp_supervisor *sup, int fd)
+{
+    return fd >= sup->fd_limit - RESERVE_FDS;
+}
+
+static bool send_answer(int socket, const struct tp_answer *answer)
+{
+    const void *body = answer->status;
+    size_t body_bytes = body ? offsetof(struct tp_status, text) + answer->status->text_bytes : 0;
+    if (answer->reply.error) {
+        body = tp_last_error();
+        body_bytes = strlen(body);
+    }
+    return tp_send_with_fds(socket, &answer->reply, sizeof answer->reply, body, body_bytes, answer->fds,
+                            answer->fd_count) >= 0;
+}
+
+void tp_send_reply(struct tp_supervisor *sup, struct tp_connection *connection,
+                   const struct tp_answer *answer)
+{
+    if (connection->socket >= 0 && !send_answer(connection->socket, answer))
+        tp_close_connection(sup, connection);
+}
+
+static void turn_away(int socket, int error)
+{
+    send_answer(socket, &(struct tp_answer){.reply.error = error});
+    close(socket);
+}
+
+static void drop_oldest_silent(struct tp_supervisor *sup)
+{
+    struct tp_connection *connection;
+    TAILQ_FOREACH (connection, &sup->connections, link) {
+        if (!connection->has_spoken) {
+            tp_serve_connection(sup, connection);
+            if (!connection->has_spoken)
+                tp_close_connection(sup, connection);
+            return;
+        }
+    }
+}
+
+static void admit(struct tp_supervisor *sup, int socket)
+{
+    pid_t pid = tp_peer(socket);
+    if (pid < 0) {
+        turn_away(socket, tp_fail(EACCES, "the pool belongs to another user"));
+        return;
+    }
+    if (tp_is_reserve_fd(sup, socket - RESERVE_FDS / 2))
+        drop_oldest_silent(sup);
+    struct tp_connection *connection = malloc(sizeof *connection);
+    if (!connection || tp_watch(sup, socket, connection) < 0) {
+        free(connection);
+        turn_away(socket, tp_fail(ENOMEM, "the pool's supervisor is out of memory"));
+        return;
+    }
+    *connection =
+        (struct tp_connection){.socket = socket, .pidfd = -1, .feed_fd = -1, .pid = pid, .client = -1};
+    TAILQ_INSERT_TAIL(&sup->connections, connection, link);
+}
+
+void tp_accept_connections(struct tp_supervisor *sup)
+{
+    for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
+        int socket = accept4(sup->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (socket >= 0) {
+            admit(sup, socket);
+            continue;
+        }
+        if (errno != EMFILE && errno != ENFILE)
+            return;
+        /* Left in the backlog it would wake the loop for ever, so one descriptor is kept for saying no. */
+        close(sup->spare_fd);
+        socket = accept4(sup->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (socket >= 0)
+            turn_away(socket, tp_fail(EMFILE, "the pool's supervisor has run out of descriptors"));
+        sup->spare_fd = fcntl(sup->plan->dir, F_DUPFD_CLOEXEC, 0);
+        if (socket < 0)
+            return;
+    }
+}
+
+void tp_serve_connection(struct tp_supervisor *sup, struct tp_connection *connection)
+{
+    struct tp_request request;
+    if (connection->socket < 0)
+        return;
+    ssize_t length = recv(connection->socket, &request, sizeof request, MSG_TRUNC);
+    if (length < 0 && errno == EAGAIN) {
+        /* A forked child can keep the socket open after the client's death, which only its pidfd tells. */
+        if (connection->pidfd >= 0 && tp_await_fd(connection->pidfd, POLLIN, 0))
+            tp_close_connection(sup, connection);
+        return;
+    }
+    int rc = length <= 0 ? -EPIPE : tp_request_check(&request, (size_t)length);
+    if (rc == 0 && connection->awaits)
+        rc = tp_fail(EPROTO, "the last request has not been answered yet");
+    if (rc == 0) {
+        connection->has_spoken = true;
+        tp_serve_request(sup, connection, &request);
+        return;
+    }
+    if (length > 0)
+        tp_send_reply(sup, connection, &(struct tp_answer){.reply.error = rc});
+    tp_close_connection(sup, connection);
+}
+
+/* A child that has just been forked has copies, so closing alone would neither unwatch nor hang up. */
+static void hang_up(struct tp_supervisor *sup, int *fd)
+{
+    if (*fd < 0)
+        return;
+    epoll_ctl(sup->epoll, EPOLL_CTL_DEL, *fd, NULL);
+    shutdown(*fd, SHUT_RDWR);
+    close(*fd);
+    *fd = -1;
+}
+
+void tp_close_connection(struct tp_supervisor *sup, struct tp_connection *connection)
+{
+    if (connection->socket < 0)
+        return;
+    tp_await(sup, connection, TP_AWAITS_NOTHING);
+    if (connection->feed_fd >= 0)
+        TAILQ_REMOVE(&sup->fed, connection, fed_link);
+    if (connection->client >= 0) {
+        sup->clients[connection->client] = NULL;
+        sup->handles -= connection->client != TP_KEEPER_CLIENT;
+        tp_recover_client(sup, (uint32_t)connection->client);
+    }
+    hang_up(sup, &connection->socket);
+    hang_up(sup, &connection->pidfd);
+    hang_up(sup, &connection->feed_fd);
+    /* The batch of events in hand may still name it. */
+    TAILQ_REMOVE(&sup->connections, connection, link);
+    TAILQ_INSERT_TAIL(&sup->closed, connection, link);
+}
+
+void tp_free_closed_connections(struct tp_supervisor *sup)
+{
+    for (struct tp_connection *next, *connection = TAILQ_FIRST(&sup->closed); connection; connection = next) {
+        next = TAILQ_NEXT(connection, link);
+        free(connection);
+    }
+    TAILQ_INIT(&sup->closed);
+}
+
+void tp_await(struct tp_supervisor *sup, struct tp_connection *connection, enum tp_awaited awaited)
+{
+    if (connection->awaits)
+        TAILQ_REMOVE(&sup->waiting[connection->awaits], connection, waiting_link);
+    connection->awaits = awaited;
+    if (awaited)
+        TAILQ_INSERT_TAIL(&sup->waiting[awaited], connection, waiting_link);
+}
+
+void tp_answer_waiters(struct tp_supervisor *sup, enum tp_awaited awaited, int error)
+{
+    for (struct tp_connection *connection; (connection = TAILQ_FIRST(&sup->waiting[awaited]));) {
+        tp_await(sup, connection, TP_AWAITS_NOTHING);
+        tp_send_reply(sup, connection, &(struct tp_answer){.reply.error = error});
+    }
+}
+
+void tp_promote_waiters(struct tp_supervisor *sup, enum tp_awaited from, enum tp_awaited to)
+{
+    for (struct tp_connection *connection; (connection = TAILQ_FIRST(&sup->waiting[from]));)
+        tp_await(sup, connection, to);
+}

@@ -1,0 +1,181 @@
+/* ThreadPoolExecutor's processWorkerExit, and what a dead or stopped worker leaves to put right. Runs in the
+ * supervisor. */
+#include "supervisor/supervisor.h"
+
+#include "shared/doorbell.h"
+#include "shared/error.h"
+#include "shared/mailbox.h"
+#include "shared/slot.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* A process in uninterruptible sleep cannot be hurried, and must not hold up the pool. */
+enum { ORPHAN_PATIENCE_MS = 2000 };
+
+static bool is_ours(const struct tp_supervisor *sup, pid_t pid)
+{
+    for (uint32_t seat = 0; seat < sup->seat_span; seat++)
+        if (sup->workers[seat].pid == pid)
+            return true;
+    return pid == sup->keeper.pid || pid == sup->probe.pid || tp_numbers_have(&sup->inherited_children, pid);
+}
+
+/* Only children are signalled, since their pids cannot be reused. Each death hands over the next generation.
+ */
+void tp_kill_orphans(struct tp_supervisor *sup)
+{
+    struct tp_numbers children = {0};
+    uint64_t deadline = tp_deadline(ORPHAN_PATIENCE_MS);
+    for (bool found = true; found && tp_now() < deadline;) {
+        bool reaped = found = false;
+        children.count = 0;
+        tp_list_children(sup->pid, &children);
+        for (size_t i = 0; i < children.count; i++) {
+            if (is_ours(sup, children.at[i]))
+                continue;
+            found = true;
+            kill(children.at[i], SIGKILL);
+            if (waitpid(children.at[i], NULL, WNOHANG | __WALL) > 0) {
+                sup->repairs[TP_REPAIR_ORPHAN]++;
+                reaped = true;
+            }
+        }
+        if (found && !reaped)
+            usleep(200);
+    }
+    tp_numbers_free(&children);
+}
+
+static void announce_again(struct tp_supervisor *sup, uint32_t index)
+{
+    if (index < tp_slot_count(&sup->shm) && tp_slot_announce_again(&sup->shm, index))
+        sup->repairs[TP_REPAIR_ANNOUNCEMENT]++;
+}
+
+void tp_note_worker_stop(struct tp_supervisor *sup, struct tp_worker_record *worker, bool stopped)
+{
+    worker->stopped = stopped;
+    tp_mark_seat(sup->shm.header->stopped, tp_seat_number(sup, worker), stopped);
+    tp_log(sup, "worker %d %s", worker->pid, stopped ? "was stopped" : "continues");
+    announce_again(sup, tp_load(&tp_seat_of(sup, worker)->activity) & TP_INDEX_MASK);
+    tp_doorbell_ring(&sup->shm, &tp_seat_of(sup, worker)->doorbell);
+}
+
+static void end_crashed_task(struct tp_supervisor *sup, uint32_t seat, uint32_t index, int status)
+{
+    struct tp_slot *slot = &sup->shm.slots[index];
+    uint64_t word = tp_load(&slot->word);
+    memmove(sup->casualties + 1, sup->casualties, (TP_CASUALTIES - 1) * sizeof *sup->casualties);
+    sup->casualty_count = MIN(sup->casualty_count + 1, TP_CASUALTIES);
+    sup->casualties[0] = (struct tp_casualty){
+        .time = time(NULL),
+        .job = tp_slot_job(slot),
+        .wait_status = status,
+        .handler = tp_peek(&slot->handler) % TP_NAMES,
+        .outcome = (uint16_t)tp_word_outcome_or(word, TP_CRASHED),
+    };
+    sup->repairs[TP_REPAIR_CRASHED_TASK]++;
+
+    tp_slot_free_extents(&sup->shm, index);
+    tp_jot(&slot->length, 0);
+    tp_jot(&slot->limit_or_code, WIFEXITED(status) ? (uint32_t)WEXITSTATUS(status) : 0);
+    tp_jot(&slot->signal, WIFSIGNALED(status) ? (uint8_t)WTERMSIG(status) : 0);
+    while (tp_word_is(word, TP_PHASE_RUNNING, seat) && !tp_slot_finish(&sup->shm, index, &word, TP_CRASHED))
+        continue;
+}
+
+static void explain_failed_start(struct tp_supervisor *sup, int status)
+{
+    char *reported = sup->shm.header->load_error;
+    if (WIFEXITED(status) && reported[0])
+        snprintf(sup->start_error, sizeof sup->start_error, "%.*s", TP_CAUSE_BYTES - 1, reported);
+    else
+        snprintf(sup->start_error, sizeof sup->start_error, "it %s while loading the modules",
+                 tp_describe_exit(status));
+    reported[0] = '\0';
+    tp_note_failed_start(sup);
+}
+
+enum exit_kind { EXIT_NORMAL, EXIT_ABRUPT, EXIT_RECYCLED, EXIT_FAILED_START };
+
+static enum exit_kind log_exit(struct tp_supervisor *sup, const struct tp_worker_record *worker, int status,
+                               const struct tp_slot *task)
+{
+    uint32_t stage = tp_load(&tp_seat_of(sup, worker)->stage);
+    const char *how = tp_describe_exit(status);
+    if (task && tp_slot_job(task)) {
+        tp_log(sup, "worker %d %s in job %" PRIu64 "%s", worker->pid, how, tp_slot_job(task),
+               worker->killed ? ", which outlasted the grace time" : "");
+    } else if (task) {
+        tp_log(sup, "worker %d %s in handler \"%.*s\"%s", worker->pid, how, TP_MAX_NAME,
+               sup->shm.header->names[tp_peek(&task->handler) % TP_NAMES].text,
+               worker->killed ? ", which outlasted the grace time" : "");
+    } else if (stage == TP_STAGE_WORN || stage == TP_STAGE_OUTDATED) {
+        tp_log(sup, "worker %d left: %s", worker->pid,
+               stage == TP_STAGE_WORN ? "it reached max-tasks" : "the modules were reloaded");
+        return EXIT_RECYCLED;
+    } else if (worker->use == TP_SEAT_LEAVING || stage == TP_STAGE_SHUT_DOWN || worker->killed) {
+        tp_log(sup, "worker %d left: %s", worker->pid,
+               worker->why ? worker->why : "the pool is shutting down");
+        return EXIT_NORMAL;
+    } else if (stage == TP_STAGE_LOADING && !worker->ready) {
+        explain_failed_start(sup, status);
+        return EXIT_FAILED_START;
+    } else {
+        tp_log(sup, "worker %d %s between tasks", worker->pid, how);
+    }
+    return EXIT_ABRUPT;
+}
+
+static void replace(struct tp_supervisor *sup, struct tp_worker_record *worker, enum exit_kind kind,
+                    bool has_worked)
+{
+    static const char *const reasons[] = {
+        [EXIT_NORMAL] = "the pool fell below its minimum",
+        [EXIT_ABRUPT] = "it replaces one that died",
+        [EXIT_RECYCLED] = "it replaces one that was recycled",
+        [EXIT_FAILED_START] = "it replaces one that could not start",
+    };
+    bool has_letter = !tp_mailbox_set(&sup->shm, tp_seat_of(sup, worker), TP_MAILBOX_SHUT);
+    tp_vacate_seat(sup, worker);
+    sup->recycled += kind == EXIT_RECYCLED;
+    /* A task in the mailbox was accepted for this seat, so it gets a worker whatever the rules say. */
+    if (has_letter || tp_needs_replacement(sup->ctl, kind != EXIT_NORMAL, tp_queue_is_empty(sup))) {
+        tp_promise_seat(sup, worker, reasons[kind]);
+        sup->replaced += kind == EXIT_ABRUPT;
+        sup->repairs[TP_REPAIR_MAILBOX] += has_letter && kind == EXIT_ABRUPT;
+        /* A module that kills its worker unasked must not keep the supervisor forking flat out. */
+        if (kind == EXIT_ABRUPT && !has_worked)
+            worker->start_at = tp_back_off(1);
+    }
+    tp_publish_notices(sup);
+}
+
+void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *worker, int status)
+{
+    struct tp_seat *seat = tp_seat_of(sup, worker);
+    uint32_t index;
+    bool in_task = tp_running_task(sup, worker, &index);
+    uint64_t activity = tp_load(&seat->activity), succeeded = tp_load(&seat->succeeded);
+    uint64_t completed =
+        (activity >> TP_ACTIVITY_COUNT_SHIFT) + (in_task && !(activity & TP_ACTIVITY_FINISHING));
+    sup->completed += completed;
+    sup->succeeded += MIN(succeeded, completed - in_task);
+    sup->processes--;
+    if (!worker->ready && tp_load(&seat->stage) != TP_STAGE_LOADING)
+        sup->failures = 0;
+
+    enum exit_kind kind = log_exit(sup, worker, status, in_task ? &sup->shm.slots[index] : NULL);
+    worker->pid = 0;
+    /* Whoever sees the outcome finds the task's processes gone and its worker's place filled. */
+    tp_kill_orphans(sup);
+    replace(sup, worker, kind, completed > 0);
+    if (in_task)
+        end_crashed_task(sup, tp_seat_number(sup, worker), index, status);
+    else if (kind == EXIT_ABRUPT)
+        announce_again(sup, index);
+}

@@ -1,0 +1,95 @@
+/* Interrupts and time limits. Runs in the supervisor.
+ *
+ * A canceller only marks the task's word. The supervisor pins that very word while it signals, and a worker
+ * cannot finish a pinned task, so the signal never meets the worker's next one. */
+#include "supervisor/supervisor.h"
+
+#include "shared/doorbell.h"
+#include "shared/names.h"
+
+#include <unistd.h>
+
+enum {
+    LONGEST_RESEND_MS = 100,
+    /* The command runner sends its own SIGKILL after the grace time, which spares the worker. */
+    BUILTIN_MARGIN_MS = 500,
+};
+
+static uint64_t kill_time(struct tp_supervisor *sup, const struct tp_slot *slot)
+{
+    bool is_builtin = sup->shm.header->names[tp_peek(&slot->handler) % TP_NAMES].text[0] == TP_BUILTIN_MARK;
+    return tp_after_ms(tp_after_ms(tp_now(), sup->plan->settings.grace_ms),
+                       is_builtin ? BUILTIN_MARGIN_MS : 0);
+}
+
+/* Returns false if the word has changed. */
+static bool press(struct tp_supervisor *sup, struct tp_worker_record *worker, struct tp_slot *slot,
+                  uint64_t word)
+{
+    bool is_first = worker->interrupted_ticket != tp_word_ticket(word) + 1;
+    bool is_final = !is_first && tp_is_due(sup, worker->kill_task_at);
+    if (!is_first && !is_final && !tp_is_due(sup, worker->resend_at))
+        return true;
+    if (!tp_cas(&slot->word, &word, word | TP_WORD_PIN))
+        return false;
+    if (is_final) {
+        /* Pinned for good, so that the worker dies in this task and no other. */
+        worker->killed = true;
+        kill(worker->pid, SIGKILL);
+        return true;
+    }
+    if (is_first) {
+        worker->interrupted_ticket = tp_word_ticket(word) + 1;
+        worker->kill_task_at = kill_time(sup, slot);
+        worker->resend_ms = 1;
+    }
+    /* Real-time signals queue up in a stopped process. */
+    if (!worker->stopped)
+        tgkill(worker->pid, worker->pid, TP_INTERRUPT_SIGNAL);
+    atomic_fetch_and(&slot->word, ~TP_WORD_PIN);
+    tp_doorbell_ring(&sup->shm, &tp_seat_of(sup, worker)->doorbell);
+
+    /* Again and again, since a signal that lands just before a blocking call does not end it. */
+    worker->resend_at = tp_deadline((int64_t)worker->resend_ms);
+    worker->resend_ms = MIN(2 * worker->resend_ms, LONGEST_RESEND_MS);
+    sup->wake_at = MIN(sup->wake_at, MIN(worker->resend_at, worker->kill_task_at));
+    return true;
+}
+
+static enum tp_interrupt interrupt_due(struct tp_supervisor *sup, const struct tp_worker_record *worker)
+{
+    /* Read after the word. It is that task's or a later one's, and then the CAS on the word fails. */
+    uint64_t deadline = tp_load(&tp_seat_of(sup, worker)->deadline);
+    if (deadline && tp_is_due(sup, deadline))
+        return TP_INTERRUPT_TIMEOUT;
+    if (deadline)
+        tp_lower(&sup->shm.header->wake_at, deadline);
+    return sup->stop_interrupt;
+}
+
+static void interrupt_if_due(struct tp_supervisor *sup, struct tp_worker_record *worker)
+{
+    uint32_t index;
+    for (uint64_t word; !worker->killed && (word = tp_running_task(sup, worker, &index));) {
+        struct tp_slot *slot = &sup->shm.slots[index];
+        if (tp_word_interrupt(word)) {
+            if (press(sup, worker, slot, word))
+                return;
+            continue;
+        }
+        enum tp_interrupt why = interrupt_due(sup, worker);
+        if (why == TP_INTERRUPT_NONE)
+            return;
+        tp_cas(&slot->word, &word, tp_word_interrupted(word, why));
+    }
+}
+
+void tp_deliver_interrupts(struct tp_supervisor *sup)
+{
+    /* Reset only once it has passed. Until then, workers with later deadlines have no need to poke. */
+    _Atomic uint64_t *promised = &sup->shm.header->wake_at;
+    if (tp_is_due(sup, tp_load(promised)))
+        tp_store(promised, TP_NEVER);
+    TP_FOR_EACH_WORKER (sup, worker)
+        interrupt_if_due(sup, worker);
+}

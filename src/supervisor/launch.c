@@ -1,0 +1,252 @@
+/* Becoming a supervisor: the process, its descriptors, and the pool's files. */
+#include "supervisor/supervisor.h"
+
+#include "shared/error.h"
+#include "shared/home.h"
+#include "shared/settings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Every fork copies the descriptor table, so it is not allowed to grow for ever. */
+enum { MOST_FDS = 16384 };
+
+struct launch_report {
+    int error;
+    char cause[TP_CAUSE_BYTES];
+};
+
+static void tell_launcher(struct tp_supervisor *sup, int error)
+{
+    struct launch_report report = {.error = error};
+    if (sup->launcher < 0)
+        return;
+    snprintf(report.cause, sizeof report.cause, "%s", error ? tp_last_error() : "");
+    send(sup->launcher, &report, sizeof report, MSG_NOSIGNAL);
+    close(sup->launcher);
+    sup->launcher = -1;
+}
+
+static int prepare_process(struct tp_supervisor *sup)
+{
+    /* SIGPIPE and SIGXFSZ are blocked, not ignored, so that no child inherits the choice. */
+    static const int handled[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGXFSZ};
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
+        sigaddset(&set, handled[i]);
+    /* Under nohup, a terminal that closes is not to end the pool. */
+    bool ignores_hangup = signal(SIGHUP, SIG_IGN) == SIG_IGN;
+    tp_reset_signals();
+    if (ignores_hangup) {
+        signal(SIGHUP, SIG_IGN);
+        sigdelset(&set, SIGHUP);
+    }
+    sigprocmask(SIG_SETMASK, &set, NULL);
+
+    prctl(PR_SET_NAME, "tpool");
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    tp_list_children(sup->pid, &sup->inherited_children);
+    getrlimit(RLIMIT_NOFILE, &sup->inherited_fd_limit);
+    struct rlimit raised = sup->inherited_fd_limit;
+    raised.rlim_cur = MIN(raised.rlim_max, MOST_FDS);
+    setrlimit(RLIMIT_NOFILE, &raised);
+    sup->fd_limit = (int)raised.rlim_cur;
+
+    sup->epoll = epoll_create1(EPOLL_CLOEXEC);
+    sup->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    sup->spare_fd = fcntl(sup->plan->dir, F_DUPFD_CLOEXEC, 0);
+    if (sup->epoll < 0 || sup->signals < 0 || sup->spare_fd < 0 ||
+        tp_watch(sup, sup->signals, &sup->signals) < 0 ||
+        (sup->starter >= 0 && tp_watch(sup, sup->starter, &sup->starter) < 0) ||
+        (sup->plan->detached &&
+         (pipe2(sup->output_pipe, O_CLOEXEC) < 0 || tp_watch(sup, sup->output_pipe[0], &sup->output) < 0)))
+        return tp_fail(errno, "cannot set up the pool's supervisor: %m");
+    return 0;
+}
+
+/* Workers keep what the starter had open, since linked-in handlers may use it, and none of the supervisor's.
+ */
+static void choose_kept_fds(struct tp_supervisor *sup)
+{
+    struct tp_numbers open = {0};
+    tp_list_fds(&open);
+    for (size_t i = 0; i < open.count; i++)
+        if (open.at[i] != sup->launcher && open.at[i] != sup->starter)
+            tp_numbers_add(&sup->kept_fds, open.at[i]);
+    tp_numbers_free(&open);
+}
+
+static int create_pool(struct tp_supervisor *sup)
+{
+    struct tp_plan *plan = sup->plan;
+    tp_settings_complete(&plan->settings);
+    if (tp_settings_check(&plan->settings) < 0)
+        return -EINVAL;
+    if (plan->keeper_program && (sup->keeper.program = open(plan->keeper_program, O_PATH | O_CLOEXEC)) < 0)
+        return tp_fail(ENOEXEC, "cannot open %s: %m", plan->keeper_program);
+    int rc = tp_shm_create(&sup->shm, plan->settings.queue);
+    if (rc < 0)
+        return tp_fail(-rc, "cannot create the pool's shared memory in /dev/shm: %s", strerror(-rc));
+    for (int i = 0; i < TP_SHM_FDS; i++)
+        tp_numbers_add(&sup->kept_fds, sup->shm.fds[i]);
+    if (plan->sources.module_paths)
+        memcpy(sup->shm.header->module_paths, plan->sources.module_paths,
+               tp_module_paths_bytes(plan->sources.module_paths));
+    sup->ctl.paused = plan->paused;
+    tp_guard_notices(sup);
+    tp_publish_notices(sup);
+    if (tp_watch(sup, sup->shm.fds[TP_FD_POKE], &sup->shm) < 0)
+        return tp_fail(errno, "cannot set up the pool's supervisor: %m");
+    return tp_start_probe(sup);
+}
+
+/* Once the probe has found the modules sound. */
+void tp_open_for_work(struct tp_supervisor *sup)
+{
+    struct tp_plan *plan = sup->plan;
+    unlinkat(plan->dir, TP_KEEPER_SOCKET, 0);
+    if (plan->keeper_program &&
+        (sup->keeper.listener = tp_listen(plan->dir, TP_KEEPER_SOCKET, SOCK_STREAM)) < 0)
+        sup->failure = sup->keeper.listener;
+    else if ((sup->listener = tp_listen(plan->dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET)) < 0)
+        sup->failure = sup->listener;
+    else if (tp_watch(sup, sup->listener, &sup->listener) < 0)
+        sup->failure = tp_fail(errno, "cannot watch the pool's socket: %m");
+    if (sup->failure)
+        return;
+
+    sup->is_open = true;
+    tp_log(sup, "pool started: supervisor %d, core %u, max %u, queue %u", sup->pid, plan->settings.core,
+           plan->settings.max, plan->settings.queue);
+    while (plan->prestart && tp_add_worker(sup, TP_UP_TO_CORE, 0, "prestart"))
+        continue;
+    if (plan->settings_changed)
+        plan->settings_changed(plan);
+    if (plan->state_changed)
+        plan->state_changed(plan, TP_RUNNING);
+    tell_launcher(sup, 0);
+}
+
+void tp_close_for_work(struct tp_supervisor *sup)
+{
+    if (sup->lock < 0)
+        return;
+    unlinkat(sup->plan->dir, TP_SUPERVISOR_SOCKET, 0);
+    unlinkat(sup->plan->dir, TP_KEEPER_SOCKET, 0);
+    close(sup->lock);
+    sup->lock = -1;
+}
+
+static int run(struct tp_supervisor *sup)
+{
+    struct tp_plan *plan = sup->plan;
+    choose_kept_fds(sup);
+    sup->lock = tp_lock(plan->dir, TP_LOCK_FILE);
+    if (sup->lock < 0)
+        return sup->lock == -EAGAIN ? tp_fail(EEXIST, "pool \"%s\" is running already", plan->name)
+                                    : sup->lock;
+    int rc = prepare_process(sup);
+    if (rc == 0 && plan->prepare)
+        rc = plan->prepare(plan);
+    if (rc == 0 && (rc = create_pool(sup)) == 0) {
+        tp_run_loop(sup);
+        rc = sup->failure;
+    }
+    if (rc < 0) {
+        sup->probe.pid = 0;
+        tp_kill_orphans(sup);
+        tp_close_for_work(sup);
+    }
+    return rc;
+}
+
+static int supervise(struct tp_plan *plan, int launcher, int starter)
+{
+    /* Static, since the robust list and a signal handler point into it for as long as the process lives. */
+    static struct tp_supervisor supervisor;
+    struct tp_supervisor *sup = &supervisor;
+    memset(sup, 0, sizeof *sup);
+    sup->plan = plan;
+    sup->pid = getpid();
+    sup->born = tp_now();
+    sup->serial = (uint32_t)sup->born;
+    sup->wake_at = TP_NEVER;
+    sup->launcher = launcher;
+    sup->starter = starter;
+    sup->log = (struct tp_journal){TP_LOG_FILE, -1};
+    sup->output = (struct tp_journal){TP_OUTPUT_FILE, -1};
+    TAILQ_INIT(&sup->connections);
+    TAILQ_INIT(&sup->closed);
+    TAILQ_INIT(&sup->fed);
+    for (int i = 0; i < TP_AWAITED_KINDS; i++)
+        TAILQ_INIT(&sup->waiting[i]);
+
+    int rc = run(sup);
+    tell_launcher(sup, rc);
+    return rc;
+}
+
+int tp_supervise(struct tp_plan *plan)
+{
+    return supervise(plan, -1, -1);
+}
+
+static void detach(const struct tp_plan *plan, int launcher, int starter)
+{
+    int null = open("/dev/null", O_RDWR);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(null, fd);
+    tp_close_fds_except((int[]){plan->dir, launcher, starter}, 3);
+}
+
+/* Twice forked, so that the caller has no child to reap and its waits see none. */
+static _Noreturn void fork_again(struct tp_plan *plan, int launcher, int starter)
+{
+    setsid();
+    pid_t pid = fork();
+    if (pid != 0)
+        _exit(pid < 0);
+    if (plan->detached)
+        detach(plan, launcher, starter);
+    _exit(supervise(plan, launcher, starter) < 0);
+}
+
+int tp_launch(struct tp_plan *plan)
+{
+    struct launch_report report = {-ECHILD,
+                                   "the pool's supervisor could not be forked, or died as it started"};
+    int pair[2], starter = plan->ends_with_starter ? (int)syscall(SYS_pidfd_open, getpid(), 0) : -1;
+    if ((plan->ends_with_starter && starter < 0) ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0) {
+        int rc = tp_fail(errno, "cannot start the pool: %m");
+        if (starter >= 0)
+            close(starter);
+        return rc;
+    }
+    /* Or every worker that exits would write the caller's buffers again. */
+    fflush(NULL);
+    pid_t pid = fork();
+    if (pid == 0) {
+        close(pair[0]);
+        fork_again(plan, pair[1], starter);
+    }
+    close(pair[1]);
+    if (starter >= 0)
+        close(starter);
+    if (pid > 0) {
+        TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+        TEMP_FAILURE_RETRY(recv(pair[0], &report, sizeof report, 0));
+    }
+    close(pair[0]);
+    return report.error ? tp_fail(-report.error, "%s", report.cause) : 0;
+}

@@ -1,0 +1,187 @@
+/* Live settings, pause, shutdown, shutdownNow and tryTerminate. Runs in the supervisor. */
+#include "supervisor/supervisor.h"
+
+#include "shared/doorbell.h"
+#include "shared/error.h"
+#include "shared/mailbox.h"
+#include "shared/ring.h"
+#include "shared/settings.h"
+#include "shared/slot.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void add_core_workers(struct tp_supervisor *sup, uint32_t count, const char *why)
+{
+    while (count-- && tp_add_worker(sup, TP_UP_TO_CORE, 0, why))
+        continue;
+}
+
+int tp_apply_settings(struct tp_supervisor *sup, const tp_settings *changes)
+{
+    tp_settings before = sup->plan->settings, after = before;
+    tp_settings_merge(&after, changes);
+    if (after.queue != before.queue)
+        return tp_fail(EINVAL, "the queue's size is fixed at start, and is %u", before.queue);
+    if (tp_settings_check(&after) < 0)
+        return -EINVAL;
+
+    sup->plan->settings = after;
+    sup->ctl.nudges += tp_settings_nudge(&before, &after, sup->ctl.workers);
+    tp_publish_notices(sup);
+    add_core_workers(sup, tp_workers_for_rise(before.core, after.core, tp_count_queued(sup, NULL)),
+                     "core was raised");
+    tp_wake_all(&sup->shm);
+    TP_FOR_EACH_WORKER (sup, worker)
+        if (worker->pid && after.memory_bytes != before.memory_bytes)
+            tp_limit_memory(sup, worker->pid);
+    /* A submitter that is blocked has to meet the new policy. */
+    tp_answer_waiters(sup, TP_AWAITS_ROOM, 0);
+    tp_log(sup, "settings changed: core %u, max %u", after.core, after.max);
+    if (sup->plan->settings_changed)
+        sup->plan->settings_changed(sup->plan);
+    return 0;
+}
+
+int tp_set_paused(struct tp_supervisor *sup, bool paused)
+{
+    if (paused && sup->ctl.state != TP_RUNNING)
+        return tp_fail(ESHUTDOWN, "the pool is shutting down");
+    if (paused == sup->ctl.paused)
+        return 0;
+    /* Counted before any worker can take one, so that how many start does not depend on a race. */
+    uint32_t queued = tp_count_queued(sup, NULL);
+    sup->ctl.paused = paused;
+    tp_publish_notices(sup);
+    tp_log(sup, paused ? "pool paused" : "pool resumed");
+    add_core_workers(sup, queued, "the pool was resumed");
+    tp_wake_all(&sup->shm);
+    return 0;
+}
+
+static void advance_state(struct tp_supervisor *sup, enum tp_state state)
+{
+    bool was_running = sup->ctl.state == TP_RUNNING;
+    sup->ctl.state = state;
+    tp_publish_notices(sup);
+    tp_log(sup, "pool is in %s", tp_state_name(state));
+    if (sup->plan->state_changed)
+        sup->plan->state_changed(sup->plan, state);
+    if (!was_running)
+        return;
+    /* A submitter may have read RUNNING long ago. From here on, it finds no way in. */
+    TP_FOR_EACH_WORKER (sup, worker)
+        atomic_fetch_or(&tp_seat_of(sup, worker)->mailbox, TP_MAILBOX_SEALED);
+    if (tp_ring_close(&sup->shm) != TP_RING_CLOSED)
+        tp_abandon_damaged(sup, "the queue was overwritten");
+    tp_wake_all(&sup->shm);
+}
+
+void tp_begin_shutdown(struct tp_supervisor *sup)
+{
+    if (sup->ctl.state != TP_RUNNING)
+        return;
+    tp_set_paused(sup, false);
+    advance_state(sup, TP_SHUTDOWN);
+}
+
+struct drain {
+    struct tp_supervisor *sup;
+    enum tp_outcome outcome;
+    FILE *list;
+    uint64_t count;
+};
+
+static bool drain_task(struct drain *drain, uint32_t index, uint64_t word)
+{
+    const struct tp_slot *slot = &drain->sup->shm.slots[index];
+    struct tp_drained entry = {word & TP_WORD_DETACHED ? 0 : tp_peek(&slot->tag), tp_slot_job(slot) != 0};
+    if (!tp_slot_withdraw(&drain->sup->shm, index, word, drain->outcome, TP_SUPERVISOR_CLIENT))
+        return false;
+    drain->count++;
+    if (drain->list)
+        fwrite(&entry, sizeof entry, 1, drain->list);
+    return true;
+}
+
+static int compare_letters(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* Tasks in mailboxes come first, as they would have started first. */
+static void drain_all(struct drain *drain)
+{
+    struct tp_supervisor *sup = drain->sup;
+    uint64_t letters[TP_SEATS];
+    for (uint32_t seat = 0; seat < sup->seat_span; seat++)
+        letters[seat] = tp_load(&sup->shm.header->seats[seat].mailbox);
+    qsort(letters, sup->seat_span, sizeof *letters, compare_letters);
+    for (uint32_t i = 0; i < sup->seat_span; i++)
+        for (uint64_t word; (word = tp_letter_task(&sup->shm, letters[i]));)
+            drain_task(drain, tp_letter_index(letters[i]), word);
+
+    for (struct tp_front front; tp_ring_front(&sup->shm, &front) == TP_RING_OK;)
+        if (drain_task(drain, front.index, front.word))
+            tp_ring_advance(&sup->shm, &front);
+}
+
+uint64_t tp_begin_stop(struct tp_supervisor *sup, enum tp_interrupt why, bool keep_jobs, FILE *list)
+{
+    struct drain drain = {sup, why == TP_INTERRUPT_QUIT ? TP_LOST : TP_CANCELLED, list, 0};
+    if (sup->ctl.state >= TP_STOP)
+        return 0;
+    sup->job_fate = keep_jobs ? TP_JOBS_ARE_KEPT : TP_JOBS_ARE_CANCELLED;
+    sup->stop_interrupt = why;
+    sup->ctl.paused = false;
+    advance_state(sup, TP_STOP);
+    drain_all(&drain);
+    return drain.count;
+}
+
+static bool has_ready_worker(const struct tp_supervisor *sup)
+{
+    for (uint32_t seat = 0; seat < sup->seat_span; seat++)
+        if (sup->workers[seat].ready)
+            return true;
+    return false;
+}
+
+static void terminate(struct tp_supervisor *sup)
+{
+    struct tp_status *status = calloc(1, sizeof *status);
+    if (status) {
+        tp_build_status(sup, status);
+        status->stats.state = TP_TERMINATED;
+        sup->shm.header->final_stats = status->stats;
+        sup->shm.header->final_settings = status->settings;
+        free(status);
+    }
+    tp_kill_orphans(sup);
+    /* Whoever learns that the pool has terminated can start the next one at once. */
+    tp_close_for_work(sup);
+    advance_state(sup, TP_TERMINATED);
+    tp_answer_waiters(sup, TP_AWAITS_TERMINATION, 0);
+    sup->is_done = true;
+}
+
+void tp_try_terminate(struct tp_supervisor *sup)
+{
+    if (sup->ctl.state == TP_SHUTDOWN && sup->failures >= TP_LAST_TRIES && !has_ready_worker(sup)) {
+        tp_log(sup, "no worker can start, so the queue is given up");
+        tp_begin_stop(sup, TP_INTERRUPT_QUIT, true, NULL);
+        sup->wake_at = 0;
+    }
+    if (sup->processes == 0 && !sup->probe.pid && tp_may_terminate(sup->ctl, tp_queue_is_empty(sup))) {
+        advance_state(sup, TP_TIDYING);
+        if (sup->has_terminated_hook && tp_start_probe(sup) < 0)
+            tp_log(sup, "the terminated hook did not run: %s", tp_last_error());
+        sup->wake_at = 0;
+    }
+    if (sup->ctl.state == TP_TIDYING && !sup->probe.pid &&
+        (!sup->plan->keeper_program || sup->keeper.finished))
+        terminate(sup);
+}

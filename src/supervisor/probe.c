@@ -1,0 +1,172 @@
+/* The probe is a short-lived child that runs module code on the supervisor's behalf: the inits, to learn the
+ * handlers' names at start and reload, and the terminated hook at the end. */
+#include "supervisor/supervisor.h"
+
+#include "shared/doorbell.h"
+#include "shared/error.h"
+#include "shared/names.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+struct tp_probe_report {
+    bool loaded, has_terminated_hook;
+    uint32_t count;
+    char progress[TP_CAUSE_BYTES], error[TP_CAUSE_BYTES];
+    char names[TP_MAX_ENTRIES][TP_MAX_NAME + 1];
+};
+
+static _Noreturn void run_probe(const struct tp_supervisor *sup, struct tp_probe_report *report)
+{
+    const tp_module *module = tp_module_load(&sup->plan->sources, report->progress);
+    if (!module) {
+        snprintf(report->error, sizeof report->error, "%s", tp_last_error());
+        exit(EXIT_FAILURE);
+    }
+    for (; report->count < module->count; report->count++)
+        memcpy(report->names[report->count], module->entries[report->count].name, TP_MAX_NAME);
+    for (const tp_hooks *hooks = module->hooks; hooks < module->hooks + module->hook_count; hooks++) {
+        report->has_terminated_hook |= hooks->terminated != NULL;
+        if (hooks->terminated && sup->ctl.state == TP_TIDYING)
+            hooks->terminated(hooks->arg);
+    }
+    report->loaded = true;
+    exit(EXIT_SUCCESS);
+}
+
+int tp_start_probe(struct tp_supervisor *sup)
+{
+    struct tp_probe *probe = &sup->probe;
+    void *report =
+        mmap(NULL, sizeof *probe->report, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t pid = report == MAP_FAILED ? -1 : tp_spawn(sup, "tpool-probe");
+    if (pid == 0)
+        run_probe(sup, report);
+    if (pid < 0) {
+        int rc = tp_fail(errno, "cannot start a process to load the modules: %m");
+        if (report != MAP_FAILED)
+            munmap(report, sizeof *probe->report);
+        return rc;
+    }
+    uint64_t limit_ms =
+        sup->ctl.state == TP_TIDYING ? MAX(sup->plan->settings.grace_ms, 1000) : TP_LOAD_LIMIT_MS;
+    *probe = (struct tp_probe){.pid = pid, .kill_at = tp_after_ms(tp_now(), limit_ms), .report = report};
+    tp_is_due(sup, probe->kill_at);
+    return 0;
+}
+
+static int explain(const struct tp_probe *probe, int status)
+{
+    const struct tp_probe_report *report = probe->report;
+    const int most = TP_CAUSE_BYTES - 1;
+    if (report->loaded)
+        return 0;
+    if (report->error[0])
+        return tp_fail(ENOEXEC, "%.*s", most, report->error);
+    if (probe->timed_out)
+        return tp_fail(ENOEXEC, "%.*s did not return within %d s", most, report->progress,
+                       TP_LOAD_LIMIT_MS / 1000);
+    return tp_fail(ENOEXEC, "%.*s crashed: its process %s", most,
+                   report->progress[0] ? report->progress : "loading", tp_describe_exit(status));
+}
+
+/* A name that was served before is served throughout, if it still exists. */
+static int publish_names(struct tp_supervisor *sup, struct tp_probe_report *report)
+{
+    struct tp_name *names = sup->shm.header->names;
+    bool served[TP_NAMES] = {0};
+    for (uint32_t i = 0; i < MIN(report->count, TP_MAX_ENTRIES); i++) {
+        report->names[i][TP_MAX_NAME] = '\0';
+        int place = tp_name_place(&sup->shm, report->names[i]);
+        if (place < 0)
+            return tp_fail(ENOSPC, "the pool has seen %d handler names, which is its limit: restart it",
+                           TP_NAMES);
+        served[place] = true;
+        if (tp_load(&names[place].state) == TP_NAME_UNUSED) {
+            memcpy(names[place].text, report->names[i], sizeof names[place].text);
+            tp_store(&names[place].state, TP_NAME_WITHDRAWN);
+        }
+    }
+    /* First, so that no old worker takes a task for a new name. */
+    sup->ctl.generation++;
+    tp_publish_notices(sup);
+    for (int place = 0; place < TP_NAMES; place++)
+        if (tp_load(&names[place].state) != TP_NAME_UNUSED)
+            tp_store(&names[place].state, served[place] ? TP_NAME_SERVED : TP_NAME_WITHDRAWN);
+    sup->has_terminated_hook = report->has_terminated_hook;
+    return 0;
+}
+
+static void conclude_reload(struct tp_supervisor *sup, int rc)
+{
+    if (rc < 0) {
+        tp_log(sup, "reload failed: %s", tp_last_error());
+        tp_answer_waiters(sup, TP_AWAITS_PROBE, rc);
+        return;
+    }
+    tp_log(sup, "modules reloaded");
+    tp_promote_waiters(sup, TP_AWAITS_PROBE, TP_AWAITS_OLD_WORKERS);
+    sup->retry_at = 0;
+    tp_wake_all(&sup->shm);
+}
+
+void tp_process_probe_exit(struct tp_supervisor *sup, int status)
+{
+    struct tp_probe probe = sup->probe;
+    sup->probe = (struct tp_probe){0};
+    tp_kill_orphans(sup);
+    if (sup->ctl.state == TP_TIDYING) {
+        if (!probe.report->loaded)
+            tp_log(sup, "the terminated hook did not finish: its process %s", tp_describe_exit(status));
+    } else {
+        int rc = explain(&probe, status);
+        if (rc == 0)
+            rc = publish_names(sup, probe.report);
+        if (sup->is_open)
+            conclude_reload(sup, rc);
+        else if ((sup->failure = rc) == 0)
+            tp_open_for_work(sup);
+    }
+    munmap(probe.report, sizeof *probe.report);
+}
+
+/* One that is inside a task looks at the ctl word before its next. */
+static bool may_old_worker_start_a_task(struct tp_supervisor *sup)
+{
+    TP_FOR_EACH_WORKER (sup, worker)
+        if (worker->use == TP_SEAT_TAKEN && worker->generation != sup->ctl.generation && worker->ready &&
+            !worker->stopped && !tp_running_task(sup, worker, &(uint32_t){0}))
+            return true;
+    return false;
+}
+
+void tp_tend_probe(struct tp_supervisor *sup)
+{
+    struct tp_probe *probe = &sup->probe;
+    bool is_unwanted = sup->ctl.state == TP_STOP;
+    if (probe->pid && !probe->timed_out && (is_unwanted || tp_is_due(sup, probe->kill_at))) {
+        probe->timed_out = true;
+        kill(probe->pid, SIGKILL);
+    }
+    if (sup->ctl.state >= TP_STOP) {
+        tp_promote_waiters(sup, TP_AWAITS_PROBE, TP_AWAITS_NEXT_PROBE);
+        if (!TAILQ_EMPTY(&sup->waiting[TP_AWAITS_NEXT_PROBE]))
+            tp_answer_waiters(sup, TP_AWAITS_NEXT_PROBE, tp_fail(ESHUTDOWN, "the pool is stopping"));
+    }
+    /* A probe that is under way may have read the files before this reload's author wrote them. */
+    if (!probe->pid && !TAILQ_EMPTY(&sup->waiting[TP_AWAITS_NEXT_PROBE])) {
+        tp_promote_waiters(sup, TP_AWAITS_NEXT_PROBE, TP_AWAITS_PROBE);
+        int rc = tp_start_probe(sup);
+        if (rc < 0)
+            conclude_reload(sup, rc);
+    }
+    if (TAILQ_EMPTY(&sup->waiting[TP_AWAITS_OLD_WORKERS]))
+        return;
+    if (may_old_worker_start_a_task(sup))
+        tp_is_due(sup, tp_deadline(10));
+    else
+        tp_answer_waiters(sup, TP_AWAITS_OLD_WORKERS, 0);
+}

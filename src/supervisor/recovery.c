@@ -1,0 +1,79 @@
+/* What a client leaves behind when it closes its handle or dies. Runs in the supervisor. */
+#include "supervisor/supervisor.h"
+
+#include "shared/mailbox.h"
+#include "shared/ring.h"
+#include "shared/slot.h"
+
+/* Returns false if the slot's word has changed, or needs another step. */
+static bool recover_pending(struct tp_supervisor *sup, uint32_t client, uint32_t index, uint64_t word)
+{
+    struct tp_shm *shm = &sup->shm;
+    bool accepted = tp_word_phase(word) == TP_PHASE_QUEUED ? tp_ring_holds(shm, index, word)
+                                                           : tp_mailbox_holds(shm, word);
+    if (!accepted)
+        tp_cas(&shm->slots[index].word, &word, tp_word(TP_PHASE_HELD, client, 0, 0));
+    else if (word & TP_WORD_DETACHED || client == TP_KEEPER_CLIENT)
+        return true;
+    else if (tp_slot_withdraw(shm, index, word, TP_CANCELLED, TP_SUPERVISOR_CLIENT)) {
+        sup->repairs[TP_REPAIR_QUEUED_TASK]++;
+        tp_slot_free(shm, index);
+    }
+    return false;
+}
+
+static bool recover_running(struct tp_supervisor *sup, uint32_t index, uint64_t word)
+{
+    uint64_t next = tp_word_interrupt(word) ? word : tp_word_interrupted(word, TP_INTERRUPT_CANCEL);
+    if (!tp_cas(&sup->shm.slots[index].word, &word, next | TP_WORD_DETACHED))
+        return false;
+    sup->repairs[TP_REPAIR_RUNNING_TASK]++;
+    return true;
+}
+
+static bool recover_slot(struct tp_supervisor *sup, uint32_t client, uint32_t index)
+{
+    struct tp_slot *slot = &sup->shm.slots[index];
+    uint64_t word = tp_load(&slot->word);
+    /* The keeper's accepted tasks wait for its successor. */
+    bool is_abandoned = tp_peek(&slot->submitter) == client && client != TP_KEEPER_CLIENT;
+    switch (tp_word_phase(word)) {
+    case TP_PHASE_HELD:
+        if (tp_word_owner(word) == client) {
+            sup->repairs[TP_REPAIR_HELD_SLOT]++;
+            tp_slot_free(&sup->shm, index);
+        }
+        break;
+    case TP_PHASE_QUEUED:
+    case TP_PHASE_HANDED:
+        return tp_word_owner(word) != client || recover_pending(sup, client, index, word);
+    case TP_PHASE_RUNNING:
+        return !is_abandoned || word & TP_WORD_DETACHED || recover_running(sup, index, word);
+    case TP_PHASE_ENDED:
+        if (is_abandoned) {
+            sup->repairs[TP_REPAIR_RESULT]++;
+            tp_slot_free(&sup->shm, index);
+        } else if (sup->has_discarded_oldest && tp_word_owner(word) == TP_DISCARDED) {
+            /* The one way in which a client ends another's task, and so may die short of saying so. */
+            tp_slot_announce(&sup->shm, index, word, tp_peek(&slot->submitter));
+        }
+        break;
+    case TP_PHASE_FREE:
+        break;
+    }
+    return true;
+}
+
+void tp_recover_client(struct tp_supervisor *sup, uint32_t client)
+{
+    struct tp_header *header = sup->shm.header;
+    tp_store(&header->has_feed[client], 0);
+    /* With the client gone a word changes only a few times, unless something keeps scribbling on it. */
+    for (uint32_t index = 0, count = tp_slot_count(&sup->shm); index < count; index++)
+        for (int tries = 0; !recover_slot(sup, client, index); tries++)
+            if (tries == 100)
+                tp_abandon_damaged(sup, "a task's word keeps changing");
+    for (struct tp_bell *bell = header->bells; bell < header->bells + TP_BELLS; bell++)
+        if (tp_load(&bell->owner) == client + 1)
+            tp_store(&bell->owner, 0);
+}

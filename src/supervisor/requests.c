@@ -1,0 +1,211 @@
+/* What clients ask of the supervisor. */
+#include "supervisor/supervisor.h"
+
+#include "shared/error.h"
+#include "shared/mailbox.h"
+#include "shared/ring.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int out_of_descriptors(void)
+{
+    return tp_fail(EMFILE, "the pool's supervisor has run out of descriptors");
+}
+
+static int choose_client(struct tp_supervisor *sup, const struct tp_connection *connection, bool as_keeper)
+{
+    if (connection->client >= 0)
+        return tp_fail(EPROTO, "this connection is attached already");
+    if (as_keeper)
+        return sup->keeper.pid && connection->pid == sup->keeper.pid && !sup->clients[TP_KEEPER_CLIENT]
+                   ? TP_KEEPER_CLIENT
+                   : tp_fail(EPERM, "only the pool's keeper may attach as its keeper");
+    if (sup->handles == TP_MAX_HANDLES)
+        return tp_fail(EMFILE, "the pool has %d open handles, which is its limit", TP_MAX_HANDLES);
+    if (tp_is_reserve_fd(sup, connection->socket + 1))
+        return out_of_descriptors();
+    int client = TP_KEEPER_CLIENT + 1;
+    while (sup->clients[client])
+        client++;
+    return client;
+}
+
+static int attach(struct tp_supervisor *sup, struct tp_connection *connection, bool as_keeper,
+                  struct tp_answer *answer)
+{
+    int client = choose_client(sup, connection, as_keeper);
+    if (client < 0)
+        return client;
+    /* A client in another pid namespace has no pid here, and is watched by its socket alone. */
+    connection->pidfd = (int)syscall(SYS_pidfd_open, connection->pid, 0);
+    if (connection->pidfd >= 0)
+        tp_watch(sup, connection->pidfd, connection);
+    else if (errno == ESRCH)
+        return tp_fail(ESRCH, "the process that connected is gone");
+
+    connection->client = client;
+    sup->clients[client] = connection;
+    sup->handles += !as_keeper;
+    answer->reply.attachment =
+        (struct tp_attachment){(uint32_t)client, sup->serial++ % 0xffff + 1, sup->shm.capacity};
+    for (answer->fd_count = 0; answer->fd_count < TP_SHM_FDS; answer->fd_count++)
+        answer->fds[answer->fd_count] = sup->shm.fds[answer->fd_count];
+    return 0;
+}
+
+static int open_feed(struct tp_supervisor *sup, struct tp_connection *connection, struct tp_answer *answer)
+{
+    struct tp_feed *feed = &sup->shm.segment->feeds[connection->client];
+    int pair[2];
+    if (connection->feed_fd >= 0) {
+        /* The client never got the last one. */
+        close(connection->feed_fd);
+        connection->feed_fd = -1;
+        TAILQ_REMOVE(&sup->fed, connection, fed_link);
+    }
+    if (tp_shm_reserve(&sup->shm, feed, sizeof *feed) < 0)
+        return tp_fail(ENOSPC, "there is no shared memory left");
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
+        return out_of_descriptors();
+    if (tp_is_reserve_fd(sup, pair[0]) && connection->client != TP_KEEPER_CLIENT) {
+        close(pair[0]);
+        close(pair[1]);
+        return out_of_descriptors();
+    }
+    connection->feed_fd = pair[0];
+    TAILQ_INSERT_TAIL(&sup->fed, connection, fed_link);
+    tp_store(&feed->alarm, TP_FEED_UNARMED);
+    tp_store(&sup->shm.header->has_feed[connection->client], 1);
+    answer->fds[answer->fd_count++] = pair[1];
+    return 0;
+}
+
+static int add_worker_for(struct tp_supervisor *sup, const struct tp_connection *connection,
+                          const struct tp_request *request)
+{
+    bool is_core = request->verb == TP_ASK_CORE_WORKER;
+    uint64_t letter = request->argument & ~TP_MAILBOX_SEALED;
+    if (tp_letter_index(letter) >= tp_slot_count(&sup->shm) ||
+        !tp_word_is(tp_letter_task(&sup->shm, letter), TP_PHASE_HANDED, (uint32_t)connection->client))
+        return tp_fail(EPROTO, "that is not a task of this client's");
+    if (tp_add_worker(sup, is_core ? TP_UP_TO_CORE : TP_UP_TO_MAX, letter,
+                      is_core ? "a task came below core" : "a task found the queue full"))
+        return 0;
+    return tp_fail(EAGAIN, "the rules allow no more workers");
+}
+
+static int shutdown_now(struct tp_supervisor *sup, bool keep_jobs, struct tp_answer *answer)
+{
+    int fd = memfd_create("tpool-drained", MFD_CLOEXEC), copy = fd < 0 ? -1 : dup(fd);
+    FILE *list = copy < 0 ? NULL : fdopen(copy, "w");
+    answer->reply.value = tp_begin_stop(sup, TP_INTERRUPT_CANCEL, keep_jobs, list);
+    bool listed = list && fclose(list) == 0;
+    if (listed && answer->reply.value) {
+        answer->fds[answer->fd_count++] = fd;
+        return 0;
+    }
+    if (fd >= 0)
+        close(fd);
+    return answer->reply.value ? tp_fail(ENOMEM, "the pool is stopping, but cannot list what it drained") : 0;
+}
+
+enum { ANSWERED_LATER = 1 };
+
+static int answer_later(struct tp_supervisor *sup, struct tp_connection *connection, enum tp_awaited awaited)
+{
+    if (awaited != TP_AWAITS_TERMINATION && tp_is_reserve_fd(sup, connection->socket))
+        return out_of_descriptors();
+    tp_await(sup, connection, awaited);
+    return ANSWERED_LATER;
+}
+
+static int serve(struct tp_supervisor *sup, struct tp_connection *connection,
+                 const struct tp_request *request, struct tp_answer *answer)
+{
+    enum tp_verb verb = (enum tp_verb)request->verb;
+    if (connection->client < 0 && verb >= TP_ASK_FEED && verb <= TP_ASK_EXTRA_WORKER)
+        return tp_fail(EPROTO, "that request needs an open handle");
+    switch (verb) {
+    case TP_ASK_ATTACH:
+    case TP_ASK_ATTACH_KEEPER:
+        return attach(sup, connection, verb == TP_ASK_ATTACH_KEEPER, answer);
+    case TP_ASK_FEED:
+        return open_feed(sup, connection, answer);
+    case TP_ASK_CORE_WORKER:
+    case TP_ASK_EXTRA_WORKER:
+        return add_worker_for(sup, connection, request);
+    case TP_ASK_STATUS:
+        if (!(answer->status = calloc(1, sizeof *answer->status)))
+            return tp_fail(ENOMEM, "the pool's supervisor is out of memory");
+        tp_build_status(sup, answer->status);
+        return 0;
+    case TP_ASK_SET:
+        return tp_apply_settings(sup, &request->settings);
+    case TP_ASK_PRESTART:
+        while (answer->reply.value < request->argument && tp_add_worker(sup, TP_UP_TO_CORE, 0, "prestart"))
+            answer->reply.value++;
+        return 0;
+    case TP_ASK_PAUSE:
+        return tp_set_paused(sup, request->argument != 0);
+    case TP_ASK_SHUTDOWN:
+        tp_begin_shutdown(sup);
+        return 0;
+    case TP_ASK_SHUTDOWN_NOW:
+        return shutdown_now(sup, request->argument != 0, answer);
+    case TP_ASK_RELOAD:
+        return answer_later(sup, connection, TP_AWAITS_NEXT_PROBE);
+    case TP_ASK_ROOM:
+        return answer_later(sup, connection, TP_AWAITS_ROOM);
+    case TP_ASK_TERMINATION:
+        return answer_later(sup, connection, TP_AWAITS_TERMINATION);
+    }
+    return tp_fail(EPROTO, "the request is malformed");
+}
+
+void tp_serve_request(struct tp_supervisor *sup, struct tp_connection *connection,
+                      const struct tp_request *request)
+{
+    struct tp_answer answer = {0};
+    int rc = serve(sup, connection, request, &answer);
+    answer.reply.error = rc;
+    if (rc != ANSWERED_LATER)
+        tp_send_reply(sup, connection, &answer);
+    free(answer.status);
+    /* The shared-memory descriptors come three at a time, and stay open. */
+    if (answer.fd_count == 1)
+        close(answer.fds[0]);
+}
+
+static bool has_room(struct tp_supervisor *sup)
+{
+    if (sup->ctl.state != TP_RUNNING || (!sup->ctl.paused && sup->ctl.workers < sup->ctl.max))
+        return true;
+    return sup->shm.capacity ? tp_ring_has_room(&sup->shm)
+                             : !sup->ctl.paused && tp_mailbox_any_open(&sup->shm);
+}
+
+void tp_tend_waiters(struct tp_supervisor *sup)
+{
+    /* The wish is published and then the room is looked for; whoever makes room does the opposite. */
+    sup->room_wanted = !TAILQ_EMPTY(&sup->waiting[TP_AWAITS_ROOM]);
+    tp_publish_notices(sup);
+    if (sup->room_wanted && has_room(sup)) {
+        /* All of them: if only the first were told, it might be stopped. */
+        sup->room_wanted = false;
+        tp_publish_notices(sup);
+        tp_answer_waiters(sup, TP_AWAITS_ROOM, 0);
+    }
+
+    struct tp_connection *connection;
+    TAILQ_FOREACH (connection, &sup->fed, fed_link) {
+        _Atomic uint32_t *alarm = &sup->shm.segment->feeds[connection->client].alarm;
+        uint32_t due = TP_FEED_DUE;
+        if (tp_load(alarm) == due && tp_cas(alarm, &due, TP_FEED_UNARMED))
+            send(connection->feed_fd, "", 1, MSG_NOSIGNAL);
+    }
+}

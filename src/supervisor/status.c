@@ -1,0 +1,99 @@
+/* The pool at a glance. Runs in the supervisor. The hot path keeps no shared count, so this one counts. */
+#include "supervisor/supervisor.h"
+
+#include "shared/mailbox.h"
+#include "shared/slot.h"
+
+#include <string.h>
+
+uint32_t tp_count_queued(const struct tp_supervisor *sup, uint32_t *slots_used)
+{
+    uint32_t queued = 0, used = 0;
+    for (uint32_t index = 0, count = tp_slot_count(&sup->shm); index < count; index++) {
+        uint64_t word = tp_peek(&sup->shm.slots[index].word);
+        queued += tp_word_phase(word) == TP_PHASE_QUEUED;
+        used += word != 0;
+    }
+    if (slots_used)
+        *slots_used = used;
+    /* The sweep takes time, and can meet a task and the one that took its place. */
+    return MIN(queued, sup->shm.capacity);
+}
+
+static void add_worker(const struct tp_supervisor *sup, const struct tp_worker_record *worker,
+                       struct tp_status *status)
+{
+    const struct tp_seat *seat = tp_seat_of(sup, worker);
+    uint32_t index, number = tp_seat_number(sup, worker);
+    bool active = tp_running_task(sup, worker, &index);
+    if (worker->pid) {
+        status->stats.completed += tp_load(&seat->activity) >> TP_ACTIVITY_COUNT_SHIFT;
+        status->outcomes[TP_OK] += tp_load(&seat->succeeded);
+    }
+    if (worker->use == TP_SEAT_LEAVING)
+        return;
+    /* A worker with a letter is not ready for another task. */
+    bool is_waiting = tp_load(&sup->shm.header->idle[number / 64]) >> number % 64 & 1 &&
+                      tp_load(&seat->stage) == TP_STAGE_SERVING &&
+                      !tp_letter_task(&sup->shm, tp_load(&seat->mailbox));
+    status->stats.active += active;
+    status->stats.idle += worker->pid && !active && is_waiting;
+    if (worker->pid)
+        status->workers[status->worker_count++] = (struct tp_worker_status){
+            .pid = worker->pid,
+            .active = active,
+            .stopped = worker->stopped,
+            .handler = active ? tp_peek(&sup->shm.slots[index].handler) % TP_NAMES : 0,
+            .job = active ? tp_slot_job(&sup->shm.slots[index]) : 0,
+        };
+}
+
+static void add_text(const struct tp_supervisor *sup, struct tp_status *status)
+{
+    const char *paths = sup->plan->sources.module_paths ? sup->plan->sources.module_paths : "";
+    char *end = mempcpy(status->text, paths, tp_module_paths_bytes(paths));
+    for (const struct tp_name *name = sup->shm.header->names; name < sup->shm.header->names + TP_NAMES;
+         name++) {
+        if (tp_load(&name->state) == TP_NAME_SERVED)
+            end = stpncpy(end, name->text, TP_MAX_NAME);
+        *end++ = '\0';
+    }
+    status->text_bytes = (uint32_t)(end - status->text);
+}
+
+/* `status` is all zeros. */
+void tp_build_status(const struct tp_supervisor *sup, struct tp_status *status)
+{
+    const struct tp_header *header = sup->shm.header;
+    status->stats = (tp_stats){
+        .size = sizeof(tp_stats),
+        .state = sup->ctl.state,
+        .workers = sup->ctl.workers,
+        .largest = sup->largest,
+        .paused = sup->ctl.paused,
+        .completed = sup->completed,
+        .crashed = tp_load(&header->outcomes[TP_CRASHED]),
+        .rejected = tp_load(&header->rejected),
+    };
+    for (int outcome = 0; outcome < TP_OUTCOMES; outcome++)
+        status->outcomes[outcome] = outcome == TP_OK ? sup->succeeded : tp_load(&header->outcomes[outcome]);
+    for (uint32_t seat = 0; seat < sup->seat_span; seat++)
+        if (sup->workers[seat].use != TP_SEAT_VACANT)
+            add_worker(sup, &sup->workers[seat], status);
+    status->stats.queued = tp_count_queued(sup, &status->stats.slots_used);
+
+    status->settings = sup->plan->settings;
+    status->pid = sup->pid;
+    status->has_keeper = sup->plan->keeper_program != NULL;
+    status->handles = sup->handles;
+    status->uptime_ms = (tp_now() - sup->born) / TP_NS_PER_MS;
+    status->replaced = sup->replaced;
+    status->recycled = sup->recycled;
+    status->failed_starts = sup->failed_starts;
+    status->casualty_count = sup->casualty_count;
+    memcpy(status->repairs, sup->repairs, sizeof sup->repairs);
+    memcpy(status->casualties, sup->casualties, sizeof sup->casualties);
+    if (sup->failures)
+        memcpy(status->start_error, sup->start_error, sizeof sup->start_error);
+    add_text(sup, status);
+}

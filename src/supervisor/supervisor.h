@@ -1,0 +1,248 @@
+/* The supervisor: one thread and one event loop. It alone forks, signals and writes the ctl word. It runs no
+ * module code, never blocks on a client, acts on its private tables, and checks what it reads from shared
+ * memory.
+ *
+ * Events only record what happened. After each batch, the loop looks at the whole pool and does whatever is
+ * due, so a poke needs no message and a missed one is made good by the next event. */
+#pragma once
+
+#include "private.h"
+#include "shared/clock.h"
+#include "shared/process.h"
+#include "shared/protocol.h"
+#include "supervisor/rules.h"
+
+#include <stdio.h>
+#include <sys/queue.h>
+#include <sys/resource.h>
+
+enum tp_seat_use {
+    TP_SEAT_VACANT,
+    TP_SEAT_PROMISED, /* counted, and to be forked */
+    TP_SEAT_TAKEN,
+    TP_SEAT_LEAVING, /* dismissed: no longer counted, not yet reaped */
+};
+
+struct tp_worker_record {
+    enum tp_seat_use use;
+    pid_t pid;
+    uint32_t generation;
+    bool ready, stopped, killed;
+    const char *why; /* it came, then it was told to go */
+    uint64_t start_at, started;
+
+    uint64_t interrupted_ticket; /* plus 1, of the task that is being interrupted */
+    uint64_t resend_at, resend_ms, kill_task_at;
+    uint64_t kill_idle_at;
+};
+
+enum tp_awaited {
+    TP_AWAITS_NOTHING,
+    TP_AWAITS_ROOM,
+    TP_AWAITS_NEXT_PROBE, /* a reload goes through these three */
+    TP_AWAITS_PROBE,
+    TP_AWAITS_OLD_WORKERS,
+    TP_AWAITS_TERMINATION,
+    TP_AWAITED_KINDS
+};
+
+struct tp_connection {
+    TAILQ_ENTRY(tp_connection) link, waiting_link, fed_link;
+    int socket; /* -1 once closed */
+    int pidfd, feed_fd;
+    pid_t pid;
+    int client; /* -1 unless attached */
+    bool has_spoken;
+    enum tp_awaited awaits;
+};
+
+TAILQ_HEAD(tp_connections, tp_connection);
+
+/* A file that moves to NAME.1 when it is full, so that two of them bound what is kept. */
+struct tp_journal {
+    const char *name;
+    int fd;
+};
+
+struct tp_probe {
+    pid_t pid;
+    uint64_t kill_at;
+    bool timed_out;
+    struct tp_probe_report *report;
+};
+
+struct tp_keeper {
+    pid_t pid;
+    int program, listener;
+    uint32_t failures;
+    uint64_t start_at, started;
+    enum tp_state told_state; /* SIGTERM tells it to look at the state */
+    bool finished;
+};
+
+struct tp_supervisor {
+    struct tp_plan *plan;
+    struct tp_shm shm;
+    pid_t pid;
+    uint64_t born;
+
+    /* The truth, of which shared memory has a copy. */
+    union tp_ctl ctl;
+    struct tp_notices notices;
+    bool room_wanted;
+    enum tp_job_fate job_fate;
+
+    struct tp_worker_record workers[TP_SEATS];
+    uint32_t seat_span, processes, largest;
+    uint32_t failures; /* starts in a row */
+    uint64_t retry_at;
+    char start_error[TP_CAUSE_BYTES];
+    enum tp_interrupt stop_interrupt;
+
+    struct tp_connections connections, closed, fed, waiting[TP_AWAITED_KINDS];
+    struct tp_connection *clients[TP_CLIENTS];
+    uint32_t handles, serial;
+    bool has_discarded_oldest;
+
+    uint64_t completed, succeeded; /* by workers that are gone */
+    uint64_t replaced, recycled, failed_starts, repairs[TP_REPAIRS];
+    struct tp_casualty casualties[TP_CASUALTIES];
+    uint32_t casualty_count;
+
+    struct tp_probe probe;
+    bool has_terminated_hook;
+    struct tp_keeper keeper;
+    struct tp_journal log, output;
+
+    int epoll, signals, listener, lock, starter, spare_fd, output_pipe[2];
+    int launcher; /* hears whether the pool started */
+    int fd_limit;
+    struct rlimit inherited_fd_limit;
+    struct tp_numbers kept_fds, inherited_children;
+
+    uint64_t wake_at, trim_at;
+    bool is_open, is_done;
+    int failure;
+};
+
+#define TP_FOR_EACH_WORKER(sup, worker)                                                                     \
+    for (struct tp_worker_record * (worker) = (sup)->workers; (worker) < (sup)->workers + (sup)->seat_span; \
+         (worker)++)
+
+static inline uint32_t tp_seat_number(const struct tp_supervisor *sup, const struct tp_worker_record *worker)
+{
+    return (uint32_t)(worker - sup->workers);
+}
+
+static inline struct tp_seat *tp_seat_of(const struct tp_supervisor *sup,
+                                         const struct tp_worker_record *worker)
+{
+    return &sup->shm.header->seats[tp_seat_number(sup, worker)];
+}
+
+/* Whether the time has come. If not, the loop will wake for it. */
+static inline bool tp_is_due(struct tp_supervisor *sup, uint64_t when)
+{
+    if (when != TP_NEVER && when <= tp_now())
+        return true;
+    sup->wake_at = MIN(sup->wake_at, when);
+    return false;
+}
+
+/* From 10 ms, doubling up to 2 s. */
+static inline uint64_t tp_back_off(uint32_t failures)
+{
+    return tp_deadline(MIN(INT64_C(5) << MIN(failures, 10), 2000));
+}
+
+/* After this many failed starts in a row, a pool that is shutting down stops trying. */
+enum { TP_LAST_TRIES = 3 };
+
+/* For loading the modules, where somebody is waiting for it. */
+enum { TP_LOAD_LIMIT_MS = 60000 };
+
+/* loop.c */
+void tp_run_loop(struct tp_supervisor *sup);
+int tp_watch(struct tp_supervisor *sup, int fd, void *source);
+
+/* launch.c */
+void tp_open_for_work(struct tp_supervisor *sup);
+void tp_close_for_work(struct tp_supervisor *sup);
+
+/* spawn.c: forks, and makes the child a plain process that dies with the supervisor. */
+pid_t tp_spawn(struct tp_supervisor *sup, const char *title);
+void tp_limit_memory(const struct tp_supervisor *sup, pid_t pid);
+
+/* notices.c */
+void tp_guard_notices(struct tp_supervisor *sup);
+void tp_publish_notices(struct tp_supervisor *sup);
+void tp_verify_notices(struct tp_supervisor *sup);
+_Noreturn void tp_abandon_damaged(struct tp_supervisor *sup, const char *what);
+
+/* workers.c */
+bool tp_queue_is_empty(struct tp_supervisor *sup);
+bool tp_add_worker(struct tp_supervisor *sup, enum tp_bound bound, uint64_t letter, const char *why);
+void tp_tend_workers(struct tp_supervisor *sup);
+void tp_vacate_seat(struct tp_supervisor *sup, struct tp_worker_record *worker);
+void tp_promise_seat(struct tp_supervisor *sup, struct tp_worker_record *worker, const char *why);
+void tp_note_failed_start(struct tp_supervisor *sup);
+
+/* The word of the task that the worker runs, or 0. */
+uint64_t tp_running_task(const struct tp_supervisor *sup, const struct tp_worker_record *worker,
+                         uint32_t *index);
+
+/* exits.c */
+void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *worker, int status);
+void tp_note_worker_stop(struct tp_supervisor *sup, struct tp_worker_record *worker, bool stopped);
+void tp_kill_orphans(struct tp_supervisor *sup);
+
+/* interrupts.c */
+void tp_deliver_interrupts(struct tp_supervisor *sup);
+
+/* recovery.c */
+void tp_recover_client(struct tp_supervisor *sup, uint32_t client);
+
+/* lifecycle.c */
+int tp_apply_settings(struct tp_supervisor *sup, const tp_settings *changes);
+int tp_set_paused(struct tp_supervisor *sup, bool paused);
+void tp_begin_shutdown(struct tp_supervisor *sup);
+
+/* Returns how many it drained, and writes them to `list` if there is one. */
+uint64_t tp_begin_stop(struct tp_supervisor *sup, enum tp_interrupt why, bool keep_jobs, FILE *list);
+void tp_try_terminate(struct tp_supervisor *sup);
+
+/* connections.c */
+void tp_accept_connections(struct tp_supervisor *sup);
+void tp_serve_connection(struct tp_supervisor *sup, struct tp_connection *connection);
+void tp_close_connection(struct tp_supervisor *sup, struct tp_connection *connection);
+void tp_free_closed_connections(struct tp_supervisor *sup);
+bool tp_is_reserve_fd(const struct tp_supervisor *sup, int fd);
+void tp_await(struct tp_supervisor *sup, struct tp_connection *connection, enum tp_awaited awaited);
+
+/* An error's cause is tp_last_error. */
+void tp_send_reply(struct tp_supervisor *sup, struct tp_connection *connection,
+                   const struct tp_answer *answer);
+void tp_answer_waiters(struct tp_supervisor *sup, enum tp_awaited awaited, int error);
+void tp_promote_waiters(struct tp_supervisor *sup, enum tp_awaited from, enum tp_awaited to);
+
+/* requests.c */
+void tp_serve_request(struct tp_supervisor *sup, struct tp_connection *connection,
+                      const struct tp_request *request);
+void tp_tend_waiters(struct tp_supervisor *sup);
+
+/* status.c */
+uint32_t tp_count_queued(const struct tp_supervisor *sup, uint32_t *slots_used);
+void tp_build_status(const struct tp_supervisor *sup, struct tp_status *status);
+
+/* probe.c */
+int tp_start_probe(struct tp_supervisor *sup);
+void tp_tend_probe(struct tp_supervisor *sup);
+void tp_process_probe_exit(struct tp_supervisor *sup, int status);
+
+/* keeper.c */
+void tp_tend_keeper(struct tp_supervisor *sup);
+void tp_process_keeper_exit(struct tp_supervisor *sup, int status);
+
+/* log.c */
+__attribute__((format(printf, 2, 3))) void tp_log(struct tp_supervisor *sup, const char *format, ...);
+void tp_collect_output(struct tp_supervisor *sup);

@@ -1,0 +1,237 @@
+/* Adding, starting and dismissing workers. Runs in the supervisor. */
+#include "supervisor/supervisor.h"
+
+#include "shared/doorbell.h"
+#include "shared/mailbox.h"
+#include "shared/ring.h"
+#include "worker/worker.h"
+
+#include <stdio.h>
+
+bool tp_queue_is_empty(struct tp_supervisor *sup)
+{
+    struct tp_front front;
+    enum tp_ring_status status = tp_ring_front(&sup->shm, &front);
+    if (status == TP_RING_DAMAGED || (status == TP_RING_CLOSED && sup->ctl.state == TP_RUNNING))
+        tp_abandon_damaged(sup, "the queue was overwritten");
+    return status != TP_RING_OK;
+}
+
+uint64_t tp_running_task(const struct tp_supervisor *sup, const struct tp_worker_record *worker,
+                         uint32_t *index)
+{
+    *index = tp_load(&tp_seat_of(sup, worker)->activity) & TP_INDEX_MASK;
+    uint64_t word = *index < tp_slot_count(&sup->shm) ? tp_load(&sup->shm.slots[*index].word) : 0;
+    return worker->pid && tp_word_is(word, TP_PHASE_RUNNING, tp_seat_number(sup, worker)) ? word : 0;
+}
+
+void tp_promise_seat(struct tp_supervisor *sup, struct tp_worker_record *worker, const char *why)
+{
+    struct tp_seat *seat = tp_seat_of(sup, worker);
+    *worker = (struct tp_worker_record){.use = TP_SEAT_PROMISED, .why = why, .kill_idle_at = TP_NEVER};
+    sup->ctl.workers++;
+    sup->largest = MAX(sup->largest, (uint32_t)sup->ctl.workers);
+    if (tp_seat_number(sup, worker) >= sup->seat_span) {
+        tp_doorbell_init(&seat->doorbell);
+        sup->seat_span = tp_seat_number(sup, worker) + 1;
+    }
+    if (sup->ctl.state != TP_RUNNING)
+        atomic_fetch_or(&seat->mailbox, TP_MAILBOX_SEALED);
+    /* A fork takes far longer than a thread's start, and a hand-off should not be refused meanwhile. */
+    if (sup->shm.capacity == 0 && tp_mailbox_set(&sup->shm, seat, TP_MAILBOX_OPEN))
+        tp_mark_seat(sup->shm.header->idle, tp_seat_number(sup, worker), true);
+}
+
+void tp_vacate_seat(struct tp_supervisor *sup, struct tp_worker_record *worker)
+{
+    if (worker->use != TP_SEAT_LEAVING)
+        sup->ctl.workers--;
+    *worker = (struct tp_worker_record){.use = TP_SEAT_VACANT};
+    tp_mark_seat(sup->shm.header->idle, tp_seat_number(sup, worker), false);
+    tp_mark_seat(sup->shm.header->stopped, tp_seat_number(sup, worker), false);
+}
+
+bool tp_add_worker(struct tp_supervisor *sup, enum tp_bound bound, uint64_t letter, const char *why)
+{
+    if (!tp_may_add_worker(sup->ctl, bound, letter != 0, tp_queue_is_empty(sup)))
+        return false;
+    for (struct tp_worker_record *worker = sup->workers; worker < sup->workers + TP_SEATS; worker++) {
+        if (worker->use == TP_SEAT_VACANT) {
+            tp_store(&tp_seat_of(sup, worker)->mailbox, letter);
+            tp_promise_seat(sup, worker, why);
+            tp_publish_notices(sup);
+            return true;
+        }
+    }
+    return false;
+}
+
+void tp_note_failed_start(struct tp_supervisor *sup)
+{
+    sup->failed_starts++;
+    sup->retry_at = tp_back_off(++sup->failures);
+    tp_publish_notices(sup);
+    tp_log(sup, "a worker could not start, and will be tried again: %s", sup->start_error);
+}
+
+static void fork_worker(struct tp_supervisor *sup, struct tp_worker_record *worker)
+{
+    struct tp_seat *seat = tp_seat_of(sup, worker);
+    tp_doorbell_init(&seat->doorbell);
+    tp_store(&seat->rest, (tp_load(&seat->rest) & ~TP_REST_MASK) | TP_REST_AWAKE);
+    tp_store(&seat->activity, 0);
+    tp_store(&seat->succeeded, 0);
+    tp_store(&seat->deadline, 0);
+    tp_store(&seat->stage, TP_STAGE_LOADING);
+
+    pid_t pid = tp_spawn(sup, "tpool-worker");
+    if (pid == 0)
+        tp_run_worker(&sup->shm, &sup->plan->sources, tp_seat_number(sup, worker), sup->ctl.generation);
+    if (pid < 0) {
+        snprintf(sup->start_error, sizeof sup->start_error, "cannot fork: %m");
+        tp_note_failed_start(sup);
+        return;
+    }
+    worker->use = TP_SEAT_TAKEN;
+    worker->pid = pid;
+    worker->generation = sup->ctl.generation;
+    worker->started = tp_now();
+    sup->processes++;
+    tp_log(sup, "worker %d started: %s", pid, worker->why);
+    worker->why = NULL;
+}
+
+/* While starts are failing, only one is tried in each round of the back-off. */
+static void start_if_due(struct tp_supervisor *sup, struct tp_worker_record *worker)
+{
+    if (sup->ctl.paused || !tp_is_due(sup, MAX(worker->start_at, sup->failures ? sup->retry_at : 0)))
+        return;
+    if (sup->failures)
+        sup->retry_at = tp_back_off(sup->failures);
+    fork_worker(sup, worker);
+    if (worker->use == TP_SEAT_PROMISED)
+        tp_is_due(sup, sup->retry_at);
+}
+
+static void answer_wish_to_leave(struct tp_supervisor *sup, struct tp_worker_record *worker, uint32_t stage)
+{
+    struct tp_seat *seat = tp_seat_of(sup, worker);
+    bool leaves = !tp_letter_task(&sup->shm, tp_load(&seat->mailbox)) &&
+                  tp_may_retire(sup->ctl, stage == TP_STAGE_ASKS_IDLE, tp_queue_is_empty(sup));
+    if (leaves) {
+        worker->why = sup->ctl.workers > sup->ctl.max ? "the pool is above max" : "idle past keep-alive";
+        worker->use = TP_SEAT_LEAVING;
+        sup->ctl.workers--;
+        tp_publish_notices(sup);
+    }
+    tp_store(&seat->stage, leaves ? TP_STAGE_DISMISSED : TP_STAGE_SERVING);
+    tp_doorbell_ring(&sup->shm, &seat->doorbell);
+}
+
+static void listen_to(struct tp_supervisor *sup, struct tp_worker_record *worker)
+{
+    uint32_t stage = tp_load(&tp_seat_of(sup, worker)->stage);
+    if (!worker->ready && stage != TP_STAGE_LOADING) {
+        worker->ready = true;
+        sup->failures = 0;
+    }
+    if (worker->use == TP_SEAT_TAKEN && (stage == TP_STAGE_ASKS_IDLE || stage == TP_STAGE_ASKS_CROWDED))
+        answer_wish_to_leave(sup, worker, stage);
+}
+
+/* A task whose seat cannot serve it now is put in an idle worker's mailbox too. Whichever claims it has it.
+ */
+static void share_letter(struct tp_supervisor *sup, uint64_t letter)
+{
+    uint64_t word = tp_letter_task(&sup->shm, letter);
+    struct tp_worker_record *helper = NULL;
+    TP_FOR_EACH_WORKER (sup, worker) {
+        if (worker->use != TP_SEAT_TAKEN || !worker->ready || worker->stopped)
+            continue;
+        uint64_t theirs = tp_letter_task(&sup->shm, tp_load(&tp_seat_of(sup, worker)->mailbox));
+        if (theirs == word)
+            return;
+        if (!helper && !theirs && !tp_running_task(sup, worker, &(uint32_t){0}))
+            helper = worker;
+    }
+    if (!helper) {
+        /* Nobody pokes when a worker comes free. */
+        tp_is_due(sup, tp_deadline(100));
+        return;
+    }
+    _Atomic uint64_t *mailbox = &tp_seat_of(sup, helper)->mailbox;
+    uint64_t before = tp_load(mailbox);
+    if (!tp_letter_task(&sup->shm, before) && tp_cas(mailbox, &before, letter | (before & TP_MAILBOX_SEALED)))
+        sup->repairs[TP_REPAIR_MAILBOX]++;
+    tp_wake(&sup->shm, tp_seat_number(sup, helper));
+}
+
+/* Whoever filled it may have died short of waking the worker. */
+static bool tend_mailbox(struct tp_supervisor *sup, struct tp_worker_record *worker)
+{
+    uint64_t letter = tp_load(&tp_seat_of(sup, worker)->mailbox);
+    if (tp_mailbox_state(letter) != TP_MAILBOX_FULL || sup->ctl.paused)
+        return tp_letter_task(&sup->shm, letter);
+    if (worker->pid)
+        tp_wake(&sup->shm, tp_seat_number(sup, worker));
+    if (!tp_letter_task(&sup->shm, letter))
+        return false;
+    if (worker->stopped || (!worker->ready && sup->failures))
+        share_letter(sup, letter);
+    return true;
+}
+
+/* A worker with nothing left to do is expected to exit, but may be stopped, or stuck in a module's code. */
+static void see_out(struct tp_supervisor *sup, struct tp_worker_record *worker)
+{
+    if (worker->use == TP_SEAT_PROMISED) {
+        tp_vacate_seat(sup, worker);
+        return;
+    }
+    if (worker->kill_idle_at == TP_NEVER)
+        worker->kill_idle_at = tp_after_ms(tp_now(), MAX(MIN(sup->plan->settings.grace_ms, 5000), 1000));
+    if (!worker->killed && (worker->stopped || tp_is_due(sup, worker->kill_idle_at))) {
+        worker->killed = true;
+        kill(worker->pid, SIGKILL);
+    }
+}
+
+static void tend_worker(struct tp_supervisor *sup, struct tp_worker_record *worker, bool work_is_over)
+{
+    bool has_letter = tend_mailbox(sup, worker);
+    bool is_exiting = worker->use == TP_SEAT_LEAVING ||
+                      (worker->pid && tp_load(&tp_seat_of(sup, worker)->stage) >= TP_STAGE_DISMISSED);
+    /* The mailbox was read first, since a task moves from there to the worker. */
+    if ((is_exiting || (work_is_over && !has_letter)) && !tp_running_task(sup, worker, &(uint32_t){0}))
+        see_out(sup, worker);
+    else if (worker->use == TP_SEAT_PROMISED)
+        start_if_due(sup, worker);
+    else if (!worker->ready && sup->ctl.state != TP_RUNNING &&
+             tp_is_due(sup, tp_after_ms(worker->started, TP_LOAD_LIMIT_MS)))
+        kill(worker->pid, SIGKILL);
+}
+
+void tp_tend_workers(struct tp_supervisor *sup)
+{
+    TP_FOR_EACH_WORKER (sup, worker)
+        if (worker->pid)
+            listen_to(sup, worker);
+
+    /* The count is published and then the queue is read; a submitter does the opposite. */
+    tp_publish_notices(sup);
+    bool queue_empty = tp_queue_is_empty(sup);
+    if (!queue_empty && sup->ctl.workers == 0)
+        tp_add_worker(sup, TP_UP_TO_MAX, 0, "tasks are queued and there was no worker");
+
+    TP_FOR_EACH_WORKER (sup, worker)
+        if (worker->use != TP_SEAT_VACANT)
+            tend_worker(sup, worker, sup->ctl.state != TP_RUNNING && queue_empty);
+    while (sup->seat_span && sup->workers[sup->seat_span - 1].use == TP_SEAT_VACANT)
+        sup->seat_span--;
+    tp_publish_notices(sup);
+
+    if (sup->ctl.state != TP_RUNNING && queue_empty)
+        tp_wake_all(&sup->shm);
+    else if (!queue_empty && !sup->ctl.paused)
+        tp_kick(&sup->shm);
+}

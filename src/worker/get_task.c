@@ -1,0 +1,205 @@
+/* ThreadPoolExecutor's getTask. Runs in workers. */
+#include "worker/get_task.h"
+
+#include "shared/clock.h"
+#include "shared/doorbell.h"
+#include "shared/fault.h"
+#include "shared/mailbox.h"
+#include "shared/ring.h"
+#include "shared/spin.h"
+
+#include <stdlib.h>
+
+void tp_worker_offer(struct tp_worker *worker)
+{
+    struct tp_shm *shm = worker->shm;
+    if (!worker->idle) {
+        worker->idle = true;
+        tp_mark_seat(shm->header->idle, worker->number, true);
+        TP_FAULT_POINT("idle.marked");
+    }
+    if (shm->capacity == 0 && tp_mailbox_state(tp_load(&worker->seat->mailbox)) != TP_MAILBOX_OPEN &&
+        tp_mailbox_set(shm, worker->seat, TP_MAILBOX_OPEN)) {
+        TP_FAULT_POINT("idle.opened");
+        tp_announce_room(shm);
+    }
+}
+
+/* Submitters have counted on this worker to look at the queue, so it passes that duty on. */
+static void stop_idling(struct tp_worker *worker)
+{
+    struct tp_front front;
+    worker->idle = false;
+    tp_mark_seat(worker->shm->header->idle, worker->number, false);
+    TP_FAULT_POINT("idle.unmarked");
+    if (tp_ring_front(worker->shm, &front) != TP_RING_EMPTY)
+        tp_kick(worker->shm);
+}
+
+void tp_worker_leave(struct tp_worker *worker, enum tp_stage why)
+{
+    stop_idling(worker);
+    tp_store(&worker->seat->stage, why);
+    TP_FAULT_POINT("worker.leaving");
+    /* So that an exit handler that hangs is noticed. */
+    tp_poke(worker->shm);
+    exit(0);
+}
+
+/* Only the supervisor counts workers, so it decides. Returns if the worker is to stay. */
+static void ask_to_leave(struct tp_worker *worker, enum tp_stage question)
+{
+    struct tp_seat *seat = worker->seat;
+    if (!tp_mailbox_set(worker->shm, seat, TP_MAILBOX_SHUT))
+        return;
+    stop_idling(worker);
+    tp_store(&seat->stage, question);
+    TP_FAULT_POINT("worker.asking");
+    tp_poke(worker->shm);
+    while (tp_load(&seat->stage) == question)
+        tp_doorbell_wait(&seat->doorbell, TP_NEVER);
+    if (tp_load(&seat->stage) == TP_STAGE_DISMISSED)
+        exit(0);
+}
+
+static void follow_ctl(struct tp_worker *worker, union tp_ctl ctl)
+{
+    if (ctl.nudges != worker->ctl.nudges)
+        worker->idle_since = 0;
+    worker->ctl = ctl;
+    worker->told_to_stay = false;
+    worker->may_take = !ctl.paused && ctl.workers <= ctl.max;
+    if (ctl.state >= TP_STOP)
+        tp_worker_leave(worker, TP_STAGE_SHUT_DOWN);
+    if (ctl.generation != worker->generation)
+        tp_worker_leave(worker, TP_STAGE_OUTDATED);
+}
+
+static inline bool claim(struct tp_worker *worker, uint32_t index, uint64_t word, struct tp_claim *claimed)
+{
+    /* First, so that recovery knows where to look whether or not the CAS happened. */
+    tp_jot(&worker->seat->activity, worker->completed << TP_ACTIVITY_COUNT_SHIFT | index);
+    TP_FAULT_POINT("take.before_claim");
+    *claimed = (struct tp_claim){index, tp_word_moved(word, TP_PHASE_RUNNING, worker->number)};
+    if (!tp_cas(&worker->shm->slots[index].word, &word, claimed->word))
+        return false;
+    TP_FAULT_POINT("take.claimed");
+    return true;
+}
+
+static bool claim_letter(struct tp_worker *worker, uint64_t letter, struct tp_claim *claimed)
+{
+    uint64_t word = tp_letter_task(worker->shm, letter);
+    bool mine = word && claim(worker, tp_letter_index(letter), word, claimed);
+    tp_mailbox_set(worker->shm, worker->seat, TP_MAILBOX_SHUT);
+    TP_FAULT_POINT("take.shut");
+    return mine;
+}
+
+static bool has_news(struct tp_worker *worker)
+{
+    struct tp_front front;
+    if (tp_ctl(worker->shm).bits != worker->ctl.bits)
+        return true;
+    return !worker->ctl.paused && (tp_ring_front(worker->shm, &front) != TP_RING_EMPTY ||
+                                   tp_mailbox_state(tp_load(&worker->seat->mailbox)) == TP_MAILBOX_FULL);
+}
+
+static bool spin_for_news(struct tp_worker *worker)
+{
+    struct tp_spin spin = tp_spin_start(worker->submitter_cpu, worker->streak);
+    while (tp_spin_again(&spin))
+        if (has_news(worker))
+            return true;
+    return false;
+}
+
+static uint64_t keep_alive_deadline(struct tp_worker *worker)
+{
+    union tp_ctl ctl = worker->ctl;
+    /* The last worker of a paused pool would only be told again and again. */
+    if ((!ctl.core_timeout && ctl.workers <= ctl.core) || (ctl.paused && worker->told_to_stay))
+        return TP_NEVER;
+    if (!worker->idle_since)
+        worker->idle_since = tp_now();
+    return tp_after_ms(worker->idle_since, tp_load(&worker->shm->header->notices.keep_alive_ms));
+}
+
+/* Returns false if keep-alive has passed. */
+static bool sleep_for_news(struct tp_worker *worker)
+{
+    struct tp_seat *seat = worker->seat;
+    uint64_t epoch = (tp_peek(&seat->rest) | TP_REST_MASK) + 1;
+    tp_doorbell_clear(&seat->doorbell);
+    /* A submitter pushes and then reads this word; the worker writes it and then reads the ring. */
+    tp_store(&seat->rest, epoch | TP_REST_ASLEEP);
+    TP_FAULT_POINT("idle.asleep");
+    bool in_time = has_news(worker) || tp_doorbell_wait(&seat->doorbell, keep_alive_deadline(worker));
+    TP_FAULT_POINT("idle.woken");
+    tp_publish(&seat->rest, epoch | TP_REST_AWAKE);
+    return in_time || has_news(worker);
+}
+
+static void await_news(struct tp_worker *worker)
+{
+    tp_worker_offer(worker);
+    bool found = worker->streak > 0 && spin_for_news(worker);
+    worker->streak = 0;
+    if (found || sleep_for_news(worker))
+        return;
+    ask_to_leave(worker, TP_STAGE_ASKS_IDLE);
+    worker->idle_since = 0;
+    worker->told_to_stay = true;
+}
+
+static inline bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
+{
+    struct tp_shm *shm = worker->shm;
+    struct tp_front front;
+    enum tp_ring_status status = tp_ring_front(shm, &front);
+    uint64_t mailbox = tp_load(&worker->seat->mailbox);
+    /* Read last, so that no task submitted after a pause or a reload is taken under the old rules. */
+    union tp_ctl ctl = tp_ctl(shm);
+    if (tp_unlikely(ctl.bits != worker->ctl.bits))
+        follow_ctl(worker, ctl);
+
+    if (tp_unlikely(tp_mailbox_state(mailbox) == TP_MAILBOX_FULL)) {
+        if (!ctl.paused)
+            return claim_letter(worker, mailbox, claimed);
+        if (tp_letter_task(shm, mailbox)) {
+            await_news(worker);
+            return false;
+        }
+    }
+    if (tp_likely(status == TP_RING_OK && worker->may_take)) {
+        if (!claim(worker, front.index, front.word, claimed))
+            return false;
+        tp_ring_advance(shm, &front);
+        tp_announce_room(shm);
+        return true;
+    }
+
+    if (ctl.workers > ctl.max) {
+        ask_to_leave(worker, TP_STAGE_ASKS_CROWDED);
+    } else if (status == TP_RING_CLOSED) {
+        tp_worker_leave(worker, TP_STAGE_SHUT_DOWN);
+    } else if (status == TP_RING_DAMAGED) {
+        tp_report_damage(shm);
+        tp_doorbell_wait(&worker->seat->doorbell, TP_NEVER);
+    } else {
+        await_news(worker);
+    }
+    return false;
+}
+
+struct tp_claim tp_get_task(struct tp_worker *worker)
+{
+    struct tp_claim claimed;
+    while (!try_task(worker, &claimed))
+        continue;
+    if (worker->idle)
+        stop_idling(worker);
+    worker->streak++;
+    worker->idle_since = 0;
+    return claimed;
+}

@@ -1,0 +1,137 @@
+/* ThreadPoolExecutor's runWorker. Runs in workers. */
+#include "worker/worker.h"
+
+#include "handler/task.h"
+#include "shared/doorbell.h"
+#include "shared/fault.h"
+#include "shared/process.h"
+#include "shared/slot.h"
+#include "shared/spin.h"
+#include "worker/get_task.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static bool is_forked_copy;
+
+static void note_fork(void)
+{
+    is_forked_copy = true;
+}
+
+static void interrupt_system_call(int signal)
+{
+    (void)signal;
+}
+
+static void prepare_process(void)
+{
+    sigaction(TP_INTERRUPT_SIGNAL, &(struct sigaction){.sa_handler = interrupt_system_call}, NULL);
+    pthread_atfork(NULL, NULL, note_fork);
+    /* A woken worker then waits for the submitter to pause, and finds a batch instead of one task. */
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+}
+
+static void publish_deadline(struct tp_worker *worker, uint32_t limit_ms)
+{
+    uint64_t deadline = tp_deadline(limit_ms);
+    tp_store(&worker->seat->deadline, deadline);
+    TP_FAULT_POINT("run.deadline_set");
+    if (tp_lower(&worker->shm->header->wake_at, deadline)) {
+        TP_FAULT_POINT("run.before_poke");
+        tp_poke(worker->shm);
+    }
+}
+
+/* Every signal for the ended task has been sent by now, and this call delivers or swallows them. */
+static void drain_interrupts(void)
+{
+    sigset_t interrupt;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, TP_INTERRUPT_SIGNAL);
+    while (sigtimedwait(&interrupt, NULL, &(struct timespec){0}) > 0)
+        continue;
+}
+
+static inline void finish(struct tp_worker *worker, struct tp_claim claim, enum tp_outcome outcome)
+{
+    struct tp_seat *seat = worker->seat;
+    uint64_t succeeded = tp_peek(&seat->succeeded), word = claim.word;
+    tp_jot(&seat->activity,
+           ++worker->completed << TP_ACTIVITY_COUNT_SHIFT | TP_ACTIVITY_FINISHING | claim.index);
+    for (;;) {
+        tp_jot(&seat->succeeded, succeeded + (tp_word_outcome_or(word, outcome) == TP_OK));
+        if (tp_likely(tp_slot_finish(worker->shm, claim.index, &word, outcome)))
+            break;
+        /* While the supervisor is signalling this task, the worker must not move on to another. */
+        while (word & TP_WORD_PIN && tp_word_is(word, TP_PHASE_RUNNING, worker->number)) {
+            TP_FAULT_POINT("finish.pinned");
+            tp_doorbell_wait(&seat->doorbell, tp_deadline(100));
+            word = tp_load(&worker->shm->slots[claim.index].word);
+        }
+        if (!tp_word_is(word, TP_PHASE_RUNNING, worker->number)) {
+            tp_report_damage(worker->shm);
+            _exit(EXIT_FAILURE);
+        }
+    }
+    if (tp_unlikely(tp_word_interrupt(word)))
+        drain_interrupts();
+}
+
+static inline void run_task(struct tp_worker *worker, tp_module *module, tp_task *task, struct tp_claim claim)
+{
+    struct tp_slot *slot = &worker->shm->slots[claim.index];
+    uint32_t limit_ms = tp_peek(&slot->limit_or_code);
+    worker->submitter_cpu = tp_peek(&slot->cpu);
+    if (tp_unlikely(limit_ms))
+        publish_deadline(worker, limit_ms);
+
+    tp_task_call(task, module, claim.index, true);
+    /* A handler's child that returns must not go on as a second worker in this seat. */
+    if (tp_unlikely(is_forked_copy))
+        exit(task->code);
+
+    enum tp_outcome outcome = tp_task_commit(task);
+    tp_jot(&slot->cpu, tp_cpu());
+    if (tp_unlikely(limit_ms))
+        tp_store(&worker->seat->deadline, 0);
+    /* Before the outcome shows, or a submitter that waited for it could find no worker free. */
+    if (tp_unlikely(worker->shm->capacity == 0)) {
+        union tp_ctl ctl = tp_ctl(worker->shm);
+        if (ctl.workers <= ctl.max)
+            tp_worker_offer(worker);
+    }
+    finish(worker, claim, outcome);
+}
+
+void tp_run_worker(struct tp_shm *shm, const struct tp_sources *sources, uint32_t seat, uint32_t generation)
+{
+    struct tp_worker worker = {
+        .shm = shm,
+        .seat = &shm->header->seats[seat],
+        .number = seat,
+        .generation = generation,
+        .idle = tp_load(&shm->header->idle[seat / 64]) >> seat % 64 & 1,
+    };
+    tp_task task;
+    prepare_process();
+    tp_module *module = tp_module_load(sources, NULL);
+    if (!module || tp_task_init(&task, shm) < 0) {
+        snprintf(shm->header->load_error, TP_CAUSE_BYTES, "%s", module ? "out of memory" : tp_last_error());
+        exit(EXIT_FAILURE);
+    }
+    TP_FAULT_POINT("worker.loaded");
+    tp_store(&worker.seat->stage, TP_STAGE_SERVING);
+    if (tp_load(&shm->header->notices.starts_failing))
+        tp_poke(shm);
+
+    for (;;) {
+        run_task(&worker, module, &task, tp_get_task(&worker));
+        uint64_t max_tasks = tp_peek(&shm->header->notices.max_tasks);
+        if (tp_unlikely(max_tasks && worker.completed >= max_tasks))
+            tp_worker_leave(&worker, TP_STAGE_WORN);
+    }
+}

@@ -1,0 +1,7 @@
+/* A worker's life, from the moment the supervisor has forked it. */
+#pragma once
+
+#include "handler/module.h"
+
+_Noreturn void tp_run_worker(struct tp_shm *shm, const struct tp_sources *sources, uint32_t seat,
+                             uint32_t generation);
