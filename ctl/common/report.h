@@ -1,0 +1,33 @@
+/* Complaints and exit codes. */
+#pragma once
+
+enum exit_status {
+    STATUS_OK,
+    STATUS_FAILED,
+    STATUS_MISUSE,
+    STATUS_NOT_RUNNING,
+    STATUS_REJECTED,
+    STATUS_TIMED_OUT = 124,
+    STATUS_RUN_FAILED,
+    STATUS_CANNOT_EXECUTE,
+    STATUS_NOT_FOUND,
+};
+
+extern const char *program_name;
+
+/* If set, this replaces the statuses from FAILED to REJECTED, which `run` leaves to its command. */
+extern int own_failure_status;
+
+/* To stderr, with whatever a terminal would act on made visible. */
+__attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
+
+/* Set before dying, it is printed as a second line: what to do next. */
+__attribute__((format(printf, 1, 2))) void suggest(const char *format, ...);
+
+__attribute__((format(printf, 2, 3))) _Noreturn void die(int status, const char *format, ...);
+
+/* For allocations. */
+__attribute__((returns_nonnull)) void *must(void *allocated);
+
+/* A result that could not be written is a failure. Returns the status to exit with. */
+int finish_output(int status);

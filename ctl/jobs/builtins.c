@@ -1,0 +1,152 @@
+/* Runs in workers. */
+#include "jobs/builtins.h"
+
+#include "common/link.h"
+#include "common/report.h"
+#include "jobs/log_files.h"
+#include "jobs/messages.h"
+#include "shared/clock.h"
+#include "shared/fault.h"
+#include "shared/home.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { CLAIM_AGAIN_MS = 200 };
+
+static struct keeper_link keeper = {.socket = -1};
+
+static int reply_with(tp_task *task, const struct ending *ending)
+{
+    /* With shared memory full the reason is dropped, and the outcome stays what it is. */
+    if (tp_reply(task, ending->reason, strlen(ending->reason) + 1) < 0)
+        tp_reply(task, "", 1);
+    return end_task_as(task, ending);
+}
+
+static int fail_to_start(tp_task *task, const char *why)
+{
+    struct ending ending = {.code = STATUS_CANNOT_EXECUTE};
+    snprintf(ending.reason, sizeof ending.reason, "%s", why);
+    return reply_with(task, &ending);
+}
+
+/* The keeper has recorded the start before it answers, so no restart can run the job a second time. */
+static int claim(tp_task *task, uint64_t job)
+{
+    struct keeper_head request = {
+        .verb = KEEPER_CLAIM, .job = job, .number = tp_task_slot(task), .token = random_token()};
+    keeper.task = task;
+    for (;;) {
+        int rc = ask_keeper(&keeper, request, (struct bytes){0}, TP_NEVER);
+        if (rc == 0 || rc == -ESRCH || rc == -EBADMSG || tp_interrupted(task))
+            return rc;
+        /* A full disk or a failing keeper delays the job, and does not cost it. */
+        poll(NULL, 0, CLAIM_AGAIN_MS);
+    }
+}
+
+static int handle_job(tp_task *task, const void *in, size_t len, void *arg)
+{
+    (void)arg;
+    uint64_t job;
+    struct command command;
+    struct ending ending;
+    if (!bytes_take_copy(&(struct bytes){in, len}, &job, sizeof job))
+        return fail_to_start(task, "the task names no job");
+    if (claim(task, job) < 0)
+        return fail_to_start(task, tp_interrupted(task) ? "" : tp_last_error());
+    TP_FAULT_POINT("job.claimed");
+    if (!command_unpack(bytes_of(keeper.body), &command))
+        return fail_to_start(task, "the keeper's reply is malformed");
+    run_logged(keeper.dir, job, (uint32_t)keeper.reply.number,
+               (struct run){.command = &command, .control = -1, .task = task}, &ending);
+    return reply_with(task, &ending);
+}
+
+const char *run_socket_name(uint64_t token, char name[RUN_SOCKET_NAME_BYTES])
+{
+    snprintf(name, RUN_SOCKET_NAME_BYTES, "run-%016" PRIx64, token);
+    return name;
+}
+
+static int connect_to_caller(uint64_t token)
+{
+    char name[RUN_SOCKET_NAME_BYTES];
+    int scratch = open_subdir(keeper.dir, SCRATCH_DIR);
+    int socket = tp_connect(scratch, run_socket_name(token, name), SOCK_SEQPACKET);
+    unlinkat(scratch, name, 0);
+    close(scratch);
+    return socket;
+}
+
+static bool receive_fds(const tp_task *task, int socket, struct buffer *passed)
+{
+    for (size_t count = BATCH_FDS; count == BATCH_FDS;) {
+        struct fd_batch batch;
+        int fds[BATCH_FDS];
+        while (poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, -1) < 0)
+            if (tp_interrupted(task))
+                return false;
+        ssize_t received = tp_receive_with_fds(socket, &batch, sizeof batch, NULL, 0, fds, &count);
+        for (size_t i = 0; i < count; i++)
+            buffer_add(passed, &(struct passed_fd){fds[i], batch.numbers[i]}, sizeof(struct passed_fd));
+        if (received != sizeof batch)
+            return false;
+    }
+    return true;
+}
+
+static int handle_run(tp_task *task, const void *in, size_t len, void *arg)
+{
+    (void)arg;
+    struct bytes input = {in, len};
+    uint64_t token;
+    struct command command;
+    if (!bytes_take_copy(&input, &token, sizeof token) || !command_unpack(input, &command))
+        return fail_to_start(task, "the task holds no command");
+    int socket = connect_to_caller(token);
+    if (socket < 0)
+        return fail_to_start(task, "the worker cannot reach the process that asked for the command");
+
+    struct buffer passed = {0};
+    struct ending ending = {.code = STATUS_CANNOT_EXECUTE,
+                            .reason = "the worker cannot take that many descriptors"};
+    bool has_fds = receive_fds(task, socket, &passed);
+    const struct passed_fd *fds = (struct passed_fd *)passed.at;
+    size_t count = passed.length / sizeof *fds;
+    if (has_fds)
+        run_command(
+            &(struct run){
+                .command = &command, .fds = fds, .fd_count = count, .control = socket, .task = task},
+            &ending);
+    while (count--)
+        close(fds[count].ours);
+    buffer_free(&passed);
+    close(socket);
+    return reply_with(task, &ending);
+}
+
+const struct tp_entry *builtin_handlers(int dir)
+{
+    static const struct tp_entry entries[] = {
+        {JOB_HANDLER, handle_job, NULL},
+        {RUN_HANDLER, handle_run, NULL},
+        {"", NULL, NULL},
+    };
+    keeper.dir = dir;
+    return entries;
+}
+
+const char *builtin_reason(const tp_result *result)
+{
+    const char *reason = result->data;
+    if (result->len == 0)
+        return result->outcome == TP_CRASHED ? "the worker that ran it died" : NULL;
+    return *reason && memchr(reason, '\0', result->len) ? reason : NULL;
+}

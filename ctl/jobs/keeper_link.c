@@ -1,0 +1,122 @@
+/* Talking to the keeper. Runs in tpctl and in workers. */
+#include "jobs/messages.h"
+
+#include "common/link.h"
+#include "common/report.h"
+#include "shared/clock.h"
+#include "shared/error.h"
+#include "shared/fault.h"
+#include "shared/home.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* A keeper that is being restarted lets a connection wait. One that hangs up this often, this fast, cannot
+ * run. */
+enum { MOST_HANG_UPS = 8, SETTLED_MS = 5000 };
+
+static int await_socket(const struct keeper_link *link, short events, uint64_t deadline)
+{
+    struct pollfd watched = {.fd = link->socket, .events = events};
+    while (poll(&watched, 1, tp_ms_until(deadline)) <= 0) {
+        if (link->task && tp_interrupted(link->task))
+            return tp_fail(EINTR, "interrupted");
+        if (tp_now() >= deadline)
+            return tp_fail(ETIMEDOUT, "the pool's keeper does not answer");
+    }
+    return 0;
+}
+
+/* -EPIPE: it hung up. */
+static int transfer(const struct keeper_link *link, short direction, char *bytes, size_t length,
+                    uint64_t deadline)
+{
+    while (length) {
+        ssize_t moved = direction == POLLOUT ? send(link->socket, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL)
+                                             : recv(link->socket, bytes, length, MSG_DONTWAIT);
+        if (moved > 0) {
+            bytes += moved;
+            length -= (size_t)moved;
+            continue;
+        }
+        int rc = moved < 0 && errno == EAGAIN ? await_socket(link, direction, deadline) : -EPIPE;
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}
+
+static int exchange(struct keeper_link *link, struct keeper_head request, struct bytes body,
+                    uint64_t deadline)
+{
+    if (link->socket < 0 && (link->socket = tp_connect(link->dir, TP_KEEPER_SOCKET, SOCK_STREAM)) < 0)
+        return link->socket;
+    /* In one piece, so that the keeper wakes once. */
+    link->body.length = 0;
+    buffer_add(&link->body, &request, sizeof request);
+    buffer_add(&link->body, body.at, body.length);
+    int rc = transfer(link, POLLOUT, link->body.at, link->body.length, deadline);
+    link->body.length = 0;
+    TP_FAULT_POINT("keeper_link.sent");
+    /* A keeper that hung up may have said why. */
+    if (rc == 0 || rc == -EPIPE)
+        rc = transfer(link, POLLIN, (char *)&link->reply, sizeof link->reply, deadline);
+    if (rc < 0)
+        return rc;
+    if (link->reply.body_bytes > MOST_BODY_BYTES)
+        return tp_fail(EPROTO, "the keeper's reply is malformed");
+    rc = transfer(link, POLLIN, buffer_reserve(&link->body, link->reply.body_bytes), link->reply.body_bytes,
+                  deadline);
+    link->body.length = link->reply.body_bytes;
+    return rc;
+}
+
+int ask_keeper(struct keeper_link *link, struct keeper_head request, struct bytes body, uint64_t deadline)
+{
+    request.protocol = KEEPER_PROTOCOL;
+    request.body_bytes = (uint32_t)body.length;
+    if (body.length > MOST_BODY_BYTES)
+        return tp_fail(EINVAL, "the request is over the limit of %d MiB", MOST_BODY_BYTES >> 20);
+    for (int hang_ups = 0; hang_ups < MOST_HANG_UPS; hang_ups++, request.is_repeat = true) {
+        uint64_t settled_at = tp_deadline(SETTLED_MS);
+        int rc = exchange(link, request, body, deadline);
+        if (rc == 0 && link->reply.error)
+            return tp_fail(-link->reply.error, "%.*s", (int)link->body.length, link->body.at);
+        if (rc == 0)
+            return 0;
+        close_keeper_link(link);
+        if (rc != -EPIPE)
+            return rc;
+        if (tp_now() > settled_at)
+            hang_ups = 0;
+    }
+    return tp_fail(EIO, "the pool's keeper keeps failing: the files \"" TP_LOG_FILE "\" and \"" TP_OUTPUT_FILE
+                        "\" in the pool's directory say why");
+}
+
+void close_keeper_link(struct keeper_link *link)
+{
+    if (link->socket >= 0)
+        close(link->socket);
+    link->socket = -1;
+    buffer_free(&link->body);
+}
+
+void refuse_keeperless_pool(const char *pool, int dir)
+{
+    const struct tp_status *status;
+    if (faccessat(dir, TP_KEEPER_SOCKET, F_OK, 0) < 0 && read_status(dir, &status) == 0 &&
+        !status->has_keeper)
+        die_of_submit_error(pool, -ENOENT);
+}
+
+void die_of_keeper_error(const char *pool, int dir, int error)
+{
+    if (error == -ENOENT)
+        refuse_keeperless_pool(pool, dir);
+    if (error == -EAGAIN || error == -ESHUTDOWN)
+        die_of_submit_error(pool, error);
+    die_of_pool_error(pool, error);
+}

@@ -1,0 +1,57 @@
+#include "jobs/log_files.h"
+
+#include "common/link.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct log_files {
+    int dir;
+    uint64_t job;
+    uint32_t attempt;
+    int fds[STREAMS];
+};
+
+const char *log_path(uint64_t job, uint32_t attempt, enum stream stream, char path[LOG_PATH_BYTES])
+{
+    snprintf(path, LOG_PATH_BYTES, LOGS_DIR "/%" PRIu64 ".%u.%s", job, attempt,
+             stream == STREAM_OUT ? "out" : "err");
+    return path;
+}
+
+static int create(const struct log_files *files, enum stream stream)
+{
+    char path[LOG_PATH_BYTES];
+    int logs = open_subdir(files->dir, LOGS_DIR);
+    if (logs < 0)
+        return -1;
+    close(logs);
+    int fd = openat(files->dir, log_path(files->job, files->attempt, stream, path),
+                    O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        fchmod(fd, 0600);
+    return fd;
+}
+
+static bool append(void *context, enum stream stream, const char *bytes, size_t length)
+{
+    struct log_files *files = context;
+    if (files->fds[stream] < 0)
+        files->fds[stream] = create(files, stream);
+    return files->fds[stream] >= 0 && write_all(files->fds[stream], bytes, length);
+}
+
+enum tp_outcome run_logged(int dir, uint64_t job, uint32_t attempt, struct run run, struct ending *ending)
+{
+    struct log_files files = {dir, job, attempt, {-1, -1}};
+    run.capture = append;
+    run.context = &files;
+    enum tp_outcome outcome = run_command(&run, ending);
+    for (enum stream stream = 0; stream < STREAMS; stream++)
+        if (files.fds[stream] >= 0)
+            close(files.fds[stream]);
+    return outcome;
+}

@@ -1,0 +1,83 @@
+/* The keeper's event loop. */
+#include "keeper/keeper.h"
+
+#include "common/report.h"
+#include "keeper/store.h"
+#include "shared/clock.h"
+
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+enum { LOCK_PATIENCE_MS = 10000 };
+
+struct keeper keeper = {
+    .dir = TP_KEEPER_DIR_FD,
+    .listener = TP_KEEPER_LISTENER_FD,
+    .room_watch = -1,
+    .peers = TAILQ_HEAD_INITIALIZER(keeper.peers),
+    .awaiting = TAILQ_HEAD_INITIALIZER(keeper.awaiting),
+    .closed = TAILQ_HEAD_INITIALIZER(keeper.closed),
+    .may_have_callers = true,
+};
+
+static void set_up(void)
+{
+    sigset_t news;
+    sigemptyset(&news);
+    sigaddset(&news, SIGTERM);
+    prctl(PR_SET_NAME, "tpool-keeper");
+    keeper.epoll = epoll_create1(EPOLL_CLOEXEC);
+    keeper.signals = signalfd(-1, &news, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (keeper.epoll < 0 || keeper.signals < 0)
+        die(STATUS_FAILED, "cannot set up: %m");
+    /* The pool first, so that a keeper whose supervisor is dead already never holds up the next pool's. */
+    if (tp_open_at(keeper.dir, true, &keeper.pool) < 0 || tp_poll_fd(keeper.pool, &keeper.feed) < 0 ||
+        store_open_to_write(keeper.dir, false, tp_deadline(LOCK_PATIENCE_MS)) < 0)
+        die(STATUS_FAILED, "%s", tp_last_error());
+    watch_fd(keeper.listener, &keeper.listener);
+    watch_fd(keeper.signals, &keeper.signals);
+    watch_fd(keeper.feed, &keeper.feed);
+    ledger_on_end = tell_awaiting;
+}
+
+static void handle_event(void *source)
+{
+    if (source == &keeper.listener) {
+        accept_peers();
+    } else if (source == &keeper.signals) {
+        /* It only says that the pool's state has changed. */
+        while (read(keeper.signals, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) > 0)
+            continue;
+    } else if (source == &keeper.room_watch) {
+        close(keeper.room_watch);
+        keeper.room_watch = -1;
+    } else if (source != &keeper.feed) {
+        serve_peer(source);
+    }
+}
+
+int keep(void)
+{
+    program_name = "tpool-keeper";
+    set_up();
+    for (;;) {
+        /* Read first: once the pool is tidying, this round finds every task ended. */
+        bool is_last_round = tp_pool_ctl(keeper.pool).state >= TP_TIDYING;
+        bool all_saved = dispatch();
+        free_closed_peers();
+        if (is_last_round || keeper.is_orphaned) {
+            if (!all_saved)
+                complain("%s", tp_last_error());
+            store_close();
+            return all_saved ? STATUS_OK : STATUS_FAILED;
+        }
+        struct epoll_event events[64];
+        int count =
+            epoll_wait(keeper.epoll, events, sizeof events / sizeof *events, tp_ms_until(keeper.wake_at));
+        for (int i = 0; i < count; i++)
+            handle_event(events[i].data.ptr);
+    }
+}

@@ -1,0 +1,66 @@
+/* The keeper owns the job store, and is the pool's client for every job. Workers wait for it, so it never
+ * waits for the pool and never runs a job. It may be killed at any point: what it has not committed, it has
+ * not told anybody, and its successor adopts its tasks. */
+#pragma once
+
+#include "keeper/ledger.h"
+#include "private.h"
+
+#include <sys/queue.h>
+
+struct peer {
+    TAILQ_ENTRY(peer) link, awaiting_link;
+    int socket;
+    struct buffer in, out;
+    size_t sent;
+    bool is_blocked; /* on a reply that does not fit the socket */
+
+    /* For KEEPER_AWAIT: the ids are in `in`, and the reply grows here. */
+    unsigned char *outcomes;
+    size_t awaited;
+};
+
+TAILQ_HEAD(peers, peer);
+
+struct keeper {
+    tp_pool *pool;
+    int dir, epoll;
+    int listener, signals, feed, room_watch;
+    struct peers peers, awaiting, closed;
+
+    size_t tasks;
+    struct buffer unsaved; /* tasks that have ended */
+    bool is_recovered, is_orphaned;
+    bool may_have_callers; /* false spares a query in each round */
+    uint64_t wake_at, nudge_at;
+};
+
+extern struct keeper keeper;
+
+/* The keeper's main. */
+int keep(void);
+
+/* dispatch.c: between the records and the pool. */
+
+/* Does whatever is due, and sets wake_at. Returns whether nothing is left unsaved. */
+bool dispatch(void);
+void admit_waiting(void);
+
+/* The job's task, or 0. */
+tp_id task_of(const struct job *job);
+
+/* For a task whose job could not be recorded. */
+void abandon_task(tp_id task);
+
+/* server.c */
+void watch_fd(int fd, void *source);
+void accept_peers(void);
+void serve_peer(struct peer *peer);
+void free_closed_peers(void);
+void reply(struct peer *peer, struct keeper_head head, struct bytes body);
+void reply_with_error(struct peer *peer, int error);
+
+/* requests.c */
+void serve_request(struct peer *peer, struct keeper_head request, struct bytes body);
+void tell_awaiting(uint64_t id, enum tp_outcome outcome);
+void stop_awaiting(struct peer *peer);

@@ -1,0 +1,277 @@
+/* What tpctl and workers ask of the keeper. Each answer follows its commit. */
+#include "keeper/keeper.h"
+
+#include "common/report.h"
+#include "jobs/builtins.h"
+#include "keeper/schema.h"
+#include "keeper/store.h"
+#include "shared/error.h"
+#include "shared/fault.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int malformed(void)
+{
+    return tp_fail(EPROTO, "the request is malformed");
+}
+
+/* Returns whether some of them is not ok yet, or an error. */
+static int check_needs(struct bytes ids)
+{
+    bool is_held = false;
+    for (size_t i = 0; i < id_count(ids); i++) {
+        struct job job;
+        if (!ledger_read(id_at(ids, i), &job))
+            return store_check() < 0 ? -EIO
+                                     : tp_fail(EINVAL, "--after: there is no job %" PRIu64, id_at(ids, i));
+        is_held |= job.state != TP_OK;
+    }
+    return is_held;
+}
+
+static bool find_earlier(struct keeper_head request, const struct submission *submission,
+                         struct keeper_head *answer)
+{
+    struct job job;
+    if (request.is_repeat)
+        answer->job = (uint64_t)SQL("SELECT id FROM jobs WHERE token = ? ORDER BY id DESC LIMIT 1",
+                                    SQL_INT(request.token));
+    if (answer->job && ledger_read(answer->job, &job) && job.caller_ran && job.state == JOB_RUNNING)
+        answer->number = TP_RUN_HERE;
+    if (!answer->job && submission->unique_key)
+        answer->job = (uint64_t)SQL("SELECT id FROM jobs WHERE unique_key = ? AND " IS_UNFINISHED
+                                    " ORDER BY id LIMIT 1",
+                                    SQL_STRING(submission->unique_key));
+    return answer->job;
+}
+
+static int record(uint64_t id, const struct submission *submission, uint64_t token, int verdict, tp_id task)
+{
+    bool is_waiting = verdict == TP_ACCEPTED && !task;
+    ledger_begin();
+    ledger_insert(id, submission, token, is_waiting ? JOB_WAITING : JOB_QUEUED,
+                  task ? (int64_t)tp_id_slot(task) : NO_SLOT);
+    if (verdict == TP_DISCARD)
+        ledger_end(id, TP_DISCARDED, 0, 0,
+                   tp_pool_ctl(keeper.pool).state == TP_RUNNING ? "the pool was full"
+                                                                : "the pool was shutting down");
+    if (verdict == TP_RUN_HERE)
+        ledger_start(id, 0, true);
+    keeper.may_have_callers |= verdict == TP_RUN_HERE;
+    keeper.tasks += task != 0;
+    int rc = ledger_commit();
+    if (rc < 0 && task)
+        abandon_task(task);
+    return rc;
+}
+
+static int submit(struct keeper_head request, struct bytes body, struct keeper_head *answer)
+{
+    struct submission submission;
+    if (!submission_unpack(body, &submission))
+        return malformed();
+    if (find_earlier(request, &submission, answer))
+        return 0;
+    int rc, is_held = check_needs(submission.after);
+    uint64_t id = ledger_next_id();
+    if ((rc = is_held) < 0 || (rc = store_check()) < 0 || (rc = store_reserve_space()) < 0)
+        return rc;
+    if (!keeper.is_recovered)
+        return tp_fail(EIO, "the job store cannot be written to at present");
+
+    /* Jobs on record go first. */
+    admit_waiting();
+    tp_id task = 0;
+    int verdict = submission.runs_here ? TP_RUN_HERE : TP_ACCEPTED;
+    if (!submission.runs_here && (!is_held || tp_pool_ctl(keeper.pool).state != TP_RUNNING)) {
+        verdict = tp_submit_job(keeper.pool, JOB_HANDLER, id, submission.timeout_ms, false, &task);
+        TP_FAULT_POINT("keeper.submitted");
+    }
+    if (verdict < 0)
+        return tp_fail(-verdict, "cannot queue the job: %s",
+                       verdict == -ENOSPC ? "there is no space left in shared memory (/dev/shm)"
+                                          : strerror(-verdict));
+    answer->number = (uint64_t)verdict;
+    if (verdict == TP_MUST_WAIT || (verdict == TP_RUN_HERE && !submission.runs_here))
+        return 0;
+    answer->job = id;
+    return record(id, &submission, request.token, verdict, verdict == TP_ACCEPTED ? task : 0);
+}
+
+static bool read_command(uint64_t id, struct buffer *packed)
+{
+    sqlite3_stmt *row = QUERY("SELECT argv, variables, cwd, umask FROM jobs"
+                              " JOIN environments ON environments.id = environment WHERE jobs.id = ?",
+                              SQL_INT(id));
+    if (!store_next(row))
+        return false;
+    command_pack(&(struct command){column_bytes(row, 0), column_bytes(row, 1), column_bytes(row, 2),
+                                   (uint32_t)sqlite3_column_int(row, 3)},
+                 packed);
+    sqlite3_reset(row);
+    return true;
+}
+
+static int claim(struct keeper_head request, struct keeper_head *answer, struct buffer *packed)
+{
+    struct job job = {0};
+    ledger_begin();
+    bool is_its_task = ledger_read(request.job, &job) && job.slot == (int64_t)request.number && task_of(&job);
+    bool is_granted = is_its_task && (job.state == JOB_QUEUED || job.claim == request.token) &&
+                      read_command(job.id, packed);
+    if (is_granted && job.state == JOB_QUEUED)
+        ledger_start(job.id, request.token, false);
+    answer->number = job.attempts + (job.state == JOB_QUEUED);
+    int rc = ledger_commit();
+    return rc < 0 || is_granted ? rc : tp_fail(ESRCH, "the job's record is missing");
+}
+
+static int conclude(struct keeper_head request, struct bytes body)
+{
+    struct ending ending;
+    if (!bytes_take_copy(&body, &ending, sizeof ending) || request.number > TP_CANCELLED)
+        return malformed();
+    ending.reason[sizeof ending.reason - 1] = '\0';
+    ledger_begin();
+    ledger_conclude(request.job, (enum tp_outcome)request.number, &ending);
+    return ledger_commit();
+}
+
+static int cancel(struct bytes ids)
+{
+    struct job job;
+    ledger_begin();
+    for (size_t i = 0; i < id_count(ids); i++)
+        SQL("UPDATE jobs SET cancel_asked = 1 WHERE id = ? AND " IS_UNFINISHED, SQL_INT(id_at(ids, i)));
+    for (size_t i = 0; i < id_count(ids); i++)
+        if (ledger_read(id_at(ids, i), &job) && !state_has_ended(job.state) && job.state != JOB_RUNNING &&
+            !task_of(&job))
+            ledger_end(job.id, TP_CANCELLED, 0, 0, NULL);
+    int rc = ledger_commit();
+    /* Last first, or a worker freed by one cancel could start a job that is about to get the next. */
+    for (size_t i = id_count(ids); rc == 0 && i-- > 0;) {
+        if (!ledger_read(id_at(ids, i), &job))
+            continue;
+        pid_t caller = job.state == JOB_RUNNING && job.caller_ran ? caller_of(keeper.dir, job.token) : -1;
+        if (caller > 0)
+            kill(caller, SIGTERM);
+        else
+            tp_cancel(keeper.pool, task_of(&job));
+    }
+    return rc < 0 ? rc : store_check();
+}
+
+static int change(enum keeper_verb verb, struct bytes ids)
+{
+    if (verb == KEEPER_RETRY && tp_pool_ctl(keeper.pool).state != TP_RUNNING)
+        return tp_fail(ESHUTDOWN, "the pool is shutting down");
+    ledger_begin();
+    if (verb == KEEPER_RETRY)
+        ledger_retry(ids);
+    else if (verb == KEEPER_FORGET)
+        ledger_forget(keeper.dir, ids);
+    else
+        ledger_mark_reported(ids, true);
+    int rc = ledger_commit();
+    admit_waiting();
+    return rc;
+}
+
+static struct bytes awaited_ids(const struct peer *peer)
+{
+    return (struct bytes){peer->in.at + sizeof(struct keeper_head),
+                          peer->in.length - sizeof(struct keeper_head)};
+}
+
+static void answer_if_all_ended(struct peer *peer)
+{
+    if (peer->awaited == 0)
+        reply(peer, (struct keeper_head){0},
+              (struct bytes){(char *)peer->outcomes, id_count(awaited_ids(peer))});
+}
+
+static void await(struct peer *peer, struct bytes ids)
+{
+    peer->outcomes = must(malloc(id_count(ids) + 1));
+    peer->awaited = 0;
+    TAILQ_INSERT_TAIL(&keeper.awaiting, peer, awaiting_link);
+    ledger_begin();
+    for (size_t i = 0; i < id_count(ids); i++) {
+        struct job job = {.state = OUTCOME_FORGOTTEN};
+        peer->awaited += ledger_read(id_at(ids, i), &job) && !state_has_ended(job.state);
+        peer->outcomes[i] = (unsigned char)job.state;
+    }
+    int rc = ledger_commit();
+    if (rc < 0)
+        reply_with_error(peer, rc);
+    else
+        answer_if_all_ended(peer);
+}
+
+void tell_awaiting(uint64_t id, enum tp_outcome outcome)
+{
+    /* That the pool has died is the greater news, and hanging up tells it. */
+    if (outcome == TP_LOST && tp_await_termination(keeper.pool, 0) == -EPIPE)
+        return;
+    for (struct peer *next, *peer = TAILQ_FIRST(&keeper.awaiting); peer; peer = next) {
+        next = TAILQ_NEXT(peer, awaiting_link);
+        struct bytes ids = awaited_ids(peer);
+        const char *found = bsearch(&id, ids.at, id_count(ids), sizeof id, compare_ids);
+        unsigned char *known = found ? &peer->outcomes[(size_t)(found - ids.at) / sizeof id] : NULL;
+        if (known && !state_has_ended(*known) && *known != OUTCOME_FORGOTTEN) {
+            *known = (unsigned char)outcome;
+            peer->awaited--;
+            answer_if_all_ended(peer);
+        }
+    }
+}
+
+void stop_awaiting(struct peer *peer)
+{
+    if (peer->outcomes)
+        TAILQ_REMOVE(&keeper.awaiting, peer, awaiting_link);
+    free(peer->outcomes);
+    peer->outcomes = NULL;
+}
+
+void serve_request(struct peer *peer, struct keeper_head request, struct bytes body)
+{
+    struct keeper_head answer = {0};
+    struct buffer answer_body = {0};
+    int rc = 0;
+    switch (request.verb) {
+    case KEEPER_PING:
+        break;
+    case KEEPER_SUBMIT:
+        rc = submit(request, body, &answer);
+        break;
+    case KEEPER_CLAIM:
+        rc = claim(request, &answer, &answer_body);
+        break;
+    case KEEPER_CONCLUDE:
+        rc = conclude(request, body);
+        break;
+    case KEEPER_AWAIT:
+        await(peer, body);
+        return;
+    case KEEPER_CANCEL:
+        rc = cancel(body);
+        break;
+    case KEEPER_RETRY:
+    case KEEPER_FORGET:
+    case KEEPER_MARK_REPORTED:
+        rc = change((enum keeper_verb)request.verb, body);
+        break;
+    default:
+        rc = malformed();
+    }
+    if (rc < 0)
+        reply_with_error(peer, rc);
+    else
+        reply(peer, answer, bytes_of(answer_body));
+    buffer_free(&answer_body);
+}

@@ -1,0 +1,159 @@
+/* The keeper's end of its peers' sockets. Nothing here blocks, so a peer that stalls holds up nobody. */
+#include "keeper/keeper.h"
+
+#include "common/report.h"
+#include "shared/error.h"
+#include "shared/fault.h"
+#include "shared/home.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { READ_BYTES = 16384, ACCEPTS_AT_ONCE = 16 };
+
+void watch_fd(int fd, void *source)
+{
+    if (epoll_ctl(keeper.epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.ptr = source}}) < 0)
+        die(STATUS_FAILED, "cannot watch a descriptor: %m");
+}
+
+static void close_peer(struct peer *peer)
+{
+    if (peer->socket < 0)
+        return;
+    stop_awaiting(peer);
+    close(peer->socket);
+    peer->socket = -1;
+    /* The batch of events in hand may still name it. */
+    TAILQ_REMOVE(&keeper.peers, peer, link);
+    TAILQ_INSERT_TAIL(&keeper.closed, peer, link);
+}
+
+void free_closed_peers(void)
+{
+    for (struct peer *next, *peer = TAILQ_FIRST(&keeper.closed); peer; peer = next) {
+        next = TAILQ_NEXT(peer, link);
+        buffer_free(&peer->in);
+        buffer_free(&peer->out);
+        free(peer);
+    }
+    TAILQ_INIT(&keeper.closed);
+}
+
+static void flush(struct peer *peer)
+{
+    ssize_t sent = send(peer->socket, peer->out.at + peer->sent, peer->out.length - peer->sent, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN) {
+        close_peer(peer);
+        return;
+    }
+    peer->sent += (size_t)MAX(sent, 0);
+    bool is_blocked = peer->sent < peer->out.length;
+    if (is_blocked != peer->is_blocked)
+        epoll_ctl(keeper.epoll, EPOLL_CTL_MOD, peer->socket,
+                  &(struct epoll_event){is_blocked ? EPOLLOUT : EPOLLIN, {.ptr = peer}});
+    peer->is_blocked = is_blocked;
+    if (!is_blocked)
+        buffer_free(&peer->out);
+}
+
+void reply(struct peer *peer, struct keeper_head head, struct bytes body)
+{
+    head.protocol = KEEPER_PROTOCOL;
+    head.body_bytes = (uint32_t)body.length;
+    peer->sent = 0;
+    buffer_add(&peer->out, &head, sizeof head);
+    buffer_add(&peer->out, body.at, body.length);
+    buffer_free(&peer->in);
+    stop_awaiting(peer);
+    TP_FAULT_POINT("keeper.before_reply");
+    flush(peer);
+}
+
+void reply_with_error(struct peer *peer, int error)
+{
+    reply(peer, (struct keeper_head){.error = error},
+          (struct bytes){tp_last_error(), strlen(tp_last_error())});
+}
+
+static void turn_away(struct peer *peer, int error)
+{
+    reply_with_error(peer, error);
+    close_peer(peer);
+}
+
+/* A peer sends one request and then waits, so whatever has come belongs to that request. */
+static void take_request(struct peer *peer)
+{
+    struct keeper_head head;
+    struct bytes rest = bytes_of(peer->in);
+    if (!bytes_take_copy(&rest, &head, sizeof head))
+        return;
+    if (head.protocol != KEEPER_PROTOCOL)
+        turn_away(peer, tp_fail(EPROTO, "the pool's keeper is from another release: stop the pool with the "
+                                        "release that started it"));
+    else if (head.body_bytes > MOST_BODY_BYTES || rest.length > head.body_bytes)
+        turn_away(peer, tp_fail(EPROTO, "the request is malformed"));
+    else if (rest.length == head.body_bytes)
+        serve_request(peer, head, rest);
+}
+
+void serve_peer(struct peer *peer)
+{
+    if (peer->socket < 0)
+        return;
+    if (peer->is_blocked) {
+        flush(peer);
+        return;
+    }
+    size_t room = MAX((size_t)READ_BYTES, peer->in.length);
+    ssize_t length = recv(peer->socket, buffer_reserve(&peer->in, room), room, 0);
+    if (length > 0) {
+        peer->in.length += (size_t)length;
+        TAILQ_REMOVE(&keeper.peers, peer, link);
+        TAILQ_INSERT_TAIL(&keeper.peers, peer, link);
+        take_request(peer);
+    } else if (length == 0 || errno != EAGAIN) {
+        close_peer(peer);
+    }
+}
+
+/* Out of descriptors, the peer that has been quiet for longest goes. A live one connects again when it must.
+ */
+static void drop_quietest(void)
+{
+    struct peer *peer;
+    TAILQ_FOREACH (peer, &keeper.peers, link)
+        if (!peer->outcomes)
+            break;
+    if (peer || (peer = TAILQ_FIRST(&keeper.peers)))
+        close_peer(peer);
+    else
+        die(STATUS_FAILED, "cannot accept a connection: %m");
+}
+
+void accept_peers(void)
+{
+    for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
+        int socket = accept4(keeper.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (socket < 0) {
+            /* accept fails this way even if nobody is there, so only the first try shows a need. */
+            if (i == 0 && (errno == EMFILE || errno == ENFILE))
+                drop_quietest();
+            return;
+        }
+        struct peer *peer = must(calloc(1, sizeof *peer));
+        peer->socket = socket;
+        TAILQ_INSERT_TAIL(&keeper.peers, peer, link);
+        watch_fd(socket, peer);
+        if (tp_peer(socket) < 0)
+            turn_away(peer, tp_fail(EACCES, "the pool belongs to another user"));
+        else
+            serve_peer(peer);
+    }
+}

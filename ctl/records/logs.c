@@ -1,0 +1,86 @@
+/* logs. */
+#include "records/records.h"
+
+#include "common/link.h"
+#include "common/report.h"
+#include "jobs/log_files.h"
+#include "shared/home.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <unistd.h>
+
+enum { FOLLOW_MS = 50 };
+
+struct reader {
+    int dir;
+    uint64_t job;
+    uint32_t attempt;
+    enum stream stream;
+    int fd;
+};
+
+/* A file that does not exist is output that has not been written. */
+static void copy_what_is_there(struct reader *reader)
+{
+    char path[LOG_PATH_BYTES], bytes[65536];
+    log_path(reader->job, reader->attempt, reader->stream, path);
+    if (reader->fd < 0 && (reader->fd = openat(reader->dir, path, O_RDONLY | O_CLOEXEC)) < 0 &&
+        errno == ENOENT)
+        return;
+    ssize_t length = -1;
+    while (reader->fd >= 0 && (length = read(reader->fd, bytes, sizeof bytes)) > 0)
+        if (!write_all(STDOUT_FILENO, bytes, (size_t)length))
+            die(STATUS_FAILED, "cannot write the output: %m");
+    if (length < 0)
+        die(STATUS_FAILED, "cannot read %s in the pool's directory: %m", path);
+}
+
+static void follow(const char *pool, struct reader *reader, bool into_later_attempts)
+{
+    for (;;) {
+        /* In this order, so that whatever has ended has written all that it will. */
+        struct record record;
+        bool has_pool = tp_lock_holder(reader->dir, TP_LOCK_FILE) >= 0;
+        bool exists = find_record(reader->job, &record);
+        copy_what_is_there(reader);
+        if (exists && record.attempts > reader->attempt && into_later_attempts) {
+            if (reader->fd >= 0)
+                close(reader->fd);
+            reader->fd = -1;
+            reader->attempt++;
+            continue;
+        }
+        if (!exists || state_has_ended(record.state) || record.attempts > reader->attempt)
+            return;
+        if (!has_pool && record.state != JOB_RUNNING)
+            die_of_pool_error(pool, -ENOENT);
+        poll(NULL, 0, FOLLOW_MS);
+    }
+}
+
+int command_logs(const struct arguments *arguments)
+{
+    struct record record;
+    struct reader reader = {
+        .job = parse_job_id(arguments->operands[0]),
+        .attempt = (uint32_t)count_option(arguments, "attempt", UINT32_MAX, 0),
+        .stream = option(arguments, "stderr") ? STREAM_ERR : STREAM_OUT,
+        .fd = -1,
+    };
+    bool is_chosen = option(arguments, "attempt"), follows = option(arguments, "follow");
+    reader.dir = open_records(arguments->pool);
+    require_record(reader.job, &record);
+    if (is_chosen && (reader.attempt == 0 || reader.attempt > record.attempts))
+        die(STATUS_MISUSE, "job %" PRIu64 " has no attempt %u: it has had %u", reader.job, reader.attempt,
+            record.attempts);
+    if (!is_chosen)
+        reader.attempt = record.attempts;
+    if (follows)
+        follow(arguments->pool, &reader, !is_chosen);
+    else
+        copy_what_is_there(&reader);
+    return STATUS_OK;
+}

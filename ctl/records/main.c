@@ -1,0 +1,67 @@
+/* tpool-jobs: the parts of tpctl that need SQLite. Besides users' commands it takes three of tpctl's own,
+ * which jobs/helper_calls.h describes. */
+#include "records/records.h"
+
+#include "common/report.h"
+#include "common/tpctl_spec.h"
+#include "jobs/helper_calls.h"
+#include "keeper/keeper.h"
+#include "keeper/schema.h"
+#include "shared/clock.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The last pool's keeper may still be saving what it knows. */
+enum { LOCK_PATIENCE_MS = 30000 };
+
+static int prepare(void)
+{
+    int rc = store_open_to_write(TP_KEEPER_DIR_FD, true, tp_deadline(LOCK_PATIENCE_MS));
+    bool has_unfinished = false;
+    if (rc == 0) {
+        store_begin();
+        /* After a reboot the clock that these go by has started again. */
+        SQL("UPDATE jobs SET ready_at = 0 WHERE " IS_WAITING " AND ready_at > 0");
+        has_unfinished = SQL("SELECT 1 FROM jobs WHERE " IS_UNFINISHED " LIMIT 1");
+        rc = store_commit();
+    }
+    store_close();
+    if (rc < 0)
+        fputs(rc == -EAGAIN ? "the last pool's keeper still holds the job store" : tp_last_error(), stdout);
+    return rc < 0 ? STATUS_FAILED : has_unfinished ? PREPARED_WITH_JOBS : STATUS_OK;
+}
+
+static int conclude(void)
+{
+    struct conclusion conclusion;
+    if (read(STDIN_FILENO, &conclusion, sizeof conclusion) != sizeof conclusion)
+        die(STATUS_FAILED, "cannot record the job's outcome: it did not arrive");
+    change_records(
+        conclusion.dir,
+        (struct keeper_head){.verb = KEEPER_CONCLUDE, .job = conclusion.job, .number = conclusion.outcome},
+        (struct bytes){(const char *)&conclusion.ending, sizeof conclusion.ending});
+    return STATUS_OK;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct command_entry entries[] = {
+        {"show", command_show},     {"list", command_list},
+        {"logs", command_logs},     {"wait", command_wait},
+        {"cancel", command_cancel}, {"retry", command_retry},
+        {"clean", command_clean},   {0},
+    };
+    const char *call = argc > 1 ? argv[1] : "";
+    if (strcmp(call, TP_KEEPER_ARGUMENT) == 0)
+        return keep();
+    if (strcmp(call, CALL_PREPARE) == 0)
+        return prepare();
+    if (strcmp(call, CALL_CONCLUDE) == 0)
+        return conclude();
+    int status = run_entry(entries, read_command_line(&tpctl_spec, argc, argv));
+    store_close();
+    return status;
+}

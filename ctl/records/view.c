@@ -1,0 +1,195 @@
+/* show and list. */
+#include "records/records.h"
+
+#include "common/report.h"
+#include "common/units.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/param.h>
+
+enum { PAGE_ROWS = 500, PAGE_BYTES = 1 << 20, SHOWN_COMMAND_BYTES = 120 };
+
+/* How long its latest attempt has run, to the precision that is worth reading. */
+static const char *run_time(const struct record *record, char text[UNIT_TEXT_BYTES])
+{
+    int64_t end = record->state == JOB_RUNNING ? unix_ms() : record->ended_ms;
+    if (!record->started_ms || !end)
+        return "-";
+    uint64_t ms = (uint64_t)MAX(end - record->started_ms, 0);
+    if (ms >= 60000)
+        return format_duration(ms - ms % 1000, text);
+    snprintf(text, UNIT_TEXT_BYTES, "%.2fs", (double)ms / 1000);
+    return text;
+}
+
+static void show_line(const char *name, const char *value)
+{
+    if (!value)
+        return;
+    printf("%-10s ", name);
+    print_visibly(stdout, value, strlen(value));
+    putchar('\n');
+}
+
+static void show_time(const char *name, int64_t ms)
+{
+    char text[TIME_TEXT_BYTES];
+    show_line(name, ms ? format_time(ms, text) : NULL);
+}
+
+int command_show(const struct arguments *arguments)
+{
+    struct record record;
+    char text[UNIT_TEXT_BYTES];
+    uint64_t id = parse_job_id(arguments->operands[0]);
+    open_records(arguments->pool);
+    require_record(id, &record);
+    if (option(arguments, "json")) {
+        print_json(stdout, record_json(&record));
+        putchar('\n');
+        return STATUS_OK;
+    }
+    printf("%-10s %" PRIu64 "\n", "job", id);
+    show_line("state", describe_outcome(record.state, record.code, record.signal, NULL));
+    show_line("reason", record.reason);
+    printf("%-10s ", "command");
+    print_words(stdout, record.argv);
+    putchar('\n');
+    show_line("directory", record.cwd);
+    show_line("label", record.label);
+    printf("%-10s %u%s\n", "attempts", record.attempts, record.caller_ran ? ", run by its submitter" : "");
+    show_time("submitted", record.submitted_ms);
+    show_time("started", record.started_ms);
+    show_time("ended", record.ended_ms);
+    show_line("run time", record.started_ms ? run_time(&record, text) : NULL);
+    return STATUS_OK;
+}
+
+static unsigned states_named(const struct arguments *arguments, const char *name)
+{
+    if (strcasecmp(name, "bad") == 0)
+        return (1U << JOB_QUEUED) - 1 - (1U << TP_OK);
+    for (int state = 0; state < JOB_STATES; state++)
+        if (strcasecmp(name, state_name(state)) == 0)
+            return 1U << state;
+    misuse(arguments,
+           "there is no state \"%.200s\": use queued, waiting, running, ok, failed, crashed, timeout, "
+           "cancelled, "
+           "discarded, lost or bad",
+           name);
+}
+
+/* As a bit for each. */
+static unsigned wanted_states(const struct arguments *arguments)
+{
+    unsigned states = 0;
+    for (size_t i = 0; i < arguments->option_count; i++) {
+        if (strcmp(arguments->options[i].name, "state") != 0)
+            continue;
+        char *list = must(strdup(arguments->options[i].value)), *rest = NULL;
+        const char *name = strtok_r(list, LIST_SEPARATORS, &rest);
+        do
+            states |= states_named(arguments, name ? name : "");
+        while ((name = strtok_r(NULL, LIST_SEPARATORS, &rest)));
+        free(list);
+    }
+    return states ? states : ~0U;
+}
+
+static void print_command(FILE *out, struct bytes argv)
+{
+    char text[SHOWN_COMMAND_BYTES + 2] = "";
+    FILE *cut = must(fmemopen(text, sizeof text, "w"));
+    print_words(cut, argv);
+    fclose(cut);
+    size_t length = strnlen(text, SHOWN_COMMAND_BYTES + 1), shown = MIN(length, SHOWN_COMMAND_BYTES);
+    /* Not in the middle of a character. */
+    while (shown < length && (text[shown] & 0xc0) == 0x80)
+        shown--;
+    fprintf(out, "%.*s%s", (int)shown, text, shown < length ? "..." : "");
+}
+
+static void print_row(FILE *out, const struct record *record)
+{
+    char code[24] = "-", time[UNIT_TEXT_BYTES];
+    if (record->state == TP_CRASHED && sigabbrev_np(record->signal))
+        snprintf(code, sizeof code, "SIG%s", sigabbrev_np(record->signal));
+    else if (record->state == TP_CRASHED && record->signal)
+        snprintf(code, sizeof code, "SIG%d", record->signal);
+    else if (record->state <= TP_CRASHED)
+        snprintf(code, sizeof code, "%d", record->code);
+    fprintf(out, "%-7" PRIu64 " %-9s %-7s %8s  ", record->id, state_name(record->state), code,
+            run_time(record, time));
+    long label_start = ftell(out);
+    print_visibly(out, record->label ? record->label : "-", record->label ? strlen(record->label) : 1);
+    fprintf(out, "%*s ", (int)MAX(10 - (ftell(out) - label_start), 0), "");
+    print_command(out, record->argv);
+    fputc('\n', out);
+}
+
+struct listing {
+    unsigned states;
+    const char *label;
+    bool as_json;
+    uint64_t last_id, shown;
+};
+
+#define LIST_QUERY(more) \
+    "SELECT " RECORD_COLUMNS " FROM jobs WHERE id > ? AND (1 << state) & ? " more " ORDER BY id LIMIT ?4"
+
+/* A page is formatted before any of it is written, so that a pager cannot keep the store's log from being
+ * recycled. Returns whether it read a row. */
+static bool list_page(struct listing *listing, FILE *out)
+{
+    /* A record that says running may turn out to be lost. */
+    unsigned stored = listing->states | (listing->states >> TP_LOST & 1) << JOB_RUNNING;
+    uint64_t first_id = listing->last_id;
+    sqlite3_stmt *row =
+        QUERY(listing->label ? LIST_QUERY("AND label = ?") : LIST_QUERY(""), SQL_INT(first_id),
+              SQL_INT(stored), SQL_STRING(listing->label), SQL_INT(PAGE_ROWS));
+    while (ftell(out) < PAGE_BYTES && store_next(row)) {
+        struct record record;
+        record_from_row(row, &record);
+        listing->last_id = record.id;
+        if (!(listing->states >> record.state & 1))
+            continue;
+        if (listing->as_json) {
+            fputs(listing->shown++ ? ",\n " : "", out);
+            print_json(out, record_json(&record));
+        } else {
+            print_row(out, &record);
+        }
+    }
+    sqlite3_reset(row);
+    check_records();
+    return listing->last_id != first_id;
+}
+
+int command_list(const struct arguments *arguments)
+{
+    struct listing listing = {
+        .states = wanted_states(arguments),
+        .label = option(arguments, "label"),
+        .as_json = option(arguments, "json"),
+    };
+    open_records(arguments->pool);
+    if (listing.as_json)
+        putchar('[');
+    else
+        printf("%-7s %-9s %-7s %8s  %-10s %s\n", "ID", "STATE", "CODE", "TIME", "LABEL", "COMMAND");
+    for (bool has_more = true; has_more && !ferror(stdout);) {
+        char *page = NULL;
+        size_t bytes = 0;
+        FILE *out = must(open_memstream(&page, &bytes));
+        has_more = list_page(&listing, out);
+        fclose(out);
+        fwrite(must(page), 1, bytes, stdout);
+        free(page);
+    }
+    if (listing.as_json)
+        puts("]");
+    return STATUS_OK;
+}

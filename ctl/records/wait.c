@@ -1,0 +1,142 @@
+/* wait and cancel. */
+#include "records/records.h"
+
+#include "common/report.h"
+#include "shared/clock.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_UNFINISHED_NAMED = 10 };
+
+/* Some jobs, and the state in which each was last seen. An outcome, once seen, stays. */
+struct awaited {
+    struct buffer ids;
+    unsigned char *states;
+    size_t count;
+};
+
+static bool is_settled(int state)
+{
+    return state_has_ended(state) || state == OUTCOME_FORGOTTEN;
+}
+
+static uint64_t id_of(const struct awaited *jobs, size_t i)
+{
+    return id_at(bytes_of(jobs->ids), i);
+}
+
+/* Returns whether it found one newly lost, and lists those that are still unfinished. */
+static bool look_at_records(struct awaited *jobs, struct buffer *unfinished)
+{
+    bool found_lost = false;
+    unfinished->length = 0;
+    SQL("BEGIN");
+    for (size_t i = 0; i < jobs->count; i++) {
+        struct record record;
+        if (is_settled(jobs->states[i]))
+            continue;
+        jobs->states[i] =
+            find_record(id_of(jobs, i), &record) ? (unsigned char)record.state : OUTCOME_FORGOTTEN;
+        found_lost |= jobs->states[i] == TP_LOST;
+        if (!is_settled(jobs->states[i]))
+            add_id(unfinished, id_of(jobs, i));
+    }
+    SQL("COMMIT");
+    return found_lost;
+}
+
+/* Returns STATUS_OK once all have ended, STATUS_TIMED_OUT or STATUS_NOT_RUNNING. */
+static int await_jobs(const char *pool, int dir, struct awaited *jobs, uint64_t deadline)
+{
+    struct keeper_link link = {.dir = dir, .socket = -1};
+    struct buffer unfinished = {0};
+    jobs->count = id_count(bytes_of(jobs->ids));
+    jobs->states = memset(must(malloc(jobs->count + 1)), JOB_QUEUED, jobs->count);
+    look_at_records(jobs, &unfinished);
+    int rc = unfinished.length ? ask_keeper(&link, (struct keeper_head){.verb = KEEPER_AWAIT},
+                                            bytes_of(unfinished), deadline)
+                               : 0;
+    if (rc < 0 && rc != -ENOENT && rc != -ETIMEDOUT)
+        die_of_keeper_error(pool, dir, rc);
+
+    for (size_t i = 0, told = 0; rc == 0 && i < jobs->count && told < link.body.length; i++)
+        if (!is_settled(jobs->states[i]))
+            jobs->states[i] = (unsigned char)link.body.at[told++];
+    /* The last of them may have ended just as the time, or the pool, did. */
+    bool found_lost = rc < 0 && look_at_records(jobs, &unfinished);
+    if (unfinished.length == 0 && !(found_lost && rc == -ENOENT))
+        rc = 0;
+    close_keeper_link(&link);
+    buffer_free(&unfinished);
+    return rc == 0 ? STATUS_OK : rc == -ETIMEDOUT ? STATUS_TIMED_OUT : STATUS_NOT_RUNNING;
+}
+
+/* Returns whether all are ok. */
+static bool name_the_others(const struct awaited *jobs)
+{
+    size_t unfinished = 0, ok = 0;
+    for (size_t i = 0; i < jobs->count; i++) {
+        struct record record;
+        int state = jobs->states[i];
+        if (state == TP_OK)
+            ok++;
+        else if (state == OUTCOME_FORGOTTEN)
+            complain("job %" PRIu64 " was cleaned before its outcome could be read", id_of(jobs, i));
+        else if (!is_settled(state) && unfinished++ < MOST_UNFINISHED_NAMED)
+            complain("job %" PRIu64 " is still %s", id_of(jobs, i), state_name(state));
+        else if (is_settled(state))
+            complain("job %" PRIu64 ": %s", id_of(jobs, i),
+                     find_record(id_of(jobs, i), &record) && record.state == state
+                         ? describe_outcome(state, record.code, record.signal, record.reason)
+                         : state_name(state));
+    }
+    if (unfinished > MOST_UNFINISHED_NAMED)
+        complain("%zu more jobs have not ended", unfinished - MOST_UNFINISHED_NAMED);
+    return ok == jobs->count;
+}
+
+static void forget(struct awaited *jobs)
+{
+    buffer_free(&jobs->ids);
+    free(jobs->states);
+}
+
+int command_wait(const struct arguments *arguments)
+{
+    struct awaited jobs = {0};
+    uint64_t deadline = deadline_option(arguments);
+    bool uses_marks = arguments->operand_count == 0 && !option(arguments, "label");
+    int dir = open_records(arguments->pool);
+    if (uses_marks)
+        store_collect_ids(QUERY("SELECT id FROM jobs WHERE reported = 0"), &jobs.ids);
+    select_jobs(arguments, &jobs.ids);
+
+    int status = await_jobs(arguments->pool, dir, &jobs, deadline);
+    bool all_ok = name_the_others(&jobs);
+    if (status == STATUS_NOT_RUNNING)
+        complain("pool \"%s\" is not running", arguments->pool);
+    if (status == STATUS_TIMED_OUT)
+        complain("timed out waiting");
+    if (status == STATUS_OK && uses_marks && jobs.count)
+        change_records(dir, (struct keeper_head){.verb = KEEPER_MARK_REPORTED}, bytes_of(jobs.ids));
+    forget(&jobs);
+    return status == STATUS_OK && !all_ok ? STATUS_FAILED : status;
+}
+
+int command_cancel(const struct arguments *arguments)
+{
+    struct awaited jobs = {0};
+    if (arguments->operand_count == 0 && !option(arguments, "label"))
+        misuse(arguments, "cancel needs ID... or --label");
+    int dir = open_records(arguments->pool);
+    select_jobs(arguments, &jobs.ids);
+    tell_keeper(arguments->pool, dir, KEEPER_CANCEL, bytes_of(jobs.ids));
+    int status = await_jobs(arguments->pool, dir, &jobs, TP_NEVER);
+    if (status != STATUS_OK)
+        complain("pool \"%s\" ended before the jobs had", arguments->pool);
+    forget(&jobs);
+    return status;
+}
