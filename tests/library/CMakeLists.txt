@@ -1,0 +1,5 @@
+file(GLOB suites CONFIGURE_DEPENDS test_*.c)
+foreach(suite ${suites})
+  get_filename_component(name ${suite} NAME_WE)
+  tpool_add_suite(${name})
+endforeach()

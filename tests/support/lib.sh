@@ -1,0 +1,102 @@
+# shellcheck shell=bash
+# What the end-to-end tests share. A test file defines functions named test_*, and ends with `run_tests "$@"`.
+# Each runs under `set -e` in a directory of its own, with its own TPOOL_HOME, whose pools are ended afterwards.
+#
+#     TPOOL_BUILD=build bash tests/cli/test_jobs.sh [test_NAME...]
+
+SOURCE=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+BUILD=$(realpath "${TPOOL_BUILD:-$SOURCE/build}")
+MODULES=$BUILD/tests/modules
+export SOURCE BUILD MODULES PATH=$BUILD/bin:$PATH
+unset TPOOL_NAME
+ulimit -c 0
+
+PATIENCE_S=30
+
+fail() {
+    printf '%s\n' "$*" >&2
+    exit 1
+}
+
+# expect_eq ACTUAL EXPECTED
+expect_eq() {
+    [[ $1 == "$2" ]] || fail "expected '$2' but got '$1'"
+}
+
+# expect_in FILE TEXT
+expect_in() {
+    grep -qF -- "$2" "$1" || fail "expected '$2' in $1, which holds: $(head -c 2000 "$1")"
+}
+
+# expect_exit CODE COMMAND...: leaves its output in the files `out` and `err`.
+expect_exit() {
+    local wanted=$1 got=0
+    shift
+    "$@" >out 2>err || got=$?
+    ((got == wanted)) || fail "expected exit $wanted but got $got from: $* ($(head -c 2000 err))"
+}
+
+# await COMMAND...: until it succeeds.
+await() {
+    local deadline=$((SECONDS + PATIENCE_S))
+    until "$@"; do
+        ((SECONDS < deadline)) || fail "gave up waiting for: $*"
+        sleep 0.01
+    done
+}
+
+# status_of FILTER, job_of ID FILTER: a jq filter's result.
+status_of() { tpctl status --json | jq -rc "$1"; }
+job_of() { tpctl show "$1" --json | jq -rc "$2"; }
+
+# For await: status_is CONDITION, job_is ID STATE.
+status_is() { [[ $(status_of "$1") == true ]]; }
+job_is() { [[ $(job_of "$1" .state) == "$2" ]]; }
+
+# A zombie counts as gone, since a container's init may never reap it.
+is_gone() { ! grep -qs '^State:\s*[^Z[:space:]]' "/proc/$1/status"; }
+
+# "${GATE[@]}" NAME is a command that appends its pid to NAME.started, and runs until the file NAME exists.
+# shellcheck disable=SC2016,SC2034
+GATE=(sh -c 'echo $$ >>"$0.started"; until [ -e "$0" ]; do sleep 0.01; done')
+
+end_test() {
+    local lock pid
+    for pid in $(jobs -p); do
+        kill -KILL "$pid" 2>/dev/null || true
+    done
+    # A pool's lock names its supervisor, and everything else in the pool ends with that.
+    while read -r pid lock; do
+        [[ $lock != "$1"/*/lock ]] || kill -KILL "$pid" 2>/dev/null || true
+    done < <(lslocks --noheadings --notruncate --raw --output PID,PATH)
+}
+
+run_one() {
+    set -eEuo pipefail
+    trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
+    # shellcheck disable=SC2064 # the directory is known now
+    trap "end_test '$2'" EXIT
+    cd "$2"
+    export TPOOL_HOME=$2/home
+    "$1"
+}
+
+run_tests() {
+    local names=("$@") name dir result failures=0
+    ((${#names[@]})) || mapfile -t names < <(compgen -A function test_)
+    ((${#names[@]})) || fail "no tests"
+    for name in "${names[@]}"; do
+        dir=$(realpath "$(mktemp -d -t tpool-test-XXXXXX)")
+        # Not as a condition, which would switch `set -e` off inside.
+        (run_one "$name" "$dir") </dev/null
+        result=$?
+        if ((result == 0)); then
+            echo "ok     $name"
+            rm -rf "$dir"
+        else
+            echo "FAILED $name (its files are in $dir)"
+            failures=$((failures + 1))
+        fi
+    done
+    ((failures == 0))
+}
