@@ -15,7 +15,8 @@
 #include <unistd.h>
 
 /* addWorker with a first task. */
-static int add_worker(tp_pool *pool, enum tp_verb verb, uint32_t index, uint64_t held)
+static __attribute__((noinline)) int add_worker(tp_pool *pool, enum tp_verb verb, uint32_t index,
+                                                uint64_t held)
 {
     struct tp_shm *shm = &pool->shm;
     struct tp_answer answer = {0};
@@ -31,7 +32,7 @@ static int add_worker(tp_pool *pool, enum tp_verb verb, uint32_t index, uint64_t
     return rc == -EAGAIN ? rc : -EPIPE;
 }
 
-static inline int enqueue(struct tp_shm *shm, uint32_t index, uint64_t held)
+TP_HOT int enqueue(struct tp_shm *shm, uint32_t index, uint64_t held)
 {
     enum tp_ring_status status = tp_ring_push(shm, index, held);
     /* Also when it is full: whoever filled it may have been stopped short of its own kick. */
@@ -50,7 +51,7 @@ static inline int enqueue(struct tp_shm *shm, uint32_t index, uint64_t held)
     return -EPIPE;
 }
 
-static inline int execute(tp_pool *pool, uint32_t index, uint64_t held)
+TP_HOT int execute(tp_pool *pool, uint32_t index, uint64_t held)
 {
     struct tp_shm *shm = &pool->shm;
     union tp_ctl ctl = tp_ctl(shm);
@@ -85,12 +86,10 @@ static void discard_oldest(tp_pool *pool)
         tp_ring_advance(&pool->shm, &front);
 }
 
-int tp_admit(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags)
+static __attribute__((noinline)) int reject(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags,
+                                            int rc)
 {
-    for (;;) {
-        int rc = execute(pool, index, held);
-        if (tp_likely(rc != -EAGAIN && rc != -ESHUTDOWN))
-            return rc;
+    for (; rc == -EAGAIN || rc == -ESHUTDOWN; rc = execute(pool, index, held)) {
         enum tp_policy policy = flags & TP_TRY     ? TP_POLICY_ABORT
                                 : flags & TP_BLOCK ? TP_POLICY_BLOCK
                                                    : (enum tp_policy)tp_ctl(&pool->shm).policy;
@@ -106,6 +105,13 @@ int tp_admit(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags)
             return rc;
         discard_oldest(pool);
     }
+    return rc;
+}
+
+int tp_admit(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags)
+{
+    int rc = execute(pool, index, held);
+    return tp_likely(rc == 0) ? TP_ACCEPTED : reject(pool, index, held, flags, rc);
 }
 
 int tp_watch_for_room(tp_pool *pool)

@@ -31,7 +31,8 @@ struct tp_pool {
     _Atomic uint32_t live_ids;
     uint32_t quota;
 
-    /* Hints for spinning. */
+    /* Hints. */
+    _Atomic uint16_t last_handler;
     _Atomic uint32_t streak;
     _Atomic uint8_t worker_cpu;
 

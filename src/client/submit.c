@@ -20,25 +20,31 @@ struct request {
     uint32_t timeout_ms, flags;
 };
 
-static inline int read_request(tp_pool *pool, const char *handler, const tp_task_options *options,
-                               struct request *request)
+TP_HOT int read_request(tp_pool *pool, const char *handler, const tp_task_options *options,
+                        struct request *request)
 {
     tp_task_options ours = {0};
     if (tp_unlikely(!pool || !handler))
         return -EINVAL;
     if (options && (tp_struct_import(&ours, sizeof ours, options) < 0 || ours.flags > TP_BLOCK))
         return -EINVAL;
-    int place = tp_name_find(&pool->shm, handler);
+    int place = tp_peek(&pool->last_handler);
+    const struct tp_name *last = &pool->shm.header->names[place];
+    if (tp_unlikely(tp_load(&last->state) != TP_NAME_SERVED ||
+                    strncmp(last->text, handler, sizeof last->text) != 0)) {
+        place = tp_name_find(&pool->shm, handler);
+        tp_jot(&pool->last_handler, (uint16_t)MAX(place, 0));
+    }
     *request = (struct request){(uint16_t)place, ours.timeout_ms, ours.flags};
     return place < 0 ? -ENOENT : 0;
 }
 
-static inline uint64_t held_word(const tp_pool *pool, bool wanted)
+TP_HOT uint64_t held_word(const tp_pool *pool, bool wanted)
 {
     return tp_word(TP_PHASE_HELD, pool->client, 0, wanted ? 0 : TP_WORD_DETACHED);
 }
 
-static int search_for_slot(tp_pool *pool, uint64_t held, uint32_t hint)
+static __attribute__((noinline)) int search_for_slot(tp_pool *pool, uint64_t held, uint32_t hint)
 {
     bool hoards = tp_peek(&pool->live_ids) > FEW_IDS && pool->client != TP_KEEPER_CLIENT;
     const struct tp_table table = {
@@ -52,7 +58,7 @@ static int search_for_slot(tp_pool *pool, uint64_t held, uint32_t hint)
     return tp_table_claim(&pool->shm, &table, hint);
 }
 
-static inline int claim_slot(tp_pool *pool, uint64_t held)
+TP_HOT int claim_slot(tp_pool *pool, uint64_t held)
 {
     struct tp_shm *shm = &pool->shm;
     uint32_t hint = tp_peek(&shm->next_slot);
@@ -70,7 +76,7 @@ static inline int claim_slot(tp_pool *pool, uint64_t held)
 }
 
 /* Claims a slot with room for an input, which goes at *input. */
-static inline int reserve(tp_pool *pool, uint64_t held, size_t length, size_t least_size, void **input)
+TP_HOT int reserve(tp_pool *pool, uint64_t held, size_t length, size_t least_size, void **input)
 {
     if (tp_unlikely(length > TP_MAX_PAYLOAD))
         return -EMSGSIZE;
@@ -91,7 +97,7 @@ static inline int reserve(tp_pool *pool, uint64_t held, size_t length, size_t le
     return rc < 0 ? rc : -ENOMEM;
 }
 
-static inline void address(struct tp_slot *slot, struct request request, uint64_t tag)
+TP_HOT void address(struct tp_slot *slot, struct request request, uint64_t tag)
 {
     tp_jot(&slot->tag, tag);
     tp_jot(&slot->handler, request.handler);
@@ -120,7 +126,8 @@ static void count_verdict(tp_pool *pool, int verdict)
         atomic_fetch_add(&pool->shm.header->rejected, 1);
 }
 
-static int follow_verdict(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags, int verdict)
+static __attribute__((noinline)) int follow_verdict(tp_pool *pool, uint32_t index, uint64_t held,
+                                                    uint32_t flags, int verdict)
 {
     while (verdict == TP_MUST_WAIT) {
         tp_await_room(pool);
@@ -140,14 +147,14 @@ static int follow_verdict(tp_pool *pool, uint32_t index, uint64_t held, uint32_t
 }
 
 /* After an error the caller still holds the slot. */
-static inline int dispatch(tp_pool *pool, uint32_t index, uint64_t held, struct request request, tp_id id)
+TP_HOT int dispatch(tp_pool *pool, uint32_t index, uint64_t held, struct request request, tp_id id)
 {
     address(&pool->shm.slots[index], request, id);
     int verdict = tp_admit(pool, index, held, request.flags);
     return tp_likely(verdict == TP_ACCEPTED) ? 0 : follow_verdict(pool, index, held, request.flags, verdict);
 }
 
-static inline int submit(tp_pool *pool, struct request request, const void *in, size_t len, tp_id *id)
+TP_HOT int submit(tp_pool *pool, struct request request, const void *in, size_t len, tp_id *id)
 {
     void *input;
     uint64_t held = held_word(pool, id != NULL);
@@ -156,8 +163,7 @@ static inline int submit(tp_pool *pool, struct request request, const void *in, 
     int index = reserve(pool, held, len, 0, &input);
     if (tp_unlikely(index < 0))
         return index;
-    if (len)
-        memcpy(input, in, len);
+    tp_copy(input, in, len);
 
     /* The id is live first, because another thread's tp_next may see the task end before this returns. */
     tp_id given = id ? tp_hold_begin(pool, (uint32_t)index, 0) : 0;

@@ -11,6 +11,8 @@
 
 #include <errno.h>
 
+enum { LOOK_AHEAD = 8 };
+
 static inline uint64_t word_of(const tp_pool *pool, tp_id id)
 {
     return tp_load(&pool->shm.slots[tp_id_slot(id)].word);
@@ -217,7 +219,7 @@ static ssize_t await_decisive(tp_pool *pool, const tp_id *ids, size_t count, uin
     return found;
 }
 
-static int wait_slowly(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
+static __attribute__((noinline)) int wait_slowly(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
 {
     /* A mere look must cost no system call. */
     if (timeout_ms == 0 && !tp_supervisor_died(&pool->shm))
@@ -242,6 +244,9 @@ int tp_wait(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
     uint64_t word = word_of(pool, id);
     if (!has_ended(word))
         return wait_slowly(pool, id, timeout_ms, result);
+    /* A caller that finds one result after another ready is usually going through neighbouring slots. */
+    if (tp_peek(&pool->streak))
+        tp_prefetch_to_write(&pool->shm.slots[(tp_id_slot(id) + LOOK_AHEAD) % TP_SLOTS]);
     tp_jot(&pool->streak, tp_peek(&pool->streak) + 1);
     tp_read_result(pool, tp_id_slot(id), word, result);
     return 0;

@@ -5,6 +5,7 @@
 #include "shared/arena.h"
 #include "shared/fault.h"
 #include "shared/names.h"
+#include "shared/slot.h"
 
 #include <errno.h>
 #include <string.h>
@@ -105,7 +106,7 @@ enum tp_outcome tp_task_commit(tp_task *task)
     int code = task->code ? task->code : task->reply_error;
     if (tp_unlikely(tp_peek(&slot->input_extent)))
         tp_arena_free(task->shm, task->index, &slot->input_extent);
-    memcpy(slot->bytes, task->short_reply, TP_INLINE_BYTES);
+    tp_copy(slot->bytes, task->short_reply, task->reply_room ? 0 : task->reply_length);
     tp_jot(&slot->length, task->reply_length);
     TP_FAULT_POINT("commit.halfway");
     tp_jot(&slot->limit_or_code, (uint32_t)code);
@@ -145,8 +146,7 @@ int tp_reply(tp_task *task, const void *out, size_t len)
         if (!place)
             return fail_reply(task, -ENOSPC);
     }
-    if (len)
-        memmove(place, out, len);
+    tp_copy(place, out, len);
     task->reply_length = (uint32_t)len;
     return task->reply_error = 0;
 }

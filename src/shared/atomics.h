@@ -18,6 +18,20 @@
 #define tp_likely(condition) __builtin_expect(!!(condition), 1)
 #define tp_unlikely(condition) __builtin_expect(!!(condition), 0)
 
+/* For the steps of a task's usual path, where a call costs as much as the work. */
+#define TP_HOT static inline __attribute__((always_inline))
+
+/* Asks for a cache line that this process is about to write, in one exchange with its last writer, not two.
+ */
+TP_HOT void tp_prefetch_to_write(const void *address)
+{
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 static inline void tp_raise(_Atomic uint64_t *object, uint64_t value)
 {
     uint64_t seen = tp_load(object);

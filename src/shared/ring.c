@@ -9,11 +9,6 @@
 #define STEP_LIMIT (INT64_C(1) << 26)
 #define NOT_LIVE UINT64_MAX
 
-static uint64_t make_cell(const struct tp_shm *shm, uint64_t position, enum tp_cell_kind kind, uint32_t index)
-{
-    return (position >> shm->ring_shift) << TP_CELL_LAP_SHIFT | (uint64_t)kind << TP_INDEX_BITS | index;
-}
-
 static enum tp_cell_kind cell_kind(uint64_t cell)
 {
     return (enum tp_cell_kind)((cell >> TP_INDEX_BITS) & 3);
@@ -22,7 +17,7 @@ static enum tp_cell_kind cell_kind(uint64_t cell)
 /* The position of the cell that was read at `near`: in the same column, and the nearest lap that fits. */
 static uint64_t cell_position(const struct tp_shm *shm, uint64_t cell, uint64_t near)
 {
-    int64_t laps = (int64_t)(cell - make_cell(shm, near, 0, 0)) >> TP_CELL_LAP_SHIFT;
+    int64_t laps = (int64_t)(cell - tp_cell(shm, near, 0, 0)) >> TP_CELL_LAP_SHIFT;
     return near + ((uint64_t)laps << shm->ring_shift);
 }
 
@@ -78,7 +73,7 @@ void tp_ring_init(struct tp_shm *shm)
     tp_store(&shm->header->tail, shm->ring_mask + 1);
 }
 
-enum tp_ring_status tp_ring_front(struct tp_shm *shm, struct tp_front *front)
+enum tp_ring_status tp_ring_find_front(struct tp_shm *shm, struct tp_front *front)
 {
     uint64_t head = tp_peek(&shm->head);
     if (tp_unlikely(head == 0))
@@ -157,57 +152,41 @@ static inline enum tp_ring_status find_place(struct tp_shm *shm, uint64_t *tail,
 
         tp_raise(&shm->header->hole, at);
         TP_FAULT_POINT("push.before_carry");
-        tp_cas(&shm->ring[at & shm->ring_mask], cell,
-               make_cell(shm, at, TP_CELL_CARRY, *cell & TP_INDEX_MASK));
+        tp_cas(&shm->ring[at & shm->ring_mask], cell, tp_cell(shm, at, TP_CELL_CARRY, *cell & TP_INDEX_MASK));
         TP_FAULT_POINT("push.carried");
     }
     return TP_RING_DAMAGED;
 }
 
-static uint64_t tail_hint(struct tp_shm *shm)
+enum tp_ring_status tp_ring_push_anywhere(struct tp_shm *shm, uint32_t index, uint64_t held)
 {
-    uint64_t shared = tp_load(&shm->header->tail), mine = tp_peek(&shm->tail);
-    return MAX(shared, mine);
-}
-
-enum tp_ring_status tp_ring_push(struct tp_shm *shm, uint32_t index, uint64_t held)
-{
-    _Atomic uint64_t *word = &shm->slots[index].word;
-    uint64_t tail = tail_hint(shm), cell;
+    uint64_t tail = tp_ring_tail(shm), cell;
     enum tp_ring_status status;
-    while ((status = find_place(shm, &tail, &cell, false)) == TP_RING_OK) {
-        /* Tentative: others reach a task only through its cell. Killed here, recovery finds it in none. */
-        tp_publish(word, tp_word(TP_PHASE_QUEUED, tp_word_owner(held), tail, held & TP_WORD_FLAGS));
-        TP_FAULT_POINT("push.before_cell");
-        if (tp_cas(&shm->ring[tail & shm->ring_mask], &cell, make_cell(shm, tail, TP_CELL_TASK, index))) {
-            TP_FAULT_POINT("push.accepted");
-            tp_jot(&shm->tail, tail + 1);
-            tp_publish(&shm->header->tail, tail + 1);
+    while ((status = find_place(shm, &tail, &cell, false)) == TP_RING_OK)
+        if (tp_ring_push_at(shm, tail, cell, index, held))
             return TP_RING_OK;
-        }
-    }
-    tp_publish(word, held);
+    tp_publish(&shm->slots[index].word, held);
     return status;
 }
 
 enum tp_ring_status tp_ring_close(struct tp_shm *shm)
 {
-    uint64_t tail = tail_hint(shm), cell;
+    uint64_t tail = tp_ring_tail(shm), cell;
     enum tp_ring_status status;
     while ((status = find_place(shm, &tail, &cell, true)) == TP_RING_OK)
-        tp_cas(&shm->ring[tail & shm->ring_mask], &cell, make_cell(shm, tail, TP_CELL_CLOSED, 0));
+        tp_cas(&shm->ring[tail & shm->ring_mask], &cell, tp_cell(shm, tail, TP_CELL_CLOSED, 0));
     return status;
 }
 
 bool tp_ring_has_room(struct tp_shm *shm)
 {
-    uint64_t tail = tail_hint(shm), cell;
+    uint64_t tail = tp_ring_tail(shm), cell;
     return find_place(shm, &tail, &cell, false) == TP_RING_OK;
 }
 
 uint64_t tp_ring_position(struct tp_shm *shm, uint64_t word)
 {
-    return ticket_position(word, tail_hint(shm));
+    return ticket_position(word, tp_ring_tail(shm));
 }
 
 bool tp_ring_holds(struct tp_shm *shm, uint32_t index, uint64_t word)

@@ -12,7 +12,10 @@
  */
 #pragma once
 
+#include "shared/fault.h"
 #include "shared/shm.h"
+
+#include <sys/param.h>
 
 enum tp_ring_status {
     TP_RING_OK,
@@ -33,15 +36,9 @@ struct tp_front {
 
 void tp_ring_init(struct tp_shm *shm);
 
-/* Queues a slot that the caller holds. `held` is its word, and is its word again unless this succeeds. */
-enum tp_ring_status tp_ring_push(struct tp_shm *shm, uint32_t index, uint64_t held);
-
 /* In the supervisor. Every push either lands before the closing cell or fails, however long it was stopped.
  */
 enum tp_ring_status tp_ring_close(struct tp_shm *shm);
-
-/* Finds the oldest queued task. To take it, CAS the very word that this returns. */
-enum tp_ring_status tp_ring_front(struct tp_shm *shm, struct tp_front *front);
 
 /* Whether a push would succeed. */
 bool tp_ring_has_room(struct tp_shm *shm);
@@ -58,4 +55,73 @@ static inline void tp_ring_advance(struct tp_shm *shm, const struct tp_front *fr
 {
     tp_jot(&shm->head, front->position + 1);
     tp_publish(&shm->header->head, front->position + 1);
+}
+
+/* ---- Push and front. The usual case is inline, and the general one, which covers it, is in ring.c. ---- */
+
+enum tp_ring_status tp_ring_push_anywhere(struct tp_shm *shm, uint32_t index, uint64_t held);
+enum tp_ring_status tp_ring_find_front(struct tp_shm *shm, struct tp_front *front);
+
+TP_HOT uint64_t tp_cell(const struct tp_shm *shm, uint64_t position, enum tp_cell_kind kind, uint32_t index)
+{
+    return (position >> shm->ring_shift) << TP_CELL_LAP_SHIFT | (uint64_t)kind << TP_INDEX_BITS | index;
+}
+
+TP_HOT bool tp_cell_is_task_at(const struct tp_shm *shm, uint64_t cell, uint64_t position)
+{
+    return (cell & ~(uint64_t)TP_INDEX_MASK) == tp_cell(shm, position, TP_CELL_TASK, 0);
+}
+
+TP_HOT uint64_t tp_ring_tail(struct tp_shm *shm)
+{
+    uint64_t shared = tp_load(&shm->header->tail), mine = tp_peek(&shm->tail);
+    return MAX(shared, mine);
+}
+
+TP_HOT bool tp_ring_push_at(struct tp_shm *shm, uint64_t tail, uint64_t cell, uint32_t index, uint64_t held)
+{
+    /* Tentative: others reach a task only through its cell. Killed here, recovery finds it in none. */
+    tp_publish(&shm->slots[index].word,
+               tp_word(TP_PHASE_QUEUED, tp_word_owner(held), tail, held & TP_WORD_FLAGS));
+    TP_FAULT_POINT("push.before_cell");
+    if (!tp_cas(&shm->ring[tail & shm->ring_mask], &cell, tp_cell(shm, tail, TP_CELL_TASK, index)))
+        return false;
+    TP_FAULT_POINT("push.accepted");
+    tp_jot(&shm->tail, tail + 1);
+    tp_publish(&shm->header->tail, tail + 1);
+    tp_prefetch_to_write(&shm->ring[(tail + 32) & shm->ring_mask]);
+    return true;
+}
+
+/* Queues a slot that the caller holds. `held` is its word, and is its word again unless this succeeds. */
+TP_HOT enum tp_ring_status tp_ring_push(struct tp_shm *shm, uint32_t index, uint64_t held)
+{
+    uint64_t tail = tp_ring_tail(shm), cell = tp_load(&shm->ring[tail & shm->ring_mask]);
+    if (tp_likely(tail - tp_peek(&shm->head) < shm->capacity &&
+                  tp_cell_is_task_at(shm, cell, tail - shm->ring_mask - 1) &&
+                  tp_ring_push_at(shm, tail, cell, index, held)))
+        return TP_RING_OK;
+    return tp_ring_push_anywhere(shm, index, held);
+}
+
+/* Finds the oldest queued task. To take it, CAS the very word that this returns. */
+TP_HOT enum tp_ring_status tp_ring_front(struct tp_shm *shm, struct tp_front *front)
+{
+    uint64_t head = tp_peek(&shm->head), cell = tp_load(&shm->ring[head & shm->ring_mask]);
+    if (tp_likely(head && tp_cell_is_task_at(shm, cell, head))) {
+        *front =
+            (struct tp_front){head, tp_load(&shm->slots[cell & TP_INDEX_MASK].word), cell & TP_INDEX_MASK};
+        if (tp_likely(tp_word_phase(front->word) == TP_PHASE_QUEUED &&
+                      tp_word_ticket(front->word) == (head & TP_TICKET_MASK)))
+            return TP_RING_OK;
+    }
+    return tp_ring_find_front(shm, front);
+}
+
+/* Fetches the slot of a task that is a few places behind the front, while those before it run. */
+TP_HOT void tp_ring_look_ahead(struct tp_shm *shm, uint64_t position)
+{
+    uint64_t cell = tp_peek(&shm->ring[position & shm->ring_mask]);
+    if (tp_cell_is_task_at(shm, cell, position))
+        tp_prefetch_to_write(&shm->slots[cell & TP_INDEX_MASK]);
 }

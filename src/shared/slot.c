@@ -12,7 +12,7 @@ void tp_slot_free_extents(struct tp_shm *shm, uint32_t index)
     tp_arena_free(shm, index, &shm->slots[index].reply_extent);
 }
 
-void tp_slot_announce(struct tp_shm *shm, uint32_t index, uint64_t word, uint32_t submitter)
+inline void tp_slot_announce(struct tp_shm *shm, uint32_t index, uint64_t word, uint32_t submitter)
 {
     /* The bell is read after the slot ended. If it has been reused since, its waiter needs no ring. */
     if (tp_unlikely(word & TP_WORD_WAITER)) {
@@ -34,7 +34,7 @@ bool tp_slot_announce_again(struct tp_shm *shm, uint32_t index)
 }
 
 /* Counted before the CAS, so that whoever has seen the outcome finds it in the statistics. */
-static bool cas_counting(struct tp_shm *shm, uint32_t index, uint64_t *word, uint64_t next,
+TP_HOT bool cas_counting(struct tp_shm *shm, uint32_t index, uint64_t *word, uint64_t next,
                          enum tp_outcome outcome)
 {
     if (tp_likely(outcome == TP_OK))

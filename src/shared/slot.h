@@ -4,10 +4,26 @@
 #include "shared/feed.h"
 #include "shared/shm.h"
 
+#include <string.h>
+
 /* The id of the job that a task runs, or 0 if it is not a job's. */
 static inline uint64_t tp_slot_job(const struct tp_slot *slot)
 {
     return tp_peek(&slot->submitter) == TP_KEEPER_CLIENT ? tp_peek(&slot->tag) : 0;
+}
+
+/* memmove, without the call for a payload of a few words. */
+TP_HOT void tp_copy(void *to, const void *from, size_t length)
+{
+    if (length >= 8 && length <= 16) {
+        uint64_t first, last;
+        memcpy(&first, from, 8);
+        memcpy(&last, (const char *)from + length - 8, 8);
+        memcpy(to, &first, 8);
+        memcpy((char *)to + length - 8, &last, 8);
+    } else if (length) {
+        memmove(to, from, length);
+    }
 }
 
 void tp_slot_free_extents(struct tp_shm *shm, uint32_t index);

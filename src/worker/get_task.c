@@ -10,6 +10,8 @@
 
 #include <stdlib.h>
 
+enum { LOOK_AHEAD = 6 };
+
 void tp_worker_offer(struct tp_worker *worker)
 {
     struct tp_shm *shm = worker->shm;
@@ -75,7 +77,7 @@ static void follow_ctl(struct tp_worker *worker, union tp_ctl ctl)
         tp_worker_leave(worker, TP_STAGE_OUTDATED);
 }
 
-static inline bool claim(struct tp_worker *worker, uint32_t index, uint64_t word, struct tp_claim *claimed)
+TP_HOT bool claim(struct tp_worker *worker, uint32_t index, uint64_t word, struct tp_claim *claimed)
 {
     /* First, so that recovery knows where to look whether or not the CAS happened. */
     tp_jot(&worker->seat->activity, worker->completed << TP_ACTIVITY_COUNT_SHIFT | index);
@@ -152,7 +154,7 @@ static void await_news(struct tp_worker *worker)
     worker->told_to_stay = true;
 }
 
-static inline bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
+TP_HOT bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
 {
     struct tp_shm *shm = worker->shm;
     struct tp_front front;
@@ -175,6 +177,8 @@ static inline bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
         if (!claim(worker, front.index, front.word, claimed))
             return false;
         tp_ring_advance(shm, &front);
+        if (worker->streak)
+            tp_ring_look_ahead(shm, front.position + LOOK_AHEAD);
         tp_announce_room(shm);
         return true;
     }

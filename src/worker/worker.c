@@ -56,7 +56,7 @@ static void drain_interrupts(void)
         continue;
 }
 
-static inline void finish(struct tp_worker *worker, struct tp_claim claim, enum tp_outcome outcome)
+TP_HOT void finish(struct tp_worker *worker, struct tp_claim claim, enum tp_outcome outcome)
 {
     struct tp_seat *seat = worker->seat;
     uint64_t succeeded = tp_peek(&seat->succeeded), word = claim.word;
@@ -81,7 +81,7 @@ static inline void finish(struct tp_worker *worker, struct tp_claim claim, enum 
         drain_interrupts();
 }
 
-static inline void run_task(struct tp_worker *worker, tp_module *module, tp_task *task, struct tp_claim claim)
+TP_HOT void run_task(struct tp_worker *worker, tp_module *module, tp_task *task, struct tp_claim claim)
 {
     struct tp_slot *slot = &worker->shm->slots[claim.index];
     uint32_t limit_ms = tp_peek(&slot->limit_or_code);
