@@ -150,25 +150,41 @@ void save_setup(const struct tp_plan *plan)
     buffer_free(&words);
 }
 
-void restore_setup(struct tp_plan *plan, const struct command_spec *start)
+void suggest_dropping_setup(void)
 {
-    static struct buffer words, paths;
+    suggest("that comes from the last pool: to start afresh, remove the file \"" SETUP_FILE
+            "\" in its directory");
+}
+
+static struct buffer saved_paths;
+static tp_settings saved_settings;
+
+void load_setup(int dir, const struct command_spec *start)
+{
     static struct arguments saved;
-    int fd = openat(plan->dir, SETUP_FILE, O_RDONLY | O_CLOEXEC);
-    bool is_whole =
-        fd >= 0 && buffer_read(&words, fd, 1 << 20) && words.length && bytes_are_strings(bytes_of(words));
+    static struct buffer saved_words;
+    int fd = openat(dir, SETUP_FILE, O_RDONLY | O_CLOEXEC);
+    bool is_whole = fd >= 0 && buffer_read(&saved_words, fd, 1 << 20) && saved_words.length &&
+                    bytes_are_strings(bytes_of(saved_words));
     if (fd >= 0)
         close(fd);
     if (!is_whole)
         return;
-    char **argv = bytes_to_vector(bytes_of(words));
+    char **argv = bytes_to_vector(bytes_of(saved_words));
     int argc = 0;
     while (argv[argc])
         argc++;
+    suggest_dropping_setup();
     parse_arguments(start, argc, argv, &saved);
     free(argv);
+    saved_settings = settings_from_options(&saved);
+    modules_from_options(&saved, &saved_paths);
+    suggest("%s", "");
+}
 
-    tp_settings settings = settings_from_options(&saved), given = plan->settings;
+void restore_setup(struct tp_plan *plan)
+{
+    tp_settings settings = saved_settings, given = plan->settings;
     tp_settings_merge(&settings, &given);
     /* One of the two that is given takes the other along, as it does its default. */
     if (!(given.given & TP_SET_MAX))
@@ -176,7 +192,6 @@ void restore_setup(struct tp_plan *plan, const struct command_spec *start)
     if (!(given.given & TP_SET_CORE))
         settings.core = MIN(settings.core, settings.max);
     plan->settings = settings;
-    modules_from_options(&saved, &paths);
-    if (!*plan->sources.module_paths)
-        plan->sources.module_paths = paths.at;
+    if (!*plan->sources.module_paths && saved_paths.length)
+        plan->sources.module_paths = saved_paths.at;
 }

@@ -22,5 +22,9 @@ void settings_to_options(const tp_settings *settings, struct buffer *words);
 /* In the supervisor. A failure to save is not worth failing the pool for. */
 void save_setup(const struct tp_plan *plan);
 
-/* Fills in whatever the plan does not give. `start` is that command's description. */
-void restore_setup(struct tp_plan *plan, const struct command_spec *start);
+/* Reads what was saved, or dies. `start` is that command's description. */
+void load_setup(int dir, const struct command_spec *start);
+
+/* Fills in from that whatever the plan does not give. */
+void restore_setup(struct tp_plan *plan);
+void suggest_dropping_setup(void);

@@ -29,8 +29,6 @@
 /* Longer than another start can take: the job store's lock, then the modules' time limit. */
 enum { RIVAL_PATIENCE_MS = 120000 };
 
-static const struct command_spec *start_spec;
-
 /* Returns the helper's exit status, or an error. */
 static int prepare_store(const struct tp_plan *plan)
 {
@@ -72,7 +70,7 @@ static int prepare(struct tp_plan *plan)
 {
     int rc = prepare_store(plan);
     if (rc == PREPARED_WITH_JOBS)
-        restore_setup(plan, start_spec);
+        restore_setup(plan);
     empty_scratch_dir(plan->dir);
     /* So that the pool keeps no file system busy. */
     if (rc >= 0 && plan->detached && chdir("/") < 0)
@@ -147,8 +145,12 @@ static int compare_with_running(const struct tp_plan *plan, const struct tp_stat
     return STATUS_OK;
 }
 
+static bool has_own_modules;
+
 static _Noreturn void die_of_launch_error(int error)
 {
+    if (error == -ENOEXEC && !has_own_modules)
+        suggest_dropping_setup();
     die(error == -EINVAL ? STATUS_MISUSE : STATUS_FAILED, "%s", tp_last_error());
 }
 
@@ -232,11 +234,12 @@ int command_start(const struct arguments *arguments)
         if (access(path, R_OK) < 0)
             die(STATUS_FAILED, "cannot load the module %s: %m", path);
     snprintf(keeper_program, sizeof keeper_program, "%s", helper_path(JOBS_HELPER));
-    start_spec = arguments->command;
 
     plan.dir = tp_open_pool_dir(plan.name, true);
     if (plan.dir < 0)
         die_of_launch_error(plan.dir);
+    load_setup(plan.dir, arguments->command);
     plan.sources = (struct tp_sources){.module_paths = modules.at, .builtins = builtin_handlers(plan.dir)};
+    has_own_modules = *modules.at;
     return plan.detached ? start_detached(&plan) : start_in_foreground(&plan);
 }

@@ -93,7 +93,7 @@ static int create_pool(struct tp_supervisor *sup)
     if (tp_settings_check(&plan->settings) < 0)
         return -EINVAL;
     if (plan->keeper_program && (sup->keeper.program = open(plan->keeper_program, O_PATH | O_CLOEXEC)) < 0)
-        return tp_fail(ENOEXEC, "cannot open %s: %m", plan->keeper_program);
+        return tp_fail(errno, "cannot open %s: %m", plan->keeper_program);
     int rc = tp_shm_create(&sup->shm, plan->settings.queue);
     if (rc < 0)
         return tp_fail(-rc, "cannot create the pool's shared memory in /dev/shm: %s", strerror(-rc));

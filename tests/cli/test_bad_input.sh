@@ -119,7 +119,7 @@ test_every_command_has_help_and_is_in_the_reference() {
     for command in "${commands[@]}"; do
         expect_in "$SOURCE/docs/tpctl.md" "### $command"
         expect_exit 0 tpctl "$command" --help
-        for option in $(sed -n '/^Options:/,$s/^[^-]*\(-., \)\?\(--[a-z-]*\).*/\2/p' out | sort -u); do
+        grep -oP '^ +(-., )?\K--[a-z-]+' out | while read -r option; do
             expect_in "$SOURCE/docs/tpctl.md" "$option"
         done
     done

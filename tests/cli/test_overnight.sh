@@ -26,10 +26,10 @@ test_labels_select() {
 
 test_retries_back_off_and_keep_each_attempts_logs() {
     tpctl start
-    id=$(tpctl submit --retries 5 sh -c 'date +%s%3N >>times; wc -l <times; [ $(wc -l <times) = 3 ]')
+    id=$(tpctl submit --retries 5 sh -c 'date +%s%3N >>starts; wc -l <starts; [ $(wc -l <starts) = 3 ]')
     hopeless=$(tpctl submit --retries 1 sh -c 'kill -SEGV $$')
     tpctl wait "$id"
-    mapfile -t times <times
+    mapfile -t times <starts
     ((times[1] - times[0] >= 1000 && times[2] - times[1] >= 2000))
     expect_eq "$(job_of "$id" .attempts) $(tpctl logs "$id") $(tpctl logs "$id" --attempt 1)" '3 3 1'
     expect_exit 2 tpctl logs "$id" --attempt 4
@@ -142,6 +142,22 @@ test_stop_keep_resumes_with_the_same_settings() {
     tpctl stop
     tpctl start
     expect_eq "$(status_of '[.queue, .modules]')" '[131072,[]]'
+}
+
+test_saved_settings_that_cannot_be_used_are_named() {
+    cp "$MODULES/handlers.so" .
+    tpctl start --paused --module handlers.so
+    tpctl submit true
+    tpctl stop --keep
+    rm handlers.so
+    expect_exit 1 tpctl start
+    expect_in err 'remove the file "settings"'
+    printf 'start\0--core\0many\0' >"$TPOOL_HOME/default/settings"
+    expect_exit 2 tpctl start
+    expect_in err 'remove the file "settings"'
+    rm "$TPOOL_HOME/default/settings"
+    tpctl start
+    tpctl wait 1
 }
 
 test_a_killed_pool_resumes_its_queue_in_order() {
