@@ -1,6 +1,7 @@
 /* status. */
 #include "commands/commands.h"
 
+#include "commands/status.h"
 #include "common/link.h"
 #include "common/record.h"
 #include "common/report.h"
@@ -11,8 +12,29 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+/* The modules' handlers, sorted and ending in NULL. Valid until the next call. */
+static const char **handler_names(const struct tp_status *status)
+{
+    static const char *names[TP_NAMES + 1];
+    size_t count = 0;
+    for (uint32_t place = 0; place < TP_NAMES; place++) {
+        const char *name = status_handler_name(status, place);
+        if (name[0] && name[0] != TP_BUILTIN_MARK)
+            names[count++] = name;
+    }
+    qsort(names, count, sizeof *names, compare_names);
+    names[count] = NULL;
+    return names;
+}
 
 static json_t *workers_json(const struct tp_status *status)
 {
@@ -38,12 +60,22 @@ static json_t *modules_json(const struct tp_status *status)
     return list;
 }
 
-static json_t *status_json(const char *pool, const struct tp_status *status)
+static json_t *handlers_json(const struct tp_status *status)
 {
+    json_t *list = json_array();
+    for (const char **name = handler_names(status); *name; name++)
+        json_array_append_new(list, json_text(*name, strlen(*name)));
+    return list;
+}
+
+json_t *status_json(const char *pool, const struct tp_status *status)
+{
+    if (!status)
+        return json_pack("{ss ss}", "name", pool, "state", tp_state_name(TP_TERMINATED));
     const tp_settings *settings = &status->settings;
     const tp_stats *stats = &status->stats;
     /* clang-format off */
-    return json_pack("{ss ss si si si si sI sb ss sb  si si si si si si sI sI sI so  sI sI sI sI sI so so}",
+    return json_pack("{ss ss si si si si sI sb ss sb  si si si si si si sI sI sI so  sI sI sI sI sI so so so}",
         "name", pool,
         "state", tp_state_name(stats->state),
         "pid", status->pid,
@@ -72,6 +104,7 @@ static json_t *status_json(const char *pool, const struct tp_status *status)
         "replaced", (json_int_t)status->replaced,
         "recycled", (json_int_t)status->recycled,
         "modules", modules_json(status),
+        "handlers", handlers_json(status),
         "start_error", json_text(status->start_error[0] ? status->start_error : NULL, strlen(status->start_error)));
     /* clang-format on */
 }
@@ -97,6 +130,18 @@ static void print_settings(const tp_settings *settings)
     putchar('\n');
 }
 
+static void print_handlers(const char **names)
+{
+    if (!*names)
+        return;
+    printf("%-9s", "handlers");
+    for (; *names; names++) {
+        putchar(' ');
+        print_visibly(stdout, *names, strlen(*names));
+    }
+    putchar('\n');
+}
+
 static void print_status(const char *pool, const struct tp_status *status)
 {
     const tp_stats *stats = &status->stats;
@@ -107,6 +152,7 @@ static void print_status(const char *pool, const struct tp_status *status)
     print_settings(&status->settings);
     for (const char *path = status_module_paths(status); *path; path += strlen(path) + 1)
         print_line("module", path);
+    print_handlers(handler_names(status));
     printf("%-9s %u: %u active, %u idle; largest %u, replaced %" PRIu64 "\n", "workers", stats->workers,
            stats->active, stats->idle, stats->largest, status->replaced);
     printf("%-9s %u queued, %" PRIu64 " completed, %" PRIu64 " crashed, %" PRIu64 " rejected\n", "tasks",
@@ -127,17 +173,25 @@ static void print_status(const char *pool, const struct tp_status *status)
 
 int command_status(const struct arguments *arguments)
 {
+    bool as_json = option(arguments, "json"), as_metrics = option(arguments, "prometheus");
+    if (as_json && as_metrics)
+        misuse(arguments, "--json and --prometheus are two formats: give one of them");
+
     const struct tp_status *status = NULL;
     int dir = tp_open_pool_dir(arguments->pool, false), rc = dir < 0 ? dir : read_status(dir, &status);
-    if (option(arguments, "json") && (rc == 0 || rc == -ENOENT)) {
-        print_json(stdout, rc == 0 ? status_json(arguments->pool, status)
-                                   : json_pack("{ss ss}", "name", arguments->pool, "state",
-                                               tp_state_name(TP_TERMINATED)));
-        putchar('\n');
-        return rc == 0 ? STATUS_OK : STATUS_NOT_RUNNING;
-    }
-    if (rc < 0)
+    /* To a program, that the pool is not running is a status like any other. */
+    if (rc == -ENOENT && (as_json || as_metrics))
+        status = NULL;
+    else if (rc < 0)
         die_of_pool_error(arguments->pool, rc);
-    print_status(arguments->pool, status);
-    return STATUS_OK;
+
+    if (as_json) {
+        print_json(stdout, status_json(arguments->pool, status));
+        putchar('\n');
+    } else if (as_metrics) {
+        print_metrics(arguments->pool, status);
+    } else {
+        print_status(arguments->pool, status);
+    }
+    return status ? STATUS_OK : STATUS_NOT_RUNNING;
 }
