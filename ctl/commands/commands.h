@@ -6,6 +6,7 @@
 int command_start(const struct arguments *arguments);
 int command_stop(const struct arguments *arguments);
 int command_status(const struct arguments *arguments);
+int command_pools(const struct arguments *arguments);
 int command_submit(const struct arguments *arguments);
 int command_call(const struct arguments *arguments);
 int command_run(const struct arguments *arguments);

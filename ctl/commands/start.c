@@ -78,13 +78,14 @@ static int prepare(struct tp_plan *plan)
     return MIN(rc, 0);
 }
 
-/* systemd's readiness protocol: a datagram to the socket that it names. */
+/* systemd's readiness protocol: a datagram to the socket that it names. SHUTDOWN is not announced, since
+ * STOPPING starts systemd's countdown to SIGKILL, and the queue may take hours yet. */
 static void notify_service_manager(const struct tp_plan *plan, enum tp_state state)
 {
     (void)plan;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     const char *name = getenv("NOTIFY_SOCKET"), *message = state == TP_RUNNING ? "READY=1" : "STOPPING=1";
-    if (!name || strlen(name) >= sizeof address.sun_path || state > TP_STOP)
+    if (!name || strlen(name) >= sizeof address.sun_path || state == TP_SHUTDOWN || state == TP_TERMINATED)
         return;
     memcpy(address.sun_path, name, strlen(name));
     if (name[0] == '@')

@@ -4,6 +4,7 @@
 #include "common/options.h"
 
 #define JOBS_HELPER "tpool-jobs"
+#define TOP_HELPER "tpool-top"
 
 extern const struct program_spec tpctl_spec;
 

@@ -33,6 +33,7 @@ const char store_schema[] =
     "  environment INTEGER NOT NULL, umask INTEGER NOT NULL, cwd BLOB NOT NULL, argv BLOB NOT NULL);"
     "CREATE INDEX unfinished_jobs ON jobs (state, ready_at) WHERE " IS_UNFINISHED ";"
     "CREATE INDEX unreported_jobs ON jobs (reported) WHERE reported = 0;"
+    "CREATE INDEX failures_by_time ON jobs (ended) WHERE " WENT_WRONG ";"
     "CREATE INDEX jobs_by_label ON jobs (label) WHERE label IS NOT NULL;"
     "CREATE INDEX jobs_by_key ON jobs (unique_key) WHERE unique_key IS NOT NULL AND " IS_UNFINISHED ";"
 

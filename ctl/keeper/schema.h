@@ -19,6 +19,7 @@ _Static_assert(TP_OK == 0 && TP_CANCELLED == 4 && JOB_QUEUED == 7 && JOB_RUNNING
 
 /* SQLite uses a partial index only if a query repeats its condition. */
 #define HAS_ENDED "state < " STATE_QUEUED
+#define WENT_WRONG "state IN (1, 2, 3, 6)" /* failed, crashed, timeout or lost */
 #define IS_UNFINISHED "state >= " STATE_QUEUED
 #define IS_RUNNING IS_UNFINISHED " AND state = " STATE_RUNNING
 #define IS_WAITING IS_UNFINISHED " AND state = " STATE_WAITING
