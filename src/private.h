@@ -67,6 +67,10 @@ enum tp_verdict { TP_ACCEPTED, TP_MUST_WAIT, TP_RUN_HERE, TP_DISCARD };
 int tp_submit_job(tp_pool *pool, const char *handler, uint64_t job, uint32_t timeout_ms, bool on_record,
                   tp_id *id);
 
+/* As tp_submit with TP_BLOCK, except that it leaves the waiting to the caller: -EAGAIN is no rejection, and
+ * is not counted as one. */
+int tp_offer(tp_pool *pool, const char *handler, const void *in, size_t len, uint32_t timeout_ms, tp_id *id);
+
 uint64_t tp_job_of(const tp_pool *pool, tp_id id);
 
 static inline uint32_t tp_id_slot(tp_id id)

@@ -15,6 +15,9 @@
 /* The table's last slots are for handles that hold few, so that no hoarders can shut everyone else out. */
 enum { FEW_IDS = 16, RESERVED_SLOTS = 32768 };
 
+/* Beside the public flags, for tp_offer. */
+#define CALLER_WAITS 0x80000000U
+
 struct request {
     uint16_t handler;
     uint32_t timeout_ms, flags;
@@ -130,6 +133,8 @@ static __attribute__((noinline)) int follow_verdict(tp_pool *pool, uint32_t inde
                                                     uint32_t flags, int verdict)
 {
     while (verdict == TP_MUST_WAIT) {
+        if (flags & CALLER_WAITS)
+            return -EAGAIN;
         tp_await_room(pool);
         verdict = tp_admit(pool, index, held, flags);
     }
@@ -230,6 +235,15 @@ int tp_submit_buffer(tp_pool *pool, const char *handler, tp_id id, size_t len, c
         tp_store(&pool->holds[tp_id_slot(id)], hold);
     }
     return rc;
+}
+
+int tp_offer(tp_pool *pool, const char *handler, const void *in, size_t len, uint32_t timeout_ms, tp_id *id)
+{
+    struct request request;
+    int rc = read_request(pool, handler, NULL, &request);
+    request.timeout_ms = timeout_ms;
+    request.flags = TP_BLOCK | CALLER_WAITS;
+    return rc < 0 ? rc : submit(pool, request, in, len, id);
 }
 
 int tp_submit_job(tp_pool *pool, const char *handler, uint64_t job, uint32_t timeout_ms, bool on_record,

@@ -166,6 +166,8 @@ static int run(struct tp_supervisor *sup)
         sup->probe.pid = 0;
         tp_kill_orphans(sup);
         tp_close_for_work(sup);
+        if (plan->state_changed)
+            plan->state_changed(plan, TP_TERMINATED);
     }
     return rc;
 }
