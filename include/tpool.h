@@ -38,7 +38,7 @@ int tp_module_init(tp_module *module);
 int tp_register(tp_module *module, const char *name, tp_handler *handler, void *arg);
 
 /* Any hook may be NULL. A crash in `before` or `after` is a crash of that task. `terminated` runs once, in
- * a process of its own, which is killed if it outlasts the grace time. */
+ * a process of its own, which is killed if it outlasts the grace time, or a second if that is longer. */
 typedef struct {
     size_t size;
     void (*before)(tp_task *task, const char *handler, void *arg);
@@ -71,7 +71,7 @@ typedef struct {
     enum tp_outcome outcome;
     int code, signal;
     uint32_t flags;   /* 0 */
-    const void *data; /* the reply, valid until tp_release */
+    const void *data; /* the reply, aligned to 8 bytes; valid until tp_release */
     size_t len;
     uint64_t reserved[4];
 } tp_result;
@@ -135,7 +135,7 @@ int tp_submit_buffer(tp_pool *pool, const char *handler, tp_id id, size_t len,
 int tp_wait(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result);
 
 /* invokeAll: waits for every task and fills results[0..count), if given. On -ETIMEDOUT it has cancelled
- * those that had not ended. */
+ * those that had not ended, and the results are to be had from tp_wait. */
 int tp_wait_all(tp_pool *pool, const tp_id *ids, size_t count, int timeout_ms, tp_result *results);
 
 /* invokeAny: waits until one task is TP_OK, or all have ended otherwise, and cancels the rest, also on
@@ -158,7 +158,7 @@ int tp_cancel(tp_pool *pool, tp_id id);
 /* Frees the id and its reply. An unfinished task goes on with nobody waiting. */
 void tp_release(tp_pool *pool, tp_id id);
 
-/* ---- The pool itself ---- */
+/* ---- The pool itself. With a handle, each of these gives -EPIPE if the supervisor has died. ---- */
 
 enum tp_state { TP_RUNNING, TP_SHUTDOWN, TP_STOP, TP_TIDYING, TP_TERMINATED };
 
@@ -210,7 +210,7 @@ int tp_start(const char *name, const tp_settings *settings, int (*init)(tp_modul
 
 int tp_get_settings(tp_pool *pool, tp_settings *settings);
 
-/* Changes the given settings together, or none of them (-EINVAL). */
+/* Changes the given settings together, or none of them (-EINVAL). -ESHUTDOWN: the pool has terminated. */
 int tp_set_settings(tp_pool *pool, const tp_settings *settings);
 
 /* Starts up to `limit` idle core workers. `started` may be NULL. */
