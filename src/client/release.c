@@ -37,9 +37,12 @@ inline void tp_dispose(tp_pool *pool, uint32_t index)
     uint64_t word = tp_load(shared);
     tp_count_ids(pool, -1);
     TP_FAULT_POINT("release.before_free");
-    while (tp_unlikely(tp_word_is_pending(word) || tp_word_phase(word) == TP_PHASE_RUNNING))
-        if (tp_cas(shared, &word, word | TP_WORD_DETACHED))
+    while (tp_unlikely(tp_word_is_pending(word) || tp_word_phase(word) == TP_PHASE_RUNNING)) {
+        if (tp_cas(shared, &word, word | TP_WORD_DETACHED)) {
+            TP_FAULT_POINT("release.detached");
             return;
+        }
+    }
     tp_slot_free(&pool->shm, index);
     /* This slot is in the cache, so it is the best one for the next task. */
     tp_jot(&pool->shm.next_slot, index);

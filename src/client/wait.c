@@ -96,6 +96,7 @@ struct watch {
 
 static void end_watch(const struct watch *watch)
 {
+    TP_FAULT_POINT("wait.over");
     if (watch->bell)
         tp_store(&watch->bell->owner, 0);
     for (size_t i = 0; i < watch->count; i++) {

@@ -33,6 +33,7 @@ void tp_feed_mark(struct tp_shm *shm, uint32_t client, uint32_t index)
 void tp_feed_arm(struct tp_shm *shm, struct tp_feed *feed)
 {
     tp_store(&feed->alarm, TP_FEED_ARMED);
+    TP_FAULT_POINT("feed.armed");
     if (tp_feed_has_marks(feed))
         sound_alarm(shm, feed);
 }
@@ -71,6 +72,7 @@ bool tp_feed_take(struct tp_feed *feed, struct tp_feed_reader *reader, uint32_t 
             }
         }
     }
+    TP_FAULT_POINT("feed.taken");
     *index = pop_bit(&reader->leaf, reader->leaf_at);
     return true;
 }

@@ -40,6 +40,7 @@ TP_HOT bool cas_counting(struct tp_shm *shm, uint32_t index, uint64_t *word, uin
     if (tp_likely(outcome == TP_OK))
         return tp_cas(&shm->slots[index].word, word, next);
     atomic_fetch_add(&shm->header->outcomes[outcome], 1);
+    TP_FAULT_POINT("outcome.counted");
     if (tp_cas(&shm->slots[index].word, word, next))
         return true;
     atomic_fetch_sub(&shm->header->outcomes[outcome], 1);

@@ -1,6 +1,7 @@
 /* The end of a task's life, which a worker, a client or the supervisor may bring about. */
 #pragma once
 
+#include "shared/fault.h"
 #include "shared/feed.h"
 #include "shared/shm.h"
 
@@ -34,6 +35,7 @@ static inline void tp_slot_free(struct tp_shm *shm, uint32_t index)
     struct tp_slot *slot = &shm->slots[index];
     if (tp_unlikely(tp_peek(&slot->input_extent) | tp_peek(&slot->reply_extent)))
         tp_slot_free_extents(shm, index);
+    TP_FAULT_POINT("slot.before_free");
     tp_publish(&slot->word, 0);
 }
 

@@ -177,6 +177,7 @@ TP_HOT bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
         if (!claim(worker, front.index, front.word, claimed))
             return false;
         tp_ring_advance(shm, &front);
+        TP_FAULT_POINT("take.advanced");
         if (worker->streak)
             tp_ring_look_ahead(shm, front.position + LOOK_AHEAD);
         tp_announce_room(shm);
