@@ -116,7 +116,8 @@ static void end_here(tp_pool *pool, uint32_t index, uint64_t held, uint32_t outc
         tp_slot_free(&pool->shm, index);
         return;
     }
-    tp_arena_free(&pool->shm, index, &pool->shm.slots[index].input_extent);
+    if (outcome == TP_DISCARDED)
+        tp_slot_free_extents(&pool->shm, index);
     tp_store(&pool->shm.slots[index].word, tp_word(TP_PHASE_ENDED, outcome, 0, 0));
     TP_FAULT_POINT("submit.ended_here");
     tp_slot_announce(&pool->shm, index, 0, pool->client);

@@ -89,7 +89,7 @@ void tp_task_call(tp_task *task, tp_module *module, uint32_t index, bool with_ho
     task->signal = task->reply_error = 0;
     task->reply_length = task->reply_room = 0;
 
-    size_t length = tp_peek(&task->slot->length);
+    size_t length = task->input_length = tp_peek(&task->slot->length);
     const struct tp_entry *entry = tp_module_find(module, task->shm, tp_peek(&task->slot->handler));
     const void *input = open_input(task, length);
     if (tp_unlikely(!entry || !input))
@@ -104,7 +104,10 @@ enum tp_outcome tp_task_commit(tp_task *task)
 {
     struct tp_slot *slot = task->slot;
     int code = task->code ? task->code : task->reply_error;
-    if (tp_unlikely(tp_peek(&slot->input_extent)))
+    uint32_t input = tp_peek(&slot->input_extent);
+    /* A small one is left for the submitter, in whose cache its owner word is. */
+    if (tp_unlikely(input) && input != tp_peek(&slot->reply_extent) &&
+        tp_extent_size(input) > TP_RESERVE_STEP)
         tp_arena_free(task->shm, task->index, &slot->input_extent);
     tp_copy(slot->bytes, task->short_reply, task->reply_room ? 0 : task->reply_length);
     tp_jot(&slot->length, task->reply_length);
@@ -120,17 +123,28 @@ static int fail_reply(tp_task *task, int error)
     return task->reply_error = error;
 }
 
+/* How long a reply can go where the input was, which is free once the handler has a copy. Every other extent
+ * would have to be claimed here and freed by the submitter, which costs more than a small task does. */
+static size_t room_in_input(const tp_task *task)
+{
+    size_t size = tp_extent_size(tp_peek(&task->slot->input_extent));
+    return size < TP_MAPPABLE_BYTES ? MIN(size, roundup(task->input_length, TP_RESERVE_STEP)) : 0;
+}
+
 /* Gives the slot a reply extent that fits, keeping the one it has if it can. Returns it, or 0. */
 static uint32_t make_room(tp_task *task, size_t length, size_t least_size)
 {
     _Atomic uint32_t *extent = &task->slot->reply_extent;
-    if (length > task->reply_room || tp_extent_size(tp_peek(extent)) < least_size) {
-        tp_arena_free(task->shm, task->index, extent);
-        task->reply_room = 0;
-        if (tp_arena_claim(task->shm, task->index, extent, MAX(length, 1), least_size) < 0)
-            return 0;
-        task->reply_room = (uint32_t)MAX(length, 1);
-    }
+    if (length <= task->reply_room && tp_extent_size(tp_peek(extent)) >= least_size)
+        return tp_peek(extent);
+    tp_arena_free(task->shm, task->index, extent);
+    task->reply_room = 0;
+    length = MAX(length, 1);
+    if (least_size == 0 && length <= room_in_input(task))
+        tp_jot(extent, tp_peek(&task->slot->input_extent));
+    else if (tp_arena_claim(task->shm, task->index, extent, length, least_size) < 0)
+        return 0;
+    task->reply_room = (uint32_t)length;
     return tp_peek(extent);
 }
 

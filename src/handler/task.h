@@ -22,7 +22,7 @@ struct tp_task {
 
     int code, signal;
     int reply_error;
-    uint32_t reply_length;
+    uint32_t input_length, reply_length;
     uint32_t reply_room; /* how much of the slot's reply extent is reserved; 0 if it has none */
     unsigned char short_reply[TP_INLINE_BYTES];
 

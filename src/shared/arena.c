@@ -133,7 +133,8 @@ static void tell_supervisor(struct tp_shm *shm)
     tp_poke(shm);
 }
 
-/* Input and reply sign differently, so that a stale name in one cannot free the other. */
+/* Input and reply sign differently, so that a stale name in one cannot free the other, and a reply may name
+ * the input's extent without owning it. */
 static uint64_t signature(struct tp_shm *shm, uint32_t index, const _Atomic uint32_t *ref)
 {
     return 2 * (uint64_t)index + (ref == &shm->slots[index].input_extent ? 1 : 2);
@@ -195,7 +196,7 @@ static int claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size
     if (tp_likely(tp_peek(&extent->reserved) >= length))
         return 0;
 
-    size_t wanted = MIN(roundup(length, 4096), class_size(size_class));
+    size_t wanted = MIN(roundup(length, TP_RESERVE_STEP), class_size(size_class));
     int rc =
         tp_reserve(shm->fds[TP_FD_ARENA], tp_extent_offset(ref_of(size_class, (uint32_t)number)), wanted);
     TP_FAULT_POINT("arena.reserved");

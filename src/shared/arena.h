@@ -11,6 +11,9 @@
 /* From this size on, an extent is whole pages on any machine, and can be mapped by itself. */
 #define TP_MAPPABLE_BYTES ((size_t)64 << 10)
 
+/* An extent is reserved as far as its payload, rounded up to this. */
+#define TP_RESERVE_STEP ((size_t)4096)
+
 /* Gives slot `index` an extent of at least `least_size` with `length` bytes reserved, and names it in *ref,
  * which is that slot's input_extent or reply_extent and must be 0. */
 int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length,
