@@ -71,6 +71,9 @@ int tp_submit_job(tp_pool *pool, const char *handler, uint64_t job, uint32_t tim
  * is not counted as one. */
 int tp_offer(tp_pool *pool, const char *handler, const void *in, size_t len, uint32_t timeout_ms, tp_id *id);
 
+/* As tp_cancel, but only if the task has not started. */
+bool tp_withdraw(tp_pool *pool, tp_id id);
+
 uint64_t tp_job_of(const tp_pool *pool, tp_id id);
 
 static inline uint32_t tp_id_slot(tp_id id)

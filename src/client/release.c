@@ -31,6 +31,16 @@ int tp_cancel(tp_pool *pool, tp_id id)
     return -EINVAL;
 }
 
+bool tp_withdraw(tp_pool *pool, tp_id id)
+{
+    uint32_t index = tp_id_slot(id);
+    for (uint64_t word;
+         tp_word_is_pending(word = tp_load(&pool->shm.slots[index].word)) && tp_hold(pool, id);)
+        if (tp_slot_withdraw(&pool->shm, index, word, TP_CANCELLED, pool->client))
+            return true;
+    return false;
+}
+
 inline void tp_dispose(tp_pool *pool, uint32_t index)
 {
     _Atomic uint64_t *shared = &pool->shm.slots[index].word;
