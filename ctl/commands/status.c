@@ -26,11 +26,10 @@ static const char **handler_names(const struct tp_status *status)
 {
     static const char *names[TP_NAMES + 1];
     size_t count = 0;
-    for (uint32_t place = 0; place < TP_NAMES; place++) {
-        const char *name = status_handler_name(status, place);
+    const char *name = status_handler_name(status, 0);
+    for (uint32_t place = 0; place < TP_NAMES; place++, name += strlen(name) + 1)
         if (name[0] && name[0] != TP_BUILTIN_MARK)
             names[count++] = name;
-    }
     qsort(names, count, sizeof *names, compare_names);
     names[count] = NULL;
     return names;
