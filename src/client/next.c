@@ -75,7 +75,7 @@ static int take(tp_pool *pool, bool then_arm, tp_id *id, tp_result *result)
     if (rc == 0 && then_arm) {
         char bytes[64];
         ssize_t received;
-        while ((received = recv(pool->feed_fd, bytes, sizeof bytes, MSG_DONTWAIT)) == sizeof bytes)
+        while ((received = recv(pool->feed_fd, bytes, sizeof bytes, MSG_DONTWAIT)) > 0)
             continue;
         rc = received == 0 ? -EPIPE : 0;
         TP_FAULT_POINT("next.before_arming");
