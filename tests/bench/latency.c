@@ -1,19 +1,13 @@
 /* The rows that run one task at a time. */
 #include "pool.h"
+#include "samples.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 enum { MOST_SAMPLES = 1 << 22, TRICKLE_PER_S = 100 };
 
 static uint64_t samples[MOST_SAMPLES];
-
-static int compare_samples(const void *left, const void *right)
-{
-    const uint64_t *a = left, *b = right;
-    return (*a > *b) - (*a < *b);
-}
 
 /* Returns how many samples it took. Each includes one reading of the clock. */
 static size_t sample_round_trips(tp_pool *pool, uint64_t duration_ns, useconds_t rest_us)
@@ -35,9 +29,8 @@ static void measure_percentiles(const struct trial *trial, useconds_t rest_us)
 {
     sample_round_trips(trial->pool, trial->duration_ns / 4, rest_us);
     size_t count = sample_round_trips(trial->pool, trial->duration_ns, rest_us);
-    qsort(samples, count, sizeof *samples, compare_samples);
-    printf("{\"rtt_p50_ns\":%" PRIu64 ",\"rtt_p99_ns\":%" PRIu64 ",\"samples\":%zu}\n", samples[count / 2],
-           samples[count * 99 / 100], count);
+    printf("{\"rtt_p50_ns\":%" PRIu64 ",\"rtt_p99_ns\":%" PRIu64 ",\"samples\":%zu}\n",
+           percentile(samples, count, 50), percentile(samples, count, 99), count);
 }
 
 void measure_round_trip(const struct trial *trial)

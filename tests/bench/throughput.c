@@ -54,11 +54,18 @@ void measure_echo(const struct trial *trial)
 /* ---- Several submitting processes, which run freely while their parent reads their counts ---- */
 
 struct scoreboard {
+    atomic_uint attached;
     atomic_bool is_over;
     struct {
         _Alignas(128) _Atomic uint64_t collected;
     } clients[];
 };
+
+static void rest(uint64_t ns)
+{
+    struct timespec span = tp_timespec(ns);
+    nanosleep(&span, NULL);
+}
 
 static _Noreturn void run_client(const struct trial *trial, struct scoreboard *board, unsigned me)
 {
@@ -70,6 +77,9 @@ static _Noreturn void run_client(const struct trial *trial, struct scoreboard *b
     uint64_t next = first;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     require(tp_open(trial->pool_name, &pool), "tp_open");
+    /* Starting now would starve the parent, which has more to fork. */
+    for (board->attached++; board->attached < trial->clients;)
+        rest(10 * TP_NS_PER_MS);
     for (unsigned i = 0; i < window; i++)
         ids[i] = submit_echo(pool, next++);
     while (!board->is_over) {
@@ -93,10 +103,12 @@ static uint64_t total_collected(const struct trial *trial, const struct scoreboa
     return total;
 }
 
-static void rest(uint64_t ns)
+static bool has_lost_one(const struct trial *trial, const pid_t *pids)
 {
-    struct timespec span = tp_timespec(ns);
-    nanosleep(&span, NULL);
+    for (unsigned i = 0; i < trial->clients; i++)
+        if (waitpid(pids[i], NULL, WNOHANG) != 0)
+            return true;
+    return false;
 }
 
 void measure_clients(const struct trial *trial)
@@ -113,13 +125,15 @@ void measure_clients(const struct trial *trial)
             run_client(trial, board, i);
     }
     for (unsigned i = 0; i < trial->clients; i++)
-        for (; board->clients[i].collected == 0; rest(TP_NS_PER_MS))
-            if (waitpid(pids[i], NULL, WNOHANG) != 0)
+        for (; board->clients[i].collected == 0; rest(10 * TP_NS_PER_MS))
+            if (has_lost_one(trial, pids))
                 errx(1, "a submitter failed");
     rest(warm_up_ns(trial));
 
     uint64_t start = tp_now(), before = total_collected(trial, board);
-    rest(trial->duration_ns);
+    do
+        rest(trial->duration_ns);
+    while (total_collected(trial, board) == before && !has_lost_one(trial, pids));
     uint64_t collected = total_collected(trial, board) - before, elapsed = tp_now() - start;
 
     board->is_over = true;

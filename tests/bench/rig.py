@@ -1,0 +1,141 @@
+"""What the probes work with: programs, private pools, and a view of a pool's processes."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+Figures = dict[str, float]
+Word = str | int | Path
+
+SOURCES = Path(__file__).resolve().parent
+PATIENCE_S = 300
+
+
+class Unavailable(Exception):
+    """This machine lacks something that a probe needs."""
+
+
+class Failure(Exception):
+    """A program failed, or gave a wrong answer."""
+
+
+def installed(program: str) -> str:
+    path = shutil.which(program)
+    if not path:
+        raise Unavailable(f"{program} is not installed")
+    return path
+
+
+def run(*command: Word, stdin: bytes = b"") -> bytes:
+    """Returns its output. Files stand in for pipes, so that this process sleeps meanwhile."""
+    words = [str(word) for word in command]
+    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        source.write(stdin)
+        source.seek(0)
+        # Through timeout(1), because subprocess keeps a time limit by polling, which blurs the timing.
+        with subprocess.Popen(
+            ["timeout", "-k5", str(PATIENCE_S), *words], stdin=source, stdout=out, stderr=err
+        ) as process:
+            try:
+                process.wait()
+            finally:
+                process.terminate()
+        if process.returncode != 0:
+            err.seek(0)
+            complaint = err.read(2000).decode(errors="replace").strip()
+            raise Failure(f"`{' '.join(words)}` ended with {process.returncode}: {complaint}")
+        out.seek(0)
+        return out.read()
+
+
+def figures_from(*command: Word) -> Figures:
+    return {key: value for key, value in json.loads(run(*command)).items() if value is not None}
+
+
+@contextmanager
+def in_background(*command: str) -> Iterator[None]:
+    with subprocess.Popen(command) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def family_of(ancestor: int) -> list[int]:
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+        except OSError:  # it has just ended
+            continue
+    family = [ancestor]
+    for member in family:
+        family.extend(pid for pid, parent in parents.items() if parent == member)
+    return family
+
+
+def pss_mb(pids: list[int]) -> float:
+    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    return sum(int(rollup.partition("\nPss:")[2].split()[0]) for rollup in rollups) * 1024 / 1e6
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    # The clock ids that clock_getcpuclockid(3) gives, which Python does not wrap.
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
+@dataclass(frozen=True)
+class Rig:
+    build: Path
+    scratch: Path
+    is_quick: bool
+
+    def sized(self, usual: int) -> int:
+        """A count or a duration, cut down in a quick run."""
+        return max(usual // 20, 1) if self.is_quick else usual
+
+    def program(self, name: str) -> Path:
+        return self.build / "tests/bench" / name
+
+    def module(self, name: str) -> Path:
+        return self.build / "tests/modules" / f"{name}.so"
+
+    @property
+    def tpctl_path(self) -> Path:
+        return self.build / "bin/tpctl"
+
+    def tpctl(self, *arguments: Word, stdin: bytes = b"") -> bytes:
+        return run(self.tpctl_path, *arguments, stdin=stdin)
+
+    def status(self, field: str) -> int:
+        return int(json.loads(self.tpctl("status", "--json"))[field])
+
+    def pool_processes(self) -> list[int]:
+        return family_of(self.status("pid"))
+
+    def time_command(self, runs: int, *command: Word) -> Figures:
+        return figures_from(self.program("bench_command"), self.sized(runs), *command)
+
+    def fill(self, jobs: int) -> None:
+        run(self.program("bench_fill"), jobs, "true")
+
+    @contextmanager
+    def pool(self, *options: Word, home: Path | None = None) -> Iterator[Path]:
+        """Runs the pool that tpctl reaches meanwhile, and yields its job store. Its files go with it, unless
+        it was given a home. Its size is the default, which is two on two cores."""
+        place = home or Path(tempfile.mkdtemp(dir=self.scratch))
+        os.environ["TPOOL_HOME"] = str(place)
+        try:
+            self.tpctl("start", "--prestart", *options)
+            yield place / os.environ["TPOOL_NAME"] / "jobs.db"
+        finally:
+            self.tpctl("stop", "--keep")
+            if not home:
+                shutil.rmtree(place)

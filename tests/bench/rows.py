@@ -1,0 +1,221 @@
+"""The rows of the benchmark: which figure stands beside which, and what their ratio has to be."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figure:
+    probe: str
+    key: str
+    label: str = ""  # of a yardstick
+
+
+@dataclass(frozen=True)
+class Row:
+    """`must` and `aim` bound ours divided by the yardstick, or ours itself where there is no yardstick."""
+
+    name: str
+    title: str
+    unit: str
+    ours: Figure
+    yardstick: Figure | None = None
+    must: float | None = None
+    aim: float | None = None
+
+
+def more_is_better(unit: str) -> bool:
+    return unit.endswith("/s")
+
+
+def at_a_million(name: str, title: str, unit: str, key: str) -> Row:
+    return Row(
+        f"million-{name}",
+        f"{title}, a million records",
+        unit,
+        Figure("million-records", key),
+        Figure("100k-records", key, "100,000 records"),
+        must=1.5,
+    )
+
+
+ECHO = Figure("echo", "tasks_per_s")
+BATCH = Figure("batch", "tasks_per_s")
+DRAIN = Figure("drain", "per_s")
+MAP = Figure("map", "per_s")
+JDK = Figure("jdk", "tasks_per_s", "JDK pool")
+SOCKET_POOL = Figure("socket-pool", "mb_per_s_1mib", "socket pool")
+XARGS = Figure("xargs", "per_s", "xargs -P2 -n1")
+
+GROUPS: dict[str, list[Row]] = {
+    "library": [
+        Row("echo", "8-byte echo, 1,024 in flight", "tasks/s", ECHO, JDK, must=2, aim=5),
+        Row(
+            "submitters",
+            "Echo, four submitters on four workers",
+            "tasks/s",
+            Figure("submitters", "tasks_per_s"),
+            Figure("echo", "tasks_per_s", "one submitter"),
+            must=0.5,
+            aim=1,
+        ),
+        Row(
+            "one-core",
+            "Echo, everything on one core",
+            "tasks/s",
+            Figure("one-core", "tasks_per_s"),
+            Figure("jdk-one-core", "tasks_per_s", "JDK pool, one core"),
+            must=1,
+            aim=2,
+        ),
+        Row("batch", "Echo in batches of 256", "tasks/s", BATCH, JDK),
+        Row(
+            "round-trip",
+            "Round trip, median",
+            "ns",
+            Figure("round-trip", "rtt_p50_ns"),
+            Figure("limits", "spin_rtt_ns", "bare spin"),
+            must=4,
+            aim=2,
+        ),
+        Row(
+            "rested",
+            "Round trip after a 1 ms rest, median",
+            "ns",
+            Figure("rested", "rtt_p50_ns"),
+            Figure("limits", "sem_after_rest_rtt_ns", "bare semaphores"),
+            must=1.5,
+            aim=1,
+        ),
+        Row(
+            "p99",
+            "Round trip, p99",
+            "ns",
+            Figure("round-trip", "rtt_p99_ns"),
+            Figure("jdk", "rtt_p99_ns", "JDK pool"),
+        ),
+        Row("p99-busy", "Round trip beside two busy processes, p99", "ns", Figure("busy", "rtt_p99_ns")),
+        Row(
+            "crashes",
+            "Tasks that all segfault, 32 in flight",
+            "tasks/s",
+            Figure("crashes", "tasks_per_s"),
+            Figure("limits", "crash_refork_per_s", "bare fork and fault"),
+            must=0.3,
+            aim=0.7,
+        ),
+        Row("large", "1 MiB echo, 4 in flight", "MB/s", Figure("large", "mb_per_s"), SOCKET_POOL, must=1),
+        Row(
+            "in-place",
+            "1 MiB echo, in-place buffers",
+            "MB/s",
+            Figure("in-place", "mb_per_s"),
+            SOCKET_POOL,
+            aim=3,
+        ),
+        Row("trickle", "CPU use at 100 tasks a second", "% of a core", Figure("trickle", "cpu_percent")),
+        Row(
+            "zlib",
+            "Compressing C headers with zlib",
+            "MB/s",
+            Figure("zlib", "mb_per_s"),
+            Figure("zlib-alone", "mb_per_s", "one process"),
+        ),
+    ],
+    "commands": [
+        Row(
+            "submit",
+            "One tpctl submit",
+            "ns",
+            Figure("submit", "run_ns"),
+            Figure("true", "run_ns", "running true"),
+            must=3,
+            aim=1.2,
+        ),
+        Row(
+            "submit-queued",
+            "One submit, 100,000 jobs queued",
+            "ns",
+            Figure("long-queue", "run_ns"),
+            Figure("empty-queue", "run_ns", "none queued"),
+            must=1.3,
+            aim=1,
+        ),
+        Row("drain", "Recorded true jobs, draining", "jobs/s", DRAIN, XARGS, must=0.6, aim=0.9),
+        Row("map", "tpctl map true", "lines/s", MAP, XARGS, must=0.9),
+        Row("map-handler", "tpctl map --handler echo", "lines/s", Figure("map-handler", "per_s")),
+        Row("bridge", "Echo through Redis and tpool-bridge", "tasks/s", Figure("bridge", "per_s")),
+        Row("memory-idle", "Memory (PSS), idle", "MB", Figure("idle", "pss_mb"), must=8, aim=4),
+        Row(
+            "memory-queued",
+            "Memory (PSS), 100,000 jobs queued",
+            "MB",
+            Figure("long-queue", "pss_mb"),
+            must=64,
+            aim=32,
+        ),
+    ],
+    "peers": [
+        Row("glib", "8-byte echo", "tasks/s", ECHO, Figure("glib", "tasks_per_s", "GThreadPool")),
+        Row(
+            "python",
+            "8-byte echo",
+            "tasks/s",
+            ECHO,
+            Figure("process-pool", "tasks_per_s", "ProcessPoolExecutor"),
+        ),
+        Row(
+            "python-chunks",
+            "Echo in batches",
+            "tasks/s",
+            BATCH,
+            Figure("process-pool", "chunked_tasks_per_s", "ProcessPoolExecutor.map"),
+        ),
+        Row(
+            "tsp-submit",
+            "One submit to a held queue",
+            "ns",
+            Figure("empty-queue", "run_ns"),
+            Figure("task-spooler", "run_ns", "task-spooler"),
+        ),
+        Row(
+            "tsp-drain",
+            "Queued true jobs, draining",
+            "jobs/s",
+            DRAIN,
+            Figure("task-spooler", "per_s", "task-spooler"),
+        ),
+        Row("parallel", "true for each line", "lines/s", MAP, Figure("parallel", "per_s", "GNU parallel")),
+    ],
+    "scale": [
+        at_a_million("submit", "submit", "ns", "submit_ns"),
+        at_a_million("show", "show", "ns", "show_ns"),
+        at_a_million("status", "status", "ns", "status_ns"),
+        at_a_million("wait-id", "wait ID", "ns", "wait_id_ns"),
+        at_a_million("wait", "wait", "ns", "wait_ns"),
+        at_a_million("list", "list, time a record", "ns", "list_record_ns"),
+        at_a_million("list-memory", "list, peak memory", "MB", "list_mb"),
+        Row(
+            "workers",
+            "Echo on 200 workers",
+            "tasks/s",
+            Figure("200-workers", "tasks_per_s"),
+            Figure("20-workers", "tasks_per_s", "20 workers"),
+            must=0.5,
+        ),
+        Row(
+            "clients",
+            "Echo from 200 clients",
+            "tasks/s",
+            Figure("200-clients", "tasks_per_s"),
+            Figure("20-clients", "tasks_per_s", "20 clients"),
+            must=0.5,
+        ),
+        Row(
+            "environments",
+            "Environments stored for 100,000 equal ones",
+            "stored",
+            Figure("long-queue", "environments"),
+            must=1,
+        ),
+    ],
+}

@@ -1,0 +1,126 @@
+#!/usr/bin/env bash
+# That scripts/bench measures, judges and reports. No figure is held to a target here.
+# shellcheck source=tests/support/lib.sh
+source "$(dirname "$0")/../support/lib.sh"
+
+BENCH=("$SOURCE/scripts/bench" --built "$BUILD" --out .)
+
+# judge ROW OURS YARDSTICK: the ratio and verdict for those lists of rounds.
+judge() {
+    PYTHONPATH=$SOURCE/tests/bench python3 -B - "$@" <<'END'
+import json, sys
+from results import result_of
+from rows import GROUPS
+
+row = next(row for rows in GROUPS.values() for row in rows if row.name == sys.argv[1])
+result = result_of("", row, {figure.probe: [{figure.key: value} for value in json.loads(values)]
+                             for figure, values in zip((row.ours, row.yardstick), sys.argv[2:]) if figure})
+print(result["ratio"], result["verdict"])
+END
+}
+
+# A copy of the benchmark and the docs, and whole.json: a run that looks whole, with every figure 2.
+copy_with_a_whole_run() {
+    mkdir -p copy/tests copy/docs copy/scripts
+    cp -R "$SOURCE/tests/bench" copy/tests
+    cp "$SOURCE/scripts/bench" copy/scripts
+    cp "$SOURCE/docs/performance.md" copy/docs
+    PYTHONPATH=copy/tests/bench python3 -B - >whole.json <<'END'
+import json
+from bench import ALL_ROWS, PROBES, result_of
+
+keys = {figure.key: 2 for _, row in ALL_ROWS for figure in (row.ours, row.yardstick) if figure}
+rows = [result_of(group, row, {probe: [keys] * 5 for probe in PROBES}) for group, row in ALL_ROWS]
+print(json.dumps(dict(machine={"CPU": "A <&|> B"}, rounds=5, quick=False, rows=rows, unavailable={}, failed={})))
+END
+}
+
+outside_the_figures() { sed '/figures: begin/,/figures: end/d' "$1"; }
+
+test_a_quick_run_has_a_figure_for_each_row_and_leaves_nothing() {
+    mkdir tmp
+    # The JDK and the machine's limits take seconds each, whatever the size.
+    TMPDIR=$PWD/tmp expect_exit 0 "${BENCH[@]}" --quick --json submitters trickle zlib submit submit-queued \
+        drain memory-idle million-list clients environments
+    cmp out bench.json
+    expect_eq "$(jq -c '[.rows[] | select(.ours.median > 0 | not) | .name]' out)" '[]'
+    expect_eq "$(jq '.rows | length' out)" 10
+    expect_eq "$(jq '.rows[] | select(.name == "environments") | .ours.median' out)" 1
+    expect_in bench.svg "Compressing C headers with zlib"
+    expect_eq "$(ls -A tmp)" ""
+}
+
+test_the_other_rows_of_the_library_run() {
+    local row
+    for row in echo one-core batch round-trip rested crashes large in-place; do
+        TMPDIR=$PWD expect_exit 0 "$BUILD/tests/bench/bench_pool" -m 20 "$row"
+        expect_eq "$row $(jq 'length > 0 and all(. > 0)' out)" "$row true"
+    done
+}
+
+test_a_wrong_reply_ends_a_row() {
+    tpctl start --module "$MODULES/bench_liar.so"
+    local row
+    for row in echo submitters batch round-trip crashes large in-place; do
+        expect_exit 1 "$BUILD/tests/bench/bench_pool" -m 20 -p default "$row"
+        grep -q 'wrong reply\|did not segfault' err || fail "$row failed for another reason: $(cat err)"
+    done
+}
+
+test_a_failing_program_fails_the_run_and_the_other_rows_go_on() {
+    mkdir bin
+    printf '#!/bin/sh\necho out of order >&2\nexit 9\n' >bin/xargs
+    chmod +x bin/xargs
+    PATH=$PWD/bin:$PATH expect_exit 1 "${BENCH[@]}" --quick --rounds 2 drain environments
+    expect_in out "ended with 9: out of order"
+    expect_eq "$(jq -c '[.rows[] | [.verdict, (.ours.rounds | length)]]' bench.json)" '[["skipped",2],["must met",2]]'
+}
+
+test_verdicts_follow_the_medians_in_the_right_direction() {
+    expect_eq "$(judge echo '[1, 19, 900]' '[10, 10, 10]')" "1.9 MISSED"
+    expect_eq "$(judge echo '[20]' '[10]')" "2.0 must met"
+    expect_eq "$(judge echo '[50]' '[10]')" "5.0 aim met"
+    expect_eq "$(judge echo '[50]' '[]')" "None skipped"
+    expect_eq "$(judge round-trip '[41]' '[10]')" "4.1 MISSED"
+    expect_eq "$(judge round-trip '[20]' '[10]')" "2.0 aim met"
+    expect_eq "$(judge in-place '[20]' '[10]')" "2.0 below aim"
+    expect_eq "$(judge memory-idle '[8.5]')" "None MISSED"
+    expect_eq "$(judge memory-idle '[5]')" "None must met"
+}
+
+test_a_whole_run_rewrites_only_the_figures_in_the_docs() {
+    copy_with_a_whole_run
+    expect_exit 0 copy/scripts/bench --load whole.json --update-docs
+    grep -q '^| echo | .* | 1.00× | ≥ 2× | ≥ 5× | MISSED |$' copy/docs/performance.md
+    expect_in copy/docs/performance.md '| CPU | A <&\|> B |'
+    diff <(outside_the_figures copy/docs/performance.md) <(outside_the_figures "$SOURCE/docs/performance.md")
+    python3 -c 'import sys, xml.dom.minidom as xml; xml.parse(sys.argv[1])' copy/docs/performance.svg
+    cp copy/docs/performance.md once.md
+    expect_exit 0 copy/scripts/bench --load whole.json --update-docs
+    cmp once.md copy/docs/performance.md
+}
+
+test_the_docs_refuse_a_lesser_run() {
+    copy_with_a_whole_run
+    local change
+    for change in '.quick = true' '.rounds = 4' 'del(.rows[3])' '.failed.echo = "wrong"'; do
+        jq "$change" whole.json >lesser.json
+        expect_exit 1 copy/scripts/bench --load lesser.json --update-docs
+        expect_in err "the docs take only"
+    done
+    cmp copy/docs/performance.md "$SOURCE/docs/performance.md"
+}
+
+test_misuse_is_named() {
+    expect_exit 2 "${BENCH[@]}" ecko
+    expect_in err "there is no row 'ecko'"
+    expect_exit 2 "${BENCH[@]}" --rounds 0
+    expect_in err "at least 1"
+    expect_exit 2 "${BENCH[@]}" --update-docs echo
+    expect_in err "needs every row"
+    echo '[]' >other.json
+    expect_exit 1 "${BENCH[@]}" --load other.json
+    expect_in err "is not a bench.json"
+}
+
+run_tests "$@"
