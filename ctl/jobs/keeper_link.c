@@ -17,6 +17,8 @@
  * run. */
 enum { MOST_HANG_UPS = 8, SETTLED_MS = 5000 };
 
+enum { TURN_MS = 100 };
+
 static int await_socket(const struct keeper_link *link, short events, uint64_t deadline)
 {
     struct pollfd watched = {.fd = link->socket, .events = events};
@@ -73,6 +75,15 @@ static int exchange(struct keeper_link *link, struct keeper_head request, struct
     return rc;
 }
 
+/* A keeper short of descriptors has its peers take turns. -EPIPE: it is time to connect again. */
+static int give_way(const struct keeper_link *link, uint64_t deadline)
+{
+    poll(NULL, 0, tp_ms_until(MIN(deadline, tp_deadline(TURN_MS))));
+    if (link->task && tp_interrupted(link->task))
+        return tp_fail(EINTR, "interrupted");
+    return tp_now() < deadline ? -EPIPE : tp_fail(ETIMEDOUT, "the pool's keeper does not answer");
+}
+
 int ask_keeper(struct keeper_link *link, struct keeper_head request, struct bytes body, uint64_t deadline)
 {
     request.protocol = KEEPER_PROTOCOL;
@@ -82,6 +93,10 @@ int ask_keeper(struct keeper_link *link, struct keeper_head request, struct byte
     for (int hang_ups = 0; hang_ups < MOST_HANG_UPS; hang_ups++, request.is_repeat = true) {
         uint64_t settled_at = tp_deadline(SETTLED_MS);
         int rc = exchange(link, request, body, deadline);
+        if (rc == 0 && link->reply.error == -EBUSY) {
+            rc = give_way(link, deadline);
+            settled_at = 0;
+        }
         if (rc == 0 && link->reply.error)
             return tp_fail(-link->reply.error, "%.*s", (int)link->body.length, link->body.at);
         if (rc == 0)

@@ -8,6 +8,7 @@
 
 /* Covers this file and the packed form of a command. */
 #define KEEPER_PROTOCOL UINT32_C(0x6b700001)
+#define KEEPER_VERSION_BITS 16 /* the low ones; the rest never change */
 
 enum { MOST_BODY_BYTES = 256 << 20, MOST_LABEL_BYTES = 1024, MOST_RETRIES = 1000000 };
 

@@ -27,6 +27,7 @@ struct keeper {
     int dir, epoll;
     int listener, signals, feed, room_watch;
     struct peers peers, awaiting, closed;
+    int peer_count;
 
     size_t tasks;
     struct buffer unsaved; /* tasks that have ended */

@@ -14,7 +14,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { READ_BYTES = 16384, ACCEPTS_AT_ONCE = 16 };
+enum {
+    READ_BYTES = 16384,
+    ACCEPTS_AT_ONCE = 16,
+    OWN_FDS = 32, /* for the pool, the store and its reserve */
+};
 
 void watch_fd(int fd, void *source)
 {
@@ -29,6 +33,7 @@ static void close_peer(struct peer *peer)
     stop_awaiting(peer);
     close(peer->socket);
     peer->socket = -1;
+    keeper.peer_count--;
     /* The batch of events in hand may still name it. */
     TAILQ_REMOVE(&keeper.peers, peer, link);
     TAILQ_INSERT_TAIL(&keeper.closed, peer, link);
@@ -90,13 +95,17 @@ static void turn_away(struct peer *peer, int error)
 /* A peer sends one request and then waits, so whatever has come belongs to that request. */
 static void take_request(struct peer *peer)
 {
-    struct keeper_head head;
+    struct keeper_head head = {.protocol = KEEPER_PROTOCOL};
     struct bytes rest = bytes_of(peer->in);
-    if (!bytes_take_copy(&rest, &head, sizeof head))
-        return;
-    if (head.protocol != KEEPER_PROTOCOL)
+    /* The protocol is checked as soon as it has come, since another release's head may be shorter. */
+    memcpy(&head, rest.at, MIN(rest.length, sizeof head));
+    if (head.protocol >> KEEPER_VERSION_BITS != KEEPER_PROTOCOL >> KEEPER_VERSION_BITS)
+        turn_away(peer, tp_fail(EPROTO, "that is not a tpool request"));
+    else if (head.protocol != KEEPER_PROTOCOL)
         turn_away(peer, tp_fail(EPROTO, "the pool's keeper is from another release: stop the pool with the "
                                         "release that started it"));
+    else if (!bytes_take_copy(&rest, &head, sizeof head))
+        return;
     else if (head.body_bytes > MOST_BODY_BYTES || rest.length > head.body_bytes)
         turn_away(peer, tp_fail(EPROTO, "the request is malformed"));
     else if (rest.length == head.body_bytes)
@@ -123,18 +132,18 @@ void serve_peer(struct peer *peer)
     }
 }
 
-/* Out of descriptors, the peer that has been quiet for longest goes. A live one connects again when it must.
- */
+/* Short of descriptors, the peer that has been quiet for longest goes. A live one comes back. */
 static void drop_quietest(void)
 {
     struct peer *peer;
     TAILQ_FOREACH (peer, &keeper.peers, link)
         if (!peer->outcomes)
             break;
-    if (peer || (peer = TAILQ_FIRST(&keeper.peers)))
-        close_peer(peer);
-    else
+    if (!peer && !(peer = TAILQ_FIRST(&keeper.peers)))
         die(STATUS_FAILED, "cannot accept a connection: %m");
+    if (!peer->is_blocked)
+        reply_with_error(peer, tp_fail(EBUSY, "the pool's keeper has run out of descriptors"));
+    close_peer(peer);
 }
 
 void accept_peers(void)
@@ -147,7 +156,10 @@ void accept_peers(void)
                 drop_quietest();
             return;
         }
+        if (keeper.peer_count >= MAX(getdtablesize() - OWN_FDS, 1))
+            drop_quietest();
         struct peer *peer = must(calloc(1, sizeof *peer));
+        keeper.peer_count++;
         peer->socket = socket;
         TAILQ_INSERT_TAIL(&keeper.peers, peer, link);
         watch_fd(socket, peer);

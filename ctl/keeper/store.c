@@ -241,6 +241,14 @@ int store_open_to_read(int dir)
         return tp_fail(ENOENT, "the pool has no job records");
     connect_to(STORE_FILE, SQLITE_OPEN_READONLY);
     check_format();
+    /* The first reader needs room for the log's index, so no keeper can be counting on the reserve. */
+    if (store.error == -ENOSPC) {
+        store.error = 0;
+        give_up_reserve();
+        disconnect();
+        connect_to(STORE_FILE, SQLITE_OPEN_READONLY);
+        check_format();
+    }
     return store_check();
 }
 
@@ -291,10 +299,6 @@ int store_open_to_write(int dir, bool verify, uint64_t lock_deadline)
     if (store.lock < 0)
         return store.lock;
     int rc = vet(dir, verify);
-    if (rc == -ENOSPC) {
-        give_up_reserve();
-        rc = vet(dir, verify);
-    }
     if (rc == -ENOENT)
         rc = create_store();
     if (rc < 0)

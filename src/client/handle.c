@@ -176,6 +176,7 @@ void tp_nudge(tp_pool *pool)
 {
     struct tp_shm *shm = &pool->shm;
     struct tp_front front;
+    tp_audit(pool);
     if (tp_ctl(shm).paused || (shm->capacity && tp_ring_front(shm, &front) == TP_RING_EMPTY))
         return;
     tp_wake_all(shm);

@@ -35,6 +35,7 @@ struct tp_pool {
     _Atomic uint16_t last_handler;
     _Atomic uint32_t streak;
     _Atomic uint8_t worker_cpu;
+    _Atomic uint64_t audit_at;
 
     int dir, socket;
     pid_t opener;
@@ -42,7 +43,7 @@ struct tp_pool {
     pthread_mutex_t socket_lock;
 
     pthread_mutex_t feed_lock;
-    int feed_fd;
+    atomic_int feed_fd;
     struct tp_feed_reader feed_reader;
     uint32_t remains_at;
 
@@ -108,6 +109,12 @@ bool tp_pool_has_ended(tp_pool *pool, uint64_t deadline);
  * unless it is TP_ACCEPTED the caller still holds the slot. */
 int tp_admit(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags);
 void tp_await_room(tp_pool *pool);
+
+/* audit.c */
+
+/* Whether an accepted task still has this word, and will never get to its end. Only a scribble does that. */
+bool tp_is_stranded(struct tp_shm *shm, uint32_t index, uint64_t word);
+void tp_audit(tp_pool *pool);
 
 /* caller_runs.c */
 

@@ -4,8 +4,6 @@
 #include "shared/arena.h"
 #include "shared/doorbell.h"
 #include "shared/fault.h"
-#include "shared/mailbox.h"
-#include "shared/ring.h"
 #include "shared/slot.h"
 #include "shared/spin.h"
 
@@ -62,28 +60,6 @@ void tp_give_up(tp_pool *pool, uint32_t index)
     for (uint64_t word = tp_load(shared); !has_ended(word);)
         if (tp_cas(shared, &word, tp_word(TP_PHASE_ENDED, TP_LOST, 0, 0)))
             tp_slot_announce(&pool->shm, index, word = tp_load(shared), pool->client);
-}
-
-/* Whether a task with this word will get to its end. Only a scribble makes it false while the word stands. */
-static bool is_on_its_way(struct tp_shm *shm, uint32_t index, uint64_t word)
-{
-    struct tp_front front;
-    switch (tp_word_phase(word)) {
-    case TP_PHASE_QUEUED:
-        return tp_ring_holds(shm, index, word) && tp_ring_front(shm, &front) == TP_RING_OK &&
-               front.position <= tp_ring_position(shm, word);
-    case TP_PHASE_HANDED:
-        return tp_mailbox_holds(shm, word);
-    case TP_PHASE_RUNNING:
-        return tp_word_owner(word) < tp_seat_span(shm) &&
-               (tp_load(&shm->header->seats[tp_word_owner(word)].activity) & TP_INDEX_MASK) == index;
-    case TP_PHASE_ENDED:
-        return true;
-    case TP_PHASE_FREE:
-    case TP_PHASE_HELD:
-        break;
-    }
-    return false;
 }
 
 /* One thread's wait for some tasks. */
@@ -163,7 +139,7 @@ static void look_around(const struct watch *watch)
         pending |= tp_word_is_pending(word);
         if (ended)
             tp_give_up(pool, index);
-        else if (!is_on_its_way(&pool->shm, index, word) && word_of(pool, watch->ids[i]) == word)
+        else if (tp_is_stranded(&pool->shm, index, word))
             tp_report_damage(&pool->shm);
     }
     if (pending && !ended)

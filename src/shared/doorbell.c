@@ -5,6 +5,8 @@
 #include "shared/fault.h"
 
 #include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 union semaphore_bytes {
     sem_t semaphore;
@@ -35,6 +37,13 @@ void tp_doorbell_ring(struct tp_shm *shm, sem_t *doorbell)
         sem_post(doorbell);
     else
         tp_report_damage(shm);
+}
+
+void tp_doorbell_shake(sem_t *doorbell)
+{
+    /* Which of its words is the futex is libc's business. */
+    for (size_t at = 0; at < sizeof *doorbell; at += sizeof(uint32_t))
+        syscall(SYS_futex, (char *)doorbell + at, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
 void tp_doorbell_clear(sem_t *doorbell)

@@ -12,6 +12,9 @@ enum tp_rest { TP_REST_ASLEEP, TP_REST_AWAKE, TP_REST_RUNG };
 void tp_doorbell_init(sem_t *doorbell);
 void tp_doorbell_ring(struct tp_shm *shm, sem_t *doorbell);
 
+/* Wakes a sleeper that a scribble has made the semaphore forget. */
+void tp_doorbell_shake(sem_t *doorbell);
+
 /* Forgets old rings. Call it before announcing a sleep, and look for work after that. */
 void tp_doorbell_clear(sem_t *doorbell);
 
@@ -50,6 +53,11 @@ static inline void tp_kick(struct tp_shm *shm)
             return;
         }
     }
+}
+
+static inline bool tp_seat_is_marked(const _Atomic uint64_t *bitmap, uint32_t seat)
+{
+    return tp_load(&bitmap[seat / 64]) >> seat % 64 & 1;
 }
 
 static inline void tp_mark_seat(_Atomic uint64_t *bitmap, uint32_t seat, bool marked)

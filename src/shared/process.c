@@ -52,19 +52,35 @@ static int list_numbered(const char *path, struct tp_numbers *numbers)
     return fd;
 }
 
-pid_t tp_parent_of(pid_t pid)
+enum { STAT_BYTES = 256 };
+
+/* "STATE PARENT ...", or "" if there is no such process. */
+static const char *read_stat(pid_t pid, char line[STAT_BYTES])
 {
-    char path[32], line[256];
+    char path[32];
     snprintf(path, sizeof path, "/proc/%d/stat", pid);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return 0;
-    ssize_t length = read(fd, line, sizeof line - 1);
+        return "";
+    ssize_t length = read(fd, line, STAT_BYTES - 1);
     close(fd);
     line[length > 0 ? length : 0] = '\0';
-    /* "pid (name) S parent ...", where the name may hold anything. */
+    /* It begins "PID (NAME) ", where the name may hold anything. */
     const char *name_end = strrchr(line, ')');
-    return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
+    return name_end && strlen(name_end) > 4 ? name_end + 2 : "";
+}
+
+pid_t tp_parent_of(pid_t pid)
+{
+    char line[STAT_BYTES];
+    const char *fields = read_stat(pid, line);
+    return *fields ? (pid_t)strtol(fields + 1, NULL, 10) : 0;
+}
+
+bool tp_is_runnable(pid_t pid)
+{
+    char line[STAT_BYTES];
+    return *read_stat(pid, line) == 'R';
 }
 
 static bool list_thread_children(pid_t parent, pid_t thread, struct tp_numbers *children)

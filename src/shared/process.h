@@ -25,6 +25,9 @@ void tp_list_children(pid_t parent, struct tp_numbers *children);
 /* 0 if it has none or is gone. */
 pid_t tp_parent_of(pid_t pid);
 
+/* Whether it is on a processor, or waits for nothing but one. */
+bool tp_is_runnable(pid_t pid);
+
 /* Adds this process's open descriptors. */
 void tp_list_fds(struct tp_numbers *fds);
 

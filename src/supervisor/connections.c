@@ -15,13 +15,18 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { RESERVE_FDS = 32, ACCEPTS_AT_ONCE = 64 };
+enum { RESERVE_FDS = 32, ACCEPTS_AT_ONCE = 64, LINGER_MS = 1000 };
 
 /* Descriptors are given out lowest first, so a high one means that few are left. Those are never kept for
  * long, which is why `status` and `stop` always get through. */
 bool tp_is_reserve_fd(const struct tp_supervisor *sup, int fd)
 {
     return fd >= sup->fd_limit - RESERVE_FDS;
+}
+
+int tp_out_of_descriptors(void)
+{
+    return tp_fail(EMFILE, "the pool's supervisor has run out of descriptors");
 }
 
 static bool send_answer(int socket, const struct tp_answer *answer)
@@ -49,17 +54,36 @@ static void turn_away(int socket, int error)
     close(socket);
 }
 
-static void drop_oldest_silent(struct tp_supervisor *sup)
+/* Unless it has a handle, waits for an answer, or turns out to have asked for one. */
+static bool drop_if_idle(struct tp_supervisor *sup, struct tp_connection *connection)
 {
-    struct tp_connection *connection;
-    TAILQ_FOREACH (connection, &sup->connections, link) {
-        if (!connection->has_spoken) {
-            tp_serve_connection(sup, connection);
-            if (!connection->has_spoken)
-                tp_close_connection(sup, connection);
-            return;
-        }
+    if (connection->client < 0 && !connection->awaits)
+        tp_serve_connection(sup, connection);
+    if (connection->client >= 0 || connection->awaits)
+        return false;
+    tp_send_reply(sup, connection, &(struct tp_answer){.reply.error = tp_out_of_descriptors()});
+    tp_close_connection(sup, connection);
+    return true;
+}
+
+/* Connections that only linger make way for a new one, whose socket moves to the lowest number left. */
+static int make_way(struct tp_supervisor *sup, int socket)
+{
+    bool is_urgent = tp_is_reserve_fd(sup, socket - RESERVE_FDS / 2);
+    uint64_t now = tp_now();
+    for (struct tp_connection *next, *old = TAILQ_FIRST(&sup->connections); old; old = next) {
+        next = TAILQ_NEXT(old, link);
+        if ((is_urgent || now > tp_after_ms(old->accepted, LINGER_MS)) && drop_if_idle(sup, old))
+            is_urgent = false;
+        /* Serving one connection can close another. */
+        if (next && next->socket < 0)
+            break;
     }
+    int lower = fcntl(socket, F_DUPFD_CLOEXEC, 0);
+    if (lower < 0)
+        return socket;
+    close(MAX(lower, socket));
+    return MIN(lower, socket);
 }
 
 static void admit(struct tp_supervisor *sup, int socket)
@@ -69,16 +93,16 @@ static void admit(struct tp_supervisor *sup, int socket)
         turn_away(socket, tp_fail(EACCES, "the pool belongs to another user"));
         return;
     }
-    if (tp_is_reserve_fd(sup, socket - RESERVE_FDS / 2))
-        drop_oldest_silent(sup);
+    if (tp_is_reserve_fd(sup, socket + 1))
+        socket = make_way(sup, socket);
     struct tp_connection *connection = malloc(sizeof *connection);
     if (!connection || tp_watch(sup, socket, connection) < 0) {
         free(connection);
         turn_away(socket, tp_fail(ENOMEM, "the pool's supervisor is out of memory"));
         return;
     }
-    *connection =
-        (struct tp_connection){.socket = socket, .pidfd = -1, .feed_fd = -1, .pid = pid, .client = -1};
+    *connection = (struct tp_connection){
+        .socket = socket, .pidfd = -1, .feed_fd = -1, .pid = pid, .client = -1, .accepted = tp_now()};
     TAILQ_INSERT_TAIL(&sup->connections, connection, link);
 }
 
@@ -96,7 +120,7 @@ void tp_accept_connections(struct tp_supervisor *sup)
         close(sup->spare_fd);
         socket = accept4(sup->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (socket >= 0)
-            turn_away(socket, tp_fail(EMFILE, "the pool's supervisor has run out of descriptors"));
+            turn_away(socket, tp_out_of_descriptors());
         sup->spare_fd = fcntl(sup->plan->dir, F_DUPFD_CLOEXEC, 0);
         if (socket < 0)
             return;
@@ -119,7 +143,6 @@ void tp_serve_connection(struct tp_supervisor *sup, struct tp_connection *connec
     if (rc == 0 && connection->awaits)
         rc = tp_fail(EPROTO, "the last request has not been answered yet");
     if (rc == 0) {
-        connection->has_spoken = true;
         tp_serve_request(sup, connection, &request);
         return;
     }

@@ -7,6 +7,7 @@
 #include "shared/mailbox.h"
 #include "shared/slot.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -59,6 +60,7 @@ static void announce_again(struct tp_supervisor *sup, uint32_t index)
 void tp_note_worker_stop(struct tp_supervisor *sup, struct tp_worker_record *worker, bool stopped)
 {
     worker->stopped = stopped;
+    worker->frozen = false;
     tp_mark_seat(sup->shm.header->stopped, tp_seat_number(sup, worker), stopped);
     tp_log(sup, "worker %d %s", worker->pid, stopped ? "was stopped" : "continues");
     announce_again(sup, tp_load(&tp_seat_of(sup, worker)->activity) & TP_INDEX_MASK);
@@ -88,14 +90,20 @@ static void end_crashed_task(struct tp_supervisor *sup, uint32_t seat, uint32_t 
         continue;
 }
 
-static void explain_failed_start(struct tp_supervisor *sup, int status)
+static void explain_failed_start(struct tp_supervisor *sup, const struct tp_worker_record *worker, int status)
 {
     char *reported = sup->shm.header->load_error;
-    if (WIFEXITED(status) && reported[0])
-        snprintf(sup->start_error, sizeof sup->start_error, "%.*s", TP_CAUSE_BYTES - 1, reported);
-    else
-        snprintf(sup->start_error, sizeof sup->start_error, "it %s while loading the modules",
-                 tp_describe_exit(status));
+    if (worker->hung) {
+        tp_fail(ENOEXEC, "it did not finish loading the modules within %d s", TP_LOAD_LIMIT_MS / 1000);
+        /* A pool that is shutting down does not wait that long again. */
+        sup->failures = MAX(sup->failures, TP_LAST_TRIES);
+    } else if (WIFEXITED(status) && reported[0]) {
+        tp_fail(ENOEXEC, "%.*s%s", TP_CAUSE_BYTES - 1, reported, tp_memory_remark(sup));
+    } else {
+        tp_fail(ENOEXEC, "it %s while loading the modules%s", tp_describe_exit(status),
+                tp_memory_remark(sup));
+    }
+    snprintf(sup->start_error, sizeof sup->start_error, "%s", tp_last_error());
     reported[0] = '\0';
     tp_note_failed_start(sup);
 }
@@ -123,7 +131,7 @@ static enum exit_kind log_exit(struct tp_supervisor *sup, const struct tp_worker
                worker->why ? worker->why : "the pool is shutting down");
         return EXIT_NORMAL;
     } else if (stage == TP_STAGE_LOADING && !worker->ready) {
-        explain_failed_start(sup, status);
+        explain_failed_start(sup, worker, status);
         return EXIT_FAILED_START;
     } else {
         tp_log(sup, "worker %d %s between tasks", worker->pid, how);
@@ -140,11 +148,16 @@ static void replace(struct tp_supervisor *sup, struct tp_worker_record *worker, 
         [EXIT_RECYCLED] = "it replaces one that was recycled",
         [EXIT_FAILED_START] = "it replaces one that could not start",
     };
-    bool has_letter = !tp_mailbox_set(&sup->shm, tp_seat_of(sup, worker), TP_MAILBOX_SHUT);
-    tp_vacate_seat(sup, worker);
+    struct tp_seat *seat = tp_seat_of(sup, worker);
+    tp_uncount_worker(sup, worker);
+    bool is_needed = tp_needs_replacement(sup->ctl, kind != EXIT_NORMAL, tp_queue_is_empty(sup));
+    /* A seat that is filled again takes hand-offs throughout. */
+    bool stays_open = is_needed && sup->shm.capacity == 0;
+    bool has_letter = !tp_mailbox_set(&sup->shm, seat, stays_open ? TP_MAILBOX_OPEN : TP_MAILBOX_SHUT);
+    tp_mark_seat(sup->shm.header->idle, tp_seat_number(sup, worker), stays_open && !has_letter);
     sup->recycled += kind == EXIT_RECYCLED;
     /* A task in the mailbox was accepted for this seat, so it gets a worker whatever the rules say. */
-    if (has_letter || tp_needs_replacement(sup->ctl, kind != EXIT_NORMAL, tp_queue_is_empty(sup))) {
+    if (has_letter || is_needed) {
         tp_promise_seat(sup, worker, reasons[kind]);
         sup->replaced += kind == EXIT_ABRUPT;
         sup->repairs[TP_REPAIR_MAILBOX] += has_letter && kind == EXIT_ABRUPT;

@@ -72,6 +72,8 @@ static void interrupt_if_due(struct tp_supervisor *sup, struct tp_worker_record 
     uint32_t index;
     for (uint64_t word; !worker->killed && (word = tp_running_task(sup, worker, &index));) {
         struct tp_slot *slot = &sup->shm.slots[index];
+        if (word & TP_WORD_PIN)
+            tp_abandon_damaged(sup, "a running task was overwritten");
         if (tp_word_interrupt(word)) {
             if (press(sup, worker, slot, word))
                 return;

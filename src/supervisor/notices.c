@@ -1,6 +1,8 @@
 /* What the supervisor publishes in shared memory, and what it does when that has been scribbled on. */
 #include "supervisor/supervisor.h"
 
+#include "shared/mailbox.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,6 +63,20 @@ void tp_publish_notices(struct tp_supervisor *sup)
 #undef PUBLISH
 }
 
+static void verify_seats(struct tp_supervisor *sup)
+{
+    uint64_t stopped[TP_SEATS / 64] = {0};
+    TP_FOR_EACH_WORKER (sup, worker) {
+        uint32_t seat = tp_seat_number(sup, worker);
+        stopped[seat / 64] |= (uint64_t)worker->stopped << seat % 64;
+        if (sup->ctl.state == TP_RUNNING && tp_load(&tp_seat_of(sup, worker)->mailbox) & TP_MAILBOX_SEALED)
+            tp_abandon_damaged(sup, "a worker's mailbox was overwritten");
+    }
+    for (uint32_t group = 0; group < TP_SEATS / 64; group++)
+        if (tp_load(&sup->shm.header->stopped[group]) != stopped[group])
+            tp_store(&sup->shm.header->stopped[group], stopped[group]);
+}
+
 void tp_verify_notices(struct tp_supervisor *sup)
 {
     const struct tp_header *header = sup->shm.header;
@@ -71,6 +87,7 @@ void tp_verify_notices(struct tp_supervisor *sup)
     /* NOLINTEND(bugprone-suspicious-memory-comparison,cert-*) */
     if (tp_load(&header->damage_seen))
         tp_abandon_damaged(sup, "a client or worker found a task or the queue overwritten");
+    verify_seats(sup);
 }
 
 /* Exiting is what tells every waiter, just as if the supervisor had been killed. */

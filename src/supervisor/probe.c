@@ -125,6 +125,8 @@ void tp_process_probe_exit(struct tp_supervisor *sup, int status)
         int rc = explain(&probe, status);
         if (rc == 0)
             rc = publish_names(sup, probe.report);
+        else
+            tp_fail(-rc, "%s%s", tp_last_error(), tp_memory_remark(sup));
         if (sup->is_open)
             conclude_reload(sup, rc);
         else if ((sup->failure = rc) == 0)

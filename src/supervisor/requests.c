@@ -12,11 +12,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static int out_of_descriptors(void)
-{
-    return tp_fail(EMFILE, "the pool's supervisor has run out of descriptors");
-}
-
 static int choose_client(struct tp_supervisor *sup, const struct tp_connection *connection, bool as_keeper)
 {
     if (connection->client >= 0)
@@ -28,7 +23,7 @@ static int choose_client(struct tp_supervisor *sup, const struct tp_connection *
     if (sup->handles == TP_MAX_HANDLES)
         return tp_fail(EMFILE, "the pool has %d open handles, which is its limit", TP_MAX_HANDLES);
     if (tp_is_reserve_fd(sup, connection->socket + 1))
-        return out_of_descriptors();
+        return tp_out_of_descriptors();
     int client = TP_KEEPER_CLIENT + 1;
     while (sup->clients[client])
         client++;
@@ -71,11 +66,11 @@ static int open_feed(struct tp_supervisor *sup, struct tp_connection *connection
     if (tp_shm_reserve(&sup->shm, feed, sizeof *feed) < 0)
         return tp_fail(ENOSPC, "there is no shared memory left");
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
-        return out_of_descriptors();
+        return tp_out_of_descriptors();
     if (tp_is_reserve_fd(sup, pair[0]) && connection->client != TP_KEEPER_CLIENT) {
         close(pair[0]);
         close(pair[1]);
-        return out_of_descriptors();
+        return tp_out_of_descriptors();
     }
     connection->feed_fd = pair[0];
     TAILQ_INSERT_TAIL(&sup->fed, connection, fed_link);
@@ -119,7 +114,7 @@ enum { ANSWERED_LATER = 1 };
 static int answer_later(struct tp_supervisor *sup, struct tp_connection *connection, enum tp_awaited awaited)
 {
     if (awaited != TP_AWAITS_TERMINATION && tp_is_reserve_fd(sup, connection->socket))
-        return out_of_descriptors();
+        return tp_out_of_descriptors();
     tp_await(sup, connection, awaited);
     return ANSWERED_LATER;
 }

@@ -1,6 +1,7 @@
 /* Forking a worker or a probe. It begins in the supervisor and ends in the child. */
 #include "supervisor/supervisor.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -15,6 +16,14 @@ void tp_limit_memory(const struct tp_supervisor *sup, pid_t pid)
     if (bytes)
         limit.rlim_cur = MIN(bytes, limit.rlim_max);
     prlimit(pid, RLIMIT_DATA, &limit, NULL);
+}
+
+const char *tp_memory_remark(const struct tp_supervisor *sup)
+{
+    static char remark[64];
+    snprintf(remark, sizeof remark, " (the pool limits memory to %" PRIu64 " bytes)",
+             sup->plan->settings.memory_bytes);
+    return sup->plan->settings.memory_bytes ? remark : "";
 }
 
 /* Registered first, so it runs last: a module's exit handlers run, and those of the pool's starter do not. */

@@ -1,6 +1,7 @@
 /* The pool at a glance. Runs in the supervisor. The hot path keeps no shared count, so this one counts. */
 #include "supervisor/supervisor.h"
 
+#include "shared/doorbell.h"
 #include "shared/mailbox.h"
 #include "shared/slot.h"
 
@@ -33,7 +34,7 @@ static void add_worker(const struct tp_supervisor *sup, const struct tp_worker_r
     if (worker->use == TP_SEAT_LEAVING)
         return;
     /* A worker with a letter is not ready for another task. */
-    bool is_waiting = tp_load(&sup->shm.header->idle[number / 64]) >> number % 64 & 1 &&
+    bool is_waiting = tp_seat_is_marked(sup->shm.header->idle, number) &&
                       tp_load(&seat->stage) == TP_STAGE_SERVING &&
                       !tp_letter_task(&sup->shm, tp_load(&seat->mailbox));
     status->stats.active += active;

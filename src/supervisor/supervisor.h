@@ -28,12 +28,16 @@ struct tp_worker_record {
     pid_t pid;
     uint32_t generation;
     bool ready, stopped, killed;
+    bool hung;       /* it was killed for loading too long */
     const char *why; /* it came, then it was told to go */
     uint64_t start_at, started;
 
     uint64_t interrupted_ticket; /* plus 1, of the task that is being interrupted */
     uint64_t resend_at, resend_ms, kill_task_at;
     uint64_t kill_idle_at;
+
+    bool frozen; /* stopped, though no SIGCHLD said so */
+    uint64_t pulse, pulse_at;
 };
 
 enum tp_awaited {
@@ -52,7 +56,7 @@ struct tp_connection {
     int pidfd, feed_fd;
     pid_t pid;
     int client; /* -1 unless attached */
-    bool has_spoken;
+    uint64_t accepted;
     enum tp_awaited awaits;
 };
 
@@ -158,7 +162,7 @@ static inline uint64_t tp_back_off(uint32_t failures)
 /* After this many failed starts in a row, a pool that is shutting down stops trying. */
 enum { TP_LAST_TRIES = 3 };
 
-/* For loading the modules, where somebody is waiting for it. */
+/* For loading the modules, in a probe or a worker. */
 enum { TP_LOAD_LIMIT_MS = 60000 };
 
 /* loop.c */
@@ -173,6 +177,9 @@ void tp_close_for_work(struct tp_supervisor *sup);
 pid_t tp_spawn(struct tp_supervisor *sup, const char *title);
 void tp_limit_memory(const struct tp_supervisor *sup, pid_t pid);
 
+/* To follow the cause of a failed load, which seldom names the limit that it met. */
+const char *tp_memory_remark(const struct tp_supervisor *sup);
+
 /* notices.c */
 void tp_guard_notices(struct tp_supervisor *sup);
 void tp_publish_notices(struct tp_supervisor *sup);
@@ -183,7 +190,7 @@ _Noreturn void tp_abandon_damaged(struct tp_supervisor *sup, const char *what);
 bool tp_queue_is_empty(struct tp_supervisor *sup);
 bool tp_add_worker(struct tp_supervisor *sup, enum tp_bound bound, uint64_t letter, const char *why);
 void tp_tend_workers(struct tp_supervisor *sup);
-void tp_vacate_seat(struct tp_supervisor *sup, struct tp_worker_record *worker);
+void tp_uncount_worker(struct tp_supervisor *sup, struct tp_worker_record *worker);
 void tp_promise_seat(struct tp_supervisor *sup, struct tp_worker_record *worker, const char *why);
 void tp_note_failed_start(struct tp_supervisor *sup);
 
@@ -195,6 +202,9 @@ uint64_t tp_running_task(const struct tp_supervisor *sup, const struct tp_worker
 void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *worker, int status);
 void tp_note_worker_stop(struct tp_supervisor *sup, struct tp_worker_record *worker, bool stopped);
 void tp_kill_orphans(struct tp_supervisor *sup);
+
+/* frozen.c */
+void tp_tend_frozen(struct tp_supervisor *sup, struct tp_worker_record *worker);
 
 /* interrupts.c */
 void tp_deliver_interrupts(struct tp_supervisor *sup);
@@ -217,6 +227,7 @@ void tp_serve_connection(struct tp_supervisor *sup, struct tp_connection *connec
 void tp_close_connection(struct tp_supervisor *sup, struct tp_connection *connection);
 void tp_free_closed_connections(struct tp_supervisor *sup);
 bool tp_is_reserve_fd(const struct tp_supervisor *sup, int fd);
+int tp_out_of_descriptors(void);
 void tp_await(struct tp_supervisor *sup, struct tp_connection *connection, enum tp_awaited awaited);
 
 /* An error's cause is tp_last_error. */

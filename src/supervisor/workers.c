@@ -42,12 +42,11 @@ void tp_promise_seat(struct tp_supervisor *sup, struct tp_worker_record *worker,
         tp_mark_seat(sup->shm.header->idle, tp_seat_number(sup, worker), true);
 }
 
-void tp_vacate_seat(struct tp_supervisor *sup, struct tp_worker_record *worker)
+void tp_uncount_worker(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     if (worker->use != TP_SEAT_LEAVING)
         sup->ctl.workers--;
     *worker = (struct tp_worker_record){.use = TP_SEAT_VACANT};
-    tp_mark_seat(sup->shm.header->idle, tp_seat_number(sup, worker), false);
     tp_mark_seat(sup->shm.header->stopped, tp_seat_number(sup, worker), false);
 }
 
@@ -137,6 +136,7 @@ static void listen_to(struct tp_supervisor *sup, struct tp_worker_record *worker
     }
     if (worker->use == TP_SEAT_TAKEN && (stage == TP_STAGE_ASKS_IDLE || stage == TP_STAGE_ASKS_CROWDED))
         answer_wish_to_leave(sup, worker, stage);
+    tp_tend_frozen(sup, worker);
 }
 
 /* A task whose seat cannot serve it now is put in an idle worker's mailbox too. Whichever claims it has it.
@@ -185,7 +185,8 @@ static bool tend_mailbox(struct tp_supervisor *sup, struct tp_worker_record *wor
 static void see_out(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     if (worker->use == TP_SEAT_PROMISED) {
-        tp_vacate_seat(sup, worker);
+        tp_uncount_worker(sup, worker);
+        tp_mark_seat(sup->shm.header->idle, tp_seat_number(sup, worker), false);
         return;
     }
     if (worker->kill_idle_at == TP_NEVER)
@@ -194,6 +195,14 @@ static void see_out(struct tp_supervisor *sup, struct tp_worker_record *worker)
         worker->killed = true;
         kill(worker->pid, SIGKILL);
     }
+}
+
+static void limit_loading(struct tp_supervisor *sup, struct tp_worker_record *worker)
+{
+    if (!tp_is_due(sup, tp_after_ms(worker->started, TP_LOAD_LIMIT_MS)))
+        return;
+    worker->hung = true;
+    kill(worker->pid, SIGKILL);
 }
 
 static void tend_worker(struct tp_supervisor *sup, struct tp_worker_record *worker, bool work_is_over)
@@ -206,9 +215,8 @@ static void tend_worker(struct tp_supervisor *sup, struct tp_worker_record *work
         see_out(sup, worker);
     else if (worker->use == TP_SEAT_PROMISED)
         start_if_due(sup, worker);
-    else if (!worker->ready && sup->ctl.state != TP_RUNNING &&
-             tp_is_due(sup, tp_after_ms(worker->started, TP_LOAD_LIMIT_MS)))
-        kill(worker->pid, SIGKILL);
+    if (worker->pid && !worker->ready)
+        limit_loading(sup, worker);
 }
 
 void tp_tend_workers(struct tp_supervisor *sup)

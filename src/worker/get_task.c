@@ -20,7 +20,7 @@ void tp_worker_offer(struct tp_worker *worker)
         tp_mark_seat(shm->header->idle, worker->number, true);
         TP_FAULT_POINT("idle.marked");
     }
-    if (shm->capacity == 0 && tp_mailbox_state(tp_load(&worker->seat->mailbox)) != TP_MAILBOX_OPEN &&
+    if (shm->capacity == 0 && tp_load(&worker->seat->mailbox) != TP_MAILBOX_OPEN &&
         tp_mailbox_set(shm, worker->seat, TP_MAILBOX_OPEN)) {
         TP_FAULT_POINT("idle.opened");
         tp_announce_room(shm);
@@ -40,7 +40,9 @@ static void stop_idling(struct tp_worker *worker)
 
 void tp_worker_leave(struct tp_worker *worker, enum tp_stage why)
 {
-    stop_idling(worker);
+    /* One that will be replaced leaves its mailbox open for its successor, or hand-offs would be refused. */
+    if (worker->shm->capacity || why == TP_STAGE_SHUT_DOWN)
+        stop_idling(worker);
     tp_store(&worker->seat->stage, why);
     TP_FAULT_POINT("worker.leaving");
     /* So that an exit handler that hangs is noticed. */
@@ -147,8 +149,13 @@ static void await_news(struct tp_worker *worker)
     tp_worker_offer(worker);
     bool found = worker->streak > 0 && spin_for_news(worker);
     worker->streak = 0;
-    if (found || sleep_for_news(worker))
+    if (found)
         return;
+    if (sleep_for_news(worker)) {
+        /* If a scribble has cleared the bit, the next offer sets it again. */
+        worker->idle = tp_seat_is_marked(worker->shm->header->idle, worker->number);
+        return;
+    }
     ask_to_leave(worker, TP_STAGE_ASKS_IDLE);
     worker->idle_since = 0;
     worker->told_to_stay = true;

@@ -69,7 +69,9 @@ TP_HOT void finish(struct tp_worker *worker, struct tp_claim claim, enum tp_outc
         /* While the supervisor is signalling this task, the worker must not move on to another. */
         while (word & TP_WORD_PIN && tp_word_is(word, TP_PHASE_RUNNING, worker->number)) {
             TP_FAULT_POINT("finish.pinned");
-            tp_doorbell_wait(&seat->doorbell, tp_deadline(100));
+            /* A pin that lasts may be a scribble, which the supervisor can tell. */
+            if (!tp_doorbell_wait(&seat->doorbell, tp_deadline(100)))
+                tp_poke(worker->shm);
             word = tp_load(&worker->shm->slots[claim.index].word);
         }
         if (!tp_word_is(word, TP_PHASE_RUNNING, worker->number)) {
@@ -114,7 +116,7 @@ void tp_run_worker(struct tp_shm *shm, const struct tp_sources *sources, uint32_
         .seat = &shm->header->seats[seat],
         .number = seat,
         .generation = generation,
-        .idle = tp_load(&shm->header->idle[seat / 64]) >> seat % 64 & 1,
+        .idle = tp_seat_is_marked(shm->header->idle, seat),
     };
     tp_task task;
     prepare_process();

@@ -1,0 +1,69 @@
+/* Finding tasks that a scribble has stranded, so that nobody waits for them for ever. Runs in clients. */
+#include "client/pool.h"
+
+#include "shared/clock.h"
+#include "shared/mailbox.h"
+#include "shared/ring.h"
+
+/* The more tasks a handle has, the less often they are looked at. */
+enum { TASKS_PER_MS = 16 };
+
+static bool is_on_its_way(struct tp_shm *shm, uint32_t index, uint64_t word)
+{
+    struct tp_front front;
+    switch (tp_word_phase(word)) {
+    case TP_PHASE_QUEUED:
+        return tp_ring_holds(shm, index, word) && tp_ring_front(shm, &front) == TP_RING_OK &&
+               front.position <= tp_ring_position(shm, word);
+    case TP_PHASE_HANDED:
+        return tp_mailbox_holds(shm, word);
+    case TP_PHASE_RUNNING:
+        return tp_word_owner(word) < tp_seat_span(shm) &&
+               (tp_load(&shm->header->seats[tp_word_owner(word)].activity) & TP_INDEX_MASK) == index;
+    case TP_PHASE_ENDED:
+        return true;
+    case TP_PHASE_FREE:
+    case TP_PHASE_HELD:
+        break;
+    }
+    return false;
+}
+
+bool tp_is_stranded(struct tp_shm *shm, uint32_t index, uint64_t word)
+{
+    return !is_on_its_way(shm, index, word) && tp_load(&shm->slots[index].word) == word;
+}
+
+static void audit_task(tp_pool *pool, uint32_t index, uint32_t hold)
+{
+    struct tp_shm *shm = &pool->shm;
+    uint64_t word = tp_load(&shm->slots[index].word);
+    /* Halfway through another thread's submit, a task looks just like a stranded one. */
+    bool may_be_entering = tp_word_is(word, TP_PHASE_HELD, pool->client) ||
+                           (tp_word_is_pending(word) && !__libc_single_threaded);
+    if (tp_word_phase(word) == TP_PHASE_ENDED) {
+        /* Its mark is lost, or whoever ended it is frozen short of making one. */
+        if (!(hold & TP_HOLD_YIELDED) && pool->feed_fd >= 0)
+            tp_feed_mark(shm, pool->client, index);
+    } else if (!may_be_entering && tp_is_stranded(shm, index, word) && tp_load(&pool->holds[index]) == hold) {
+        tp_report_damage(shm);
+    }
+}
+
+void tp_audit(tp_pool *pool)
+{
+    uint32_t left = tp_peek(&pool->live_ids);
+    if (tp_now() < tp_peek(&pool->audit_at))
+        return;
+    tp_jot(&pool->audit_at, tp_deadline(left / TASKS_PER_MS));
+    if (pool->feed_fd >= 0)
+        tp_store(&pool->shm.header->has_feed[pool->client], 1);
+    /* By the holds alone, since the count of slots is in shared memory too. */
+    for (uint32_t index = 0; left > 0 && index < TP_SLOTS; index++) {
+        uint32_t hold = tp_load(&pool->holds[index]);
+        if (hold & TP_HOLD_LIVE) {
+            audit_task(pool, index, hold);
+            left--;
+        }
+    }
+}
