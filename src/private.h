@@ -40,8 +40,10 @@ int tp_launch(struct tp_plan *plan);
 /* The task ends as TP_CRASHED with this signal, though its worker lives. */
 void tp_task_crashed(tp_task *task, int signal);
 
-/* With tp_submit_job's job id, this tells one attempt's task from another's. */
+/* A slot is reused at once, but a ticket is not, so it tells one task of a job from the next. */
 uint32_t tp_task_slot(const tp_task *task);
+uint64_t tp_task_ticket(const tp_task *task);
+
 uint64_t tp_task_grace_ms(const tp_task *task);
 
 /* ---- For clients ---- */
@@ -75,6 +77,7 @@ int tp_offer(tp_pool *pool, const char *handler, const void *in, size_t len, uin
 bool tp_withdraw(tp_pool *pool, tp_id id);
 
 uint64_t tp_job_of(const tp_pool *pool, tp_id id);
+uint64_t tp_ticket_of(const tp_pool *pool, tp_id id);
 
 static inline uint32_t tp_id_slot(tp_id id)
 {

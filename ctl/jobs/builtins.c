@@ -40,7 +40,7 @@ static int fail_to_start(tp_task *task, const char *why)
 static int claim(tp_task *task, uint64_t job)
 {
     struct keeper_head request = {
-        .verb = KEEPER_CLAIM, .job = job, .number = tp_task_slot(task), .token = random_token()};
+        .verb = KEEPER_CLAIM, .job = job, .number = tp_task_slot(task), .token = tp_task_ticket(task)};
     keeper.task = task;
     for (;;) {
         int rc = ask_keeper(&keeper, request, (struct bytes){0}, TP_NEVER);

@@ -37,7 +37,7 @@ struct keeper_head {
     uint16_t verb;
     uint16_t is_repeat; /* the keeper may have acted on it already */
     uint64_t job, number;
-    uint64_t token; /* the same in each repeat of a submit or a claim */
+    uint64_t token; /* the same in each repeat: random for a submit, and its task's ticket for a claim */
 };
 
 struct submission {

@@ -120,7 +120,9 @@ static int claim(struct keeper_head request, struct keeper_head *answer, struct 
 {
     struct job job = {0};
     ledger_begin();
-    bool is_its_task = ledger_read(request.job, &job) && job.slot == (int64_t)request.number && task_of(&job);
+    /* A claim may wait in the socket until its task has ended, and the job's next task has the same slot. */
+    bool is_its_task = ledger_read(request.job, &job) && job.slot == (int64_t)request.number &&
+                       task_of(&job) && tp_ticket_of(keeper.pool, task_of(&job)) == request.token;
     bool is_granted = is_its_task && (job.state == JOB_QUEUED || job.claim == request.token) &&
                       read_command(job.id, packed);
     if (is_granted && job.state == JOB_QUEUED)

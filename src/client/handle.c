@@ -172,6 +172,11 @@ uint64_t tp_job_of(const tp_pool *pool, tp_id id)
     return tp_peek(&pool->shm.slots[tp_id_slot(id)].tag);
 }
 
+uint64_t tp_ticket_of(const tp_pool *pool, tp_id id)
+{
+    return tp_word_ticket(tp_load(&pool->shm.slots[tp_id_slot(id)].word));
+}
+
 void tp_nudge(tp_pool *pool)
 {
     struct tp_shm *shm = &pool->shm;

@@ -194,6 +194,11 @@ uint32_t tp_task_slot(const tp_task *task)
     return task->index;
 }
 
+uint64_t tp_task_ticket(const tp_task *task)
+{
+    return tp_word_ticket(tp_load(&task->slot->word));
+}
+
 uint64_t tp_task_grace_ms(const tp_task *task)
 {
     return tp_load(&task->shm->header->notices.grace_ms);
