@@ -199,8 +199,12 @@ static void see_out(struct tp_supervisor *sup, struct tp_worker_record *worker)
 
 static void limit_loading(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
-    if (!tp_is_due(sup, tp_after_ms(worker->started, TP_LOAD_LIMIT_MS)))
+    if (!tp_is_due(sup, tp_after_ms(worker->started, TP_LOAD_LIMIT_MS))) {
+        /* A worker does not say when it is ready. Looking again soon keeps that timer out of an idle pool. */
+        uint64_t now = tp_now();
+        tp_is_due(sup, now + MAX(now - worker->started, 20 * TP_NS_PER_MS));
         return;
+    }
     worker->hung = true;
     kill(worker->pid, SIGKILL);
 }
