@@ -105,6 +105,7 @@ static void explain_failed_start(struct tp_supervisor *sup, const struct tp_work
     }
     snprintf(sup->start_error, sizeof sup->start_error, "%s", tp_last_error());
     reported[0] = '\0';
+    tp_log(sup, "worker %d could not start, and will be tried again: %s", worker->pid, sup->start_error);
     tp_note_failed_start(sup);
 }
 

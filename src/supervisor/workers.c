@@ -70,7 +70,6 @@ void tp_note_failed_start(struct tp_supervisor *sup)
     sup->failed_starts++;
     sup->retry_at = tp_back_off(++sup->failures);
     tp_publish_notices(sup);
-    tp_log(sup, "a worker could not start, and will be tried again: %s", sup->start_error);
 }
 
 static void fork_worker(struct tp_supervisor *sup, struct tp_worker_record *worker)
@@ -88,6 +87,7 @@ static void fork_worker(struct tp_supervisor *sup, struct tp_worker_record *work
         tp_run_worker(&sup->shm, &sup->plan->sources, tp_seat_number(sup, worker), sup->ctl.generation);
     if (pid < 0) {
         snprintf(sup->start_error, sizeof sup->start_error, "cannot fork: %m");
+        tp_log(sup, "a worker could not start, and will be tried again: %s", sup->start_error);
         tp_note_failed_start(sup);
         return;
     }
