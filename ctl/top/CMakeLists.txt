@@ -1,0 +1,8 @@
+pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw)
+
+# A program of its own, so that no other command pays for loading ncurses.
+add_executable(tpool-top main.c canvas.c jobs.c screen.c view.c ../keeper/schema.c ../keeper/store.c)
+target_link_libraries(tpool-top PRIVATE ctl_common PkgConfig::ncurses PkgConfig::sqlite)
+set_target_properties(tpool-top PROPERTIES
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${TPOOL_BIN_TO_HELPERS})
+install(TARGETS tpool-top DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/tpool)

@@ -1,0 +1,113 @@
+/* From a status and the job store to top's rows and histories. */
+#include "top/view.h"
+
+#include "common/link.h"
+#include "common/record.h"
+#include "common/report.h"
+#include "keeper/store.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/wait.h>
+
+static void history_add(struct history *history, double value)
+{
+    history->values[history->count++ % HISTORY_LENGTH] = value;
+}
+
+double history_at(const struct history *history, size_t age)
+{
+    return age < MIN(history->count, HISTORY_LENGTH)
+               ? history->values[(history->count - 1 - age) % HISTORY_LENGTH]
+               : 0;
+}
+
+void set_cell(char cell[CELL_BYTES], const char *text)
+{
+    FILE *out = must(fmemopen(memset(cell, 0, CELL_BYTES), CELL_BYTES - 1, "w"));
+    print_visibly(out, text, strlen(text));
+    fclose(out);
+}
+
+static void extend_histories(struct view *view)
+{
+    const struct tp_status *status = &view->status;
+    /* While a worker is being reaped, the count can be seen to step back. */
+    uint64_t completed = MAX(status->stats.completed, view->completed);
+    bool has_span = view->depth.count && status->uptime_ms > view->uptime_ms;
+    history_add(&view->rate, has_span ? (double)(completed - view->completed) * 1000 /
+                                            (double)(status->uptime_ms - view->uptime_ms)
+                                      : 0);
+    history_add(&view->depth, status->stats.queued);
+    view->completed = completed;
+    view->uptime_ms = status->uptime_ms;
+}
+
+static int active_first(const void *left, const void *right)
+{
+    const struct worker_row *a = left, *b = right;
+    return a->active != b->active ? b->active - a->active : a->pid - b->pid;
+}
+
+static void list_workers(struct view *view, bool has_store)
+{
+    for (uint32_t i = 0; i < view->status.worker_count; i++) {
+        const struct tp_worker_status *worker = &view->status.workers[i];
+        struct worker_row *row = &view->workers[i];
+        *row = (struct worker_row){.pid = worker->pid, .active = worker->active};
+        set_cell(row->doing, describe_worker(&view->status, worker));
+        if (has_store && worker->job)
+            read_running_job(worker->job, row);
+    }
+    qsort(view->workers, view->status.worker_count, sizeof *view->workers, active_first);
+}
+
+static bool is_listed(const struct view *view, uint64_t job)
+{
+    for (size_t i = 0; job && i < view->failure_count; i++)
+        if (view->failures[i].job == job)
+            return true;
+    return false;
+}
+
+static void add_casualty(struct view *view, const struct tp_casualty *casualty)
+{
+    int status = casualty->wait_status;
+    size_t place = 0;
+    /* Its time is in whole seconds, so it goes below whatever ended in the same one. */
+    while (place < view->failure_count && view->failures[place].ended_ms >= casualty->time * 1000)
+        place++;
+    struct failure_row *row = &view->failures[place];
+    memmove(row + 1, row, (view->failure_count++ - place) * sizeof *row);
+    *row = (struct failure_row){.ended_ms = casualty->time * 1000, .job = casualty->job};
+    set_cell(row->task, describe_task(&view->status, casualty->handler, casualty->job));
+    set_cell(row->outcome, describe_outcome(casualty->outcome, WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                                            WIFSIGNALED(status) ? WTERMSIG(status) : 0, NULL));
+}
+
+static void list_failures(struct view *view, bool has_store)
+{
+    view->failure_count = has_store ? read_failed_jobs(view->failures) : 0;
+    for (uint32_t i = 0; i < view->status.casualty_count; i++)
+        if (!is_listed(view, view->status.casualties[i].job))
+            add_casualty(view, &view->status.casualties[i]);
+}
+
+void update_view(struct view *view)
+{
+    const struct tp_status *status = &view->status;
+    /* Opened afresh each time, so that a top that is left suspended holds nothing of the store's. */
+    bool has_store = status->has_keeper && store_open_to_read(view->dir) == 0;
+    extend_histories(view);
+    list_workers(view, has_store);
+    list_failures(view, has_store);
+
+    char trouble[CELL_BYTES] = "";
+    if (status->has_keeper && (!has_store || store_check() < 0))
+        snprintf(trouble, sizeof trouble, "%s", tp_last_error());
+    if (status->start_error[0])
+        snprintf(trouble, sizeof trouble, "workers cannot start: %.400s", status->start_error);
+    set_cell(view->trouble, trouble);
+    store_close();
+}

@@ -1,0 +1,49 @@
+/* What top knows of a pool. Its text has been made safe for a terminal, and may be cut short. */
+#pragma once
+
+#include "shared/protocol.h"
+
+enum { HISTORY_LENGTH = 512, MOST_FAILURES = 32, CELL_BYTES = 512 };
+
+/* The latest values of a figure. */
+struct history {
+    double values[HISTORY_LENGTH];
+    size_t count; /* ever added */
+};
+
+struct worker_row {
+    pid_t pid;
+    bool active;
+    int64_t started_ms; /* of its job, since 1970; 0 if unknown */
+    char doing[CELL_BYTES], command[CELL_BYTES];
+};
+
+struct failure_row {
+    int64_t ended_ms;
+    uint64_t job; /* 0 if it was not one */
+    char task[CELL_BYTES], outcome[CELL_BYTES], command[CELL_BYTES];
+};
+
+struct view {
+    const char *pool;
+    int dir;
+    struct tp_status status;
+    struct history depth, rate;
+    uint64_t completed, uptime_ms;       /* at the last update */
+    struct worker_row workers[TP_SEATS]; /* status.worker_count of them, active ones first */
+    struct failure_row failures[MOST_FAILURES + TP_CASUALTIES]; /* newest first */
+    size_t failure_count;
+    char trouble[CELL_BYTES]; /* or empty */
+};
+
+/* Brings the rest up to date with a new view->status. */
+void update_view(struct view *view);
+
+/* Age 0 is the latest value. Before the first one, all are 0. */
+double history_at(const struct history *history, size_t age);
+
+void set_cell(char cell[CELL_BYTES], const char *text);
+
+/* From the job store, which is open. */
+void read_running_job(uint64_t job, struct worker_row *row);
+size_t read_failed_jobs(struct failure_row rows[MOST_FAILURES]);
