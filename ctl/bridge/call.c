@@ -1,0 +1,256 @@
+/* call: adds an entry and waits for its result, with plain commands that any client could send. */
+#include "bridge/bridge.h"
+#include "bridge/connection.h"
+
+#include "common/call.h"
+#include "common/record.h"
+#include "common/report.h"
+#include "shared/clock.h"
+#include "shared/layout.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_INPUT_BYTES = 512 << 20, /* Redis's own limit, unless it has been changed */
+    LOOK_MS = 1000,
+    UNAIDED_LOOK_MS = 50,      /* for a user that may not subscribe */
+    LOOK_BYTES_PER_MS = 10000, /* to see whether an entry exists is to fetch it */
+    STREAM_KEY_BYTES = sizeof STREAM_PREFIX + TP_MAX_NAME,
+};
+
+enum result_field { OUTCOME, CODE, SIGNAL, REPLY, REASON };
+
+struct call {
+    const char *handler;
+    char stream[STREAM_KEY_BYTES], id[ENTRY_ID_BYTES];
+    char result_key[STREAM_KEY_BYTES + sizeof RESULT_INFIX + ENTRY_ID_BYTES];
+    uint32_t timeout_ms;
+    uint64_t deadline, check_entry_at, check_entry_ms;
+    bool was_taken, was_checked, is_gone;
+    redisReply *result;
+
+    struct connection commands;
+    struct connection news; /* subscribed to the result's channel, or closed */
+    struct back_off retry;
+    bool is_cut_off;
+    int signals;
+};
+
+static void check_handler_name(const char *name)
+{
+    bool is_valid = name[0] && strlen(name) <= TP_MAX_NAME;
+    for (const unsigned char *c = (const unsigned char *)name; *c; c++)
+        is_valid &= *c > ' ' && *c != 0x7f;
+    if (!is_valid)
+        die(STATUS_MISUSE, "\"%.200s\" is not a handler name: use up to %d bytes, and no spaces", name,
+            TP_MAX_NAME);
+}
+
+static void connect_or_die(struct call *call)
+{
+    struct connection *commands = &call->commands;
+    while (!connection_open(commands)) {
+        if (tp_now() >= call->deadline)
+            die_of_trouble(commands, STATUS_TIMED_OUT);
+        if (commands->trouble != TROUBLE_NOT_READY)
+            die_of_trouble(commands,
+                           commands->trouble <= TROUBLE_HUNG_UP ? STATUS_NOT_RUNNING : STATUS_FAILED);
+        back_off(&call->retry);
+        poll(NULL, 0, tp_ms_until(MIN(call->retry.until, call->deadline)));
+    }
+}
+
+/* It is never sent twice: without a reply, there is no telling whether the first one arrived. */
+static void add_entry(struct call *call, struct bytes input)
+{
+    struct connection *commands = &call->commands;
+    const char *format = call->timeout_ms ? "XADD %s * input %b timeout_ms %u" : "XADD %s * input %b";
+    redisReply *reply =
+        connection_ask(commands, format, call->stream, input.at, input.length, call->timeout_ms);
+    if (!reply && connection_said(commands, "OOM"))
+        die(STATUS_REJECTED, "rejected: %s is out of memory", commands->address->name);
+    if (!reply && connection_said(commands, "WRONGTYPE"))
+        die(STATUS_FAILED, "the key %s holds something other than a stream", call->stream);
+    if (!reply && !commands->context)
+        suggest("the task may still run, unless its input was over Redis's proto-max-bulk-len");
+    if (!reply)
+        die_of_trouble(commands, tp_now() >= call->deadline ? STATUS_TIMED_OUT : STATUS_FAILED);
+    snprintf(call->id, sizeof call->id, "%.*s", (int)reply->len, reply->len ? reply->str : "");
+    snprintf(call->result_key, sizeof call->result_key, "%s" RESULT_INFIX "%s", call->stream, call->id);
+    freeReplyObject(reply);
+}
+
+static void subscribe(struct call *call)
+{
+    connection_close(&call->news);
+    if (connection_open(&call->news) &&
+        !succeeded(connection_ask(&call->news, "SUBSCRIBE %s", call->result_key)))
+        connection_close(&call->news);
+}
+
+static bool fetch_result(struct call *call)
+{
+    redisReply *reply =
+        connection_ask(&call->commands, "HMGET %s outcome code signal reply reason", call->result_key);
+    if (!reply || reply->elements <= REASON || !reply->element[OUTCOME]->str)
+        return succeeded(reply);
+    call->result = reply;
+    return true;
+}
+
+/* Whether a bridge holds the entry now. */
+static bool is_taken(struct call *call)
+{
+    redisReply *rows =
+        connection_ask(&call->commands, "XPENDING %s " GROUP " %s %s 1", call->stream, call->id, call->id);
+    bool is_pending = rows && rows->elements > 0;
+    succeeded(rows);
+    return is_pending;
+}
+
+static bool check_entry(struct call *call)
+{
+    redisReply *entries =
+        connection_ask(&call->commands, "XRANGE %s %s %s", call->stream, call->id, call->id);
+    if (!entries)
+        return false;
+    call->is_gone = entries->elements == 0;
+    freeReplyObject(entries);
+    call->check_entry_at = tp_deadline((int64_t)call->check_entry_ms);
+    /* It may be a slip of the keyboard, or a bridge may be about to start. */
+    if (!call->was_checked && !call->is_gone && !is_taken(call) &&
+        connection_said(&call->commands, "NOGROUP"))
+        complain("no bridge has served \"%s\" so far; waiting for one", call->handler);
+    call->was_checked = true;
+    return true;
+}
+
+static bool reconnect(struct call *call)
+{
+    if (!connection_open(&call->commands))
+        return false;
+    subscribe(call);
+    call->check_entry_at = 0;
+    return true;
+}
+
+/* The entry comes before the result: if it has gone and there is no result afterwards, none will come. */
+static void look(struct call *call)
+{
+    struct connection *commands = &call->commands;
+    if ((commands->context || reconnect(call)) && (tp_now() < call->check_entry_at || check_entry(call)) &&
+        fetch_result(call)) {
+        call->is_cut_off = false;
+        return;
+    }
+    if (commands->trouble == TROUBLE_LOGIN || connection_said(commands, "NOPERM") ||
+        connection_said(commands, "WRONGTYPE"))
+        die_of_trouble(commands, STATUS_FAILED);
+    if (!call->is_cut_off)
+        complain("cannot use %s, and will keep trying: %s", commands->address->name, commands->why);
+    call->is_cut_off = true;
+    call->is_gone = false;
+    connection_close(commands);
+    connection_close(&call->news);
+    back_off(&call->retry);
+}
+
+/* A task that a bridge took in time gets the whole of its time limit. */
+static bool is_out_of_time(struct call *call)
+{
+    if (tp_now() >= call->deadline && !call->was_taken && (call->was_taken = is_taken(call)))
+        call->deadline = tp_deadline(call->timeout_ms);
+    return tp_now() >= call->deadline;
+}
+
+/* Or for a signal, or the deadline. */
+static void await_result(struct call *call)
+{
+    call->check_entry_at = tp_deadline((int64_t)call->check_entry_ms);
+    subscribe(call);
+    for (look(call); !call->result && !call->is_gone && !is_out_of_time(call); look(call)) {
+        struct pollfd sources[] = {{.fd = call->signals, .events = POLLIN},
+                                   {.fd = connection_fd(&call->news), .events = POLLIN}};
+        uint64_t look_at = call->is_cut_off ? call->retry.until
+                                            : tp_deadline(call->news.context ? LOOK_MS : UNAIDED_LOOK_MS);
+        poll(sources, 2, tp_ms_until(MIN(look_at, call->deadline)));
+        if (sources[0].revents)
+            return;
+        /* Either it is the one message that will come, or the connection has broken. */
+        if (sources[1].revents)
+            connection_close(&call->news);
+    }
+}
+
+/* With its entry deleted, a task that has not started never will, and its bridge interrupts one that has. */
+static void withdraw(struct call *call)
+{
+    struct connection *commands = &call->commands;
+    if ((commands->context || connection_open(commands)) &&
+        succeeded(connection_ask(commands, "XDEL %s %s", call->stream, call->id)))
+        fetch_result(call);
+    else
+        complain("cannot withdraw %s %s, so it may still run: %s", call->stream, call->id, commands->why);
+}
+
+static bool read_int(const redisReply *field, int *number)
+{
+    char *end;
+    long value = field->len ? strtol(field->str, &end, 10) : 0;
+    *number = (int)value;
+    return field->len && !*end && *number == value;
+}
+
+static int report_result(const struct call *call)
+{
+    redisReply **fields = call->result->element;
+    tp_result result = {.data = fields[REPLY]->str, .len = fields[REPLY]->len};
+    while (result.outcome <= TP_LOST && strcmp(state_name((int)result.outcome), fields[OUTCOME]->str) != 0)
+        result.outcome++;
+    if (result.outcome > TP_LOST || !read_int(fields[CODE], &result.code) ||
+        !read_int(fields[SIGNAL], &result.signal))
+        die(STATUS_FAILED, "%s does not hold a valid outcome, code and signal", call->result_key);
+    if (result.outcome != TP_OK && fields[REASON]->len)
+        suggest("%s", fields[REASON]->str);
+    return report_call(call->handler, &result);
+}
+
+int command_call(const struct arguments *arguments)
+{
+    static struct call call;
+    struct buffer input = {0};
+    check_handler_name(call.handler = arguments->operands[0]);
+    snprintf(call.stream, sizeof call.stream, STREAM_PREFIX "%s", call.handler);
+    call.timeout_ms = time_limit_option(arguments);
+    uint64_t patience_ms = call.timeout_ms ? MAX(call.timeout_ms, LEAST_PATIENCE_MS) : MOST_PATIENCE_MS;
+    call.commands = call.news = (struct connection){.address = read_address(arguments),
+                                                    .patience_ms = MIN(patience_ms, MOST_PATIENCE_MS)};
+
+    read_call_input(&input, MOST_INPUT_BYTES);
+    call.check_entry_ms = LOOK_MS + input.length / LOOK_BYTES_PER_MS;
+    call.deadline = call.timeout_ms ? tp_deadline(call.timeout_ms) : TP_NEVER;
+    connect_or_die(&call);
+    call.signals = catch_stop_signals();
+    add_entry(&call, bytes_of(input));
+    buffer_free(&input);
+
+    await_result(&call);
+    if (call.is_gone && !call.result)
+        die(STATUS_FAILED, "%s: lost: its entry is gone from Redis, and there is no result", call.handler);
+    if (!call.result)
+        withdraw(&call);
+    /* Nobody else knows the id, so the result is of no more use in Redis. */
+    if (call.result)
+        succeeded(connection_ask(&call.commands, "DEL %s", call.result_key));
+    /* A signal that has come is still pending, and now ends the process as it would have. */
+    release_stop_signals();
+    signal(SIGPIPE, SIG_DFL);
+    if (!call.result)
+        die(STATUS_TIMED_OUT, "%s: timeout%s", call.handler,
+            call.was_taken ? "" : ": no bridge took it in time");
+    return report_result(&call);
+}

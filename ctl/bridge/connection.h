@@ -1,0 +1,56 @@
+/* A connection to Redis. Its calls block, but never for longer than its patience without progress. */
+#pragma once
+
+#include "bridge/address.h"
+
+#include <hiredis.h>
+
+enum trouble {
+    TROUBLE_UNREACHABLE, /* no connection, or silence */
+    TROUBLE_HUNG_UP,
+    TROUBLE_NOT_READY, /* Redis is loading its data, or busy with a script */
+    TROUBLE_LOGIN,
+    TROUBLE_ERROR, /* any other error reply */
+};
+
+struct connection {
+    const struct address *address;
+    uint64_t patience_ms;
+    redisContext *context; /* NULL while closed */
+
+    /* The last failure. */
+    enum trouble trouble;
+    char why[512];
+};
+
+/* Connects, logs in and selects the database. */
+bool connection_open(struct connection *connection);
+void connection_close(struct connection *connection);
+
+/* For poll, which skips the -1 of a closed one. */
+int connection_fd(const struct connection *connection);
+
+/* Commands wait in a buffer until a flush or a receive. Formats are those of hiredis: an argument is never
+ * split into words, and %b takes bytes and their length. */
+void connection_queue(struct connection *connection, const char *format, ...);
+void connection_queue_words(struct connection *connection, const char **words, size_t count);
+bool connection_flush(struct connection *connection);
+
+/* The next reply, to be freed. An error reply gives NULL too, but leaves the connection open. */
+redisReply *connection_receive(struct connection *connection);
+redisReply *connection_ask(struct connection *connection, const char *format, ...);
+
+/* Frees a reply that says no more than that its command worked. */
+bool succeeded(redisReply *reply);
+
+/* Whether the last failure was an error reply with this code, such as "OOM". */
+bool connection_said(const struct connection *connection, const char *code);
+
+_Noreturn void die_of_trouble(const struct connection *connection, int status);
+
+/* When to try again: soon at first, then ever later. A quiet spell starts it afresh. */
+enum { LONGEST_BACK_OFF_MS = 2000 };
+struct back_off {
+    uint64_t delay_ms, until;
+};
+void back_off(struct back_off *state);

@@ -1,0 +1,294 @@
+/* serve: one loop between the local pool and Redis, and how it starts, reconnects and stops. */
+#include "bridge/streams.h"
+
+#include "common/link.h"
+#include "common/report.h"
+#include "common/units.h"
+#include "shared/clock.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+enum {
+    SHORTEST_LEASE_MS = 100,
+    LONGEST_TICK_MS = 1000,
+    RENEWALS_PER_LEASE = 3,
+};
+
+struct bridge {
+    const char *pool_name;
+    struct entries entries;
+    struct streams streams;
+    int signals;
+    uint64_t lease_ms, drain_ms;
+
+    /* On each tick it renews its leases and looks for lapsed ones. */
+    uint64_t tick_ms, tick_at, prune_at, claim_from;
+
+    bool has_served, is_cut_off;
+    struct back_off retry;
+
+    bool is_stopping, was_signalled;
+    uint64_t interrupt_at, give_up_at; /* TP_NEVER until they are known */
+};
+
+/* ---- Starting ---- */
+
+static uint64_t duration_option(const struct arguments *arguments, const char *name, uint64_t least_ms,
+                                uint64_t otherwise)
+{
+    char least[UNIT_TEXT_BYTES];
+    const char *value = option(arguments, name);
+    uint64_t ms = value ? duration_value((struct given_option){name, value}, LONGEST_DURATION_MS) : otherwise;
+    if (ms < least_ms)
+        die(STATUS_MISUSE, "--%s must be at least %s", name, format_duration(least_ms, least));
+    return ms;
+}
+
+static void add_stream(struct streams *streams, const char *handler)
+{
+    for (size_t i = 0; i < streams->count; i++)
+        if (strcmp(streams->all[i].handler, handler) == 0)
+            return;
+    struct buffer key = {0};
+    buffer_add(&key, STREAM_PREFIX, strlen(STREAM_PREFIX));
+    buffer_add_string(&key, handler);
+    streams->all[streams->count++] = (struct stream){.key = key.at, .handler = handler};
+}
+
+static void set_up(struct bridge *bridge, const struct arguments *arguments)
+{
+    struct streams *streams = &bridge->streams;
+    uint64_t result_ttl_ms = duration_option(arguments, "result-ttl", 1000, UINT64_C(24) * 3600 * 1000);
+    uint64_t attempts = count_option(arguments, "attempts", INT32_MAX, 5);
+    if (attempts == 0)
+        die(STATUS_MISUSE, "--attempts must be at least 1");
+    bridge->lease_ms = duration_option(arguments, "lease", SHORTEST_LEASE_MS, 30000);
+    bridge->drain_ms = duration_option(arguments, "drain", 0, 10000);
+    bridge->tick_ms = MIN(bridge->lease_ms / RENEWALS_PER_LEASE, LONGEST_TICK_MS);
+    bridge->interrupt_at = bridge->give_up_at = streams->watch_ends_by = TP_NEVER;
+    streams->commands = streams->watch = (struct connection){
+        .address = read_address(arguments),
+        .patience_ms = MIN(MAX(bridge->lease_ms / RENEWALS_PER_LEASE, LEAST_PATIENCE_MS), MOST_PATIENCE_MS),
+    };
+    snprintf(streams->lease_ms, sizeof streams->lease_ms, "%" PRIu64, bridge->lease_ms);
+    snprintf(streams->result_ttl_ms, sizeof streams->result_ttl_ms, "%" PRIu64, result_ttl_ms);
+
+    /* Containers can share a host name and a pid, hence the random part. */
+    char host[HOST_BYTES] = "";
+    gethostname(host, sizeof host - 1);
+    snprintf(streams->consumer, sizeof streams->consumer, "%s:%d:%08" PRIx32, host, getpid(),
+             (uint32_t)random_token());
+
+    int dir = open_pool_dir(bridge->pool_name = arguments->pool);
+    tp_pool *pool = open_pool(arguments->pool, dir);
+    streams->all = must(calloc(arguments->operand_count, sizeof *streams->all));
+    for (size_t i = 0; i < arguments->operand_count; i++) {
+        require_handler(arguments->pool, dir, pool, arguments->operands[i]);
+        add_stream(streams, arguments->operands[i]);
+    }
+    close(dir);
+    if (tp_pool_ctl(pool).state != TP_RUNNING)
+        die(STATUS_REJECTED, "pool \"%s\" is shutting down", arguments->pool);
+    entries_open(streams->entries = &bridge->entries, arguments->pool, pool, attempts);
+    bridge->signals = catch_stop_signals();
+}
+
+/* ---- Talking to Redis ---- */
+
+static bool is_connected(const struct bridge *bridge)
+{
+    return bridge->streams.commands.context != NULL;
+}
+
+static bool connect_to_redis(struct bridge *bridge)
+{
+    struct streams *streams = &bridge->streams;
+    if (!streams_connect(streams) ||
+        !(bridge->has_served ? streams_hand_back_strays(streams) : streams_check(streams)))
+        return false;
+    bridge->tick_at = 0;
+    if (bridge->has_served) {
+        /* If Redis was away, every lease may have run out. The other bridges get time to come back. */
+        bridge->claim_from =
+            tp_deadline((int64_t)MIN(bridge->lease_ms, LONGEST_BACK_OFF_MS + LONGEST_TICK_MS));
+        return true;
+    }
+    complain("serving pool \"%s\" from %s, as %s", bridge->pool_name, streams->commands.address->name,
+             streams->consumer);
+    bridge->has_served = true;
+    bridge->is_cut_off = false;
+    return true;
+}
+
+static bool tick(struct bridge *bridge)
+{
+    uint64_t now = tp_now();
+    if (now < bridge->tick_at)
+        return true;
+    bridge->tick_at = tp_after_ms(now, bridge->tick_ms);
+    bridge->streams.are_dry = false;
+    bridge->streams.may_have_lapsed = now >= bridge->claim_from;
+    entries_shed(&bridge->entries);
+    if (!streams_renew(&bridge->streams))
+        return false;
+    if (now < bridge->prune_at)
+        return true;
+    bridge->prune_at = tp_after_ms(now, bridge->lease_ms);
+    return streams_prune(&bridge->streams, false);
+}
+
+static size_t room(struct bridge *bridge)
+{
+    return bridge->is_stopping ? 0 : entries_room(&bridge->entries);
+}
+
+static bool talk(struct bridge *bridge)
+{
+    struct streams *streams = &bridge->streams;
+    if ((!is_connected(bridge) && !connect_to_redis(bridge)) || !tick(bridge) || !streams_settle(streams))
+        return false;
+    size_t wanted = streams->are_dry ? 0 : room(bridge);
+    if (wanted && !streams_take(streams, wanted))
+        return false;
+    entries_submit(&bridge->entries);
+    if (streams->are_dry && room(bridge) && !streams_watch(streams))
+        return false;
+    if (bridge->is_cut_off)
+        complain("%s is back", streams->commands.address->name);
+    bridge->is_cut_off = false;
+    return true;
+}
+
+/* At the start, trouble is most likely a mistake in the command. Later it is most likely to pass. */
+static void handle_trouble(struct bridge *bridge)
+{
+    const struct connection *connection = &bridge->streams.commands;
+    if (connection->trouble == TROUBLE_LOGIN ||
+        (!bridge->has_served && connection->trouble != TROUBLE_NOT_READY))
+        die_of_trouble(connection, STATUS_FAILED);
+    if (!bridge->is_cut_off)
+        complain("cannot use %s, and will keep trying: %s", connection->address->name, connection->why);
+    bridge->is_cut_off = true;
+    streams_disconnect(&bridge->streams);
+    back_off(&bridge->retry);
+}
+
+/* ---- Stopping ---- */
+
+static void begin_stop(struct bridge *bridge)
+{
+    bridge->is_stopping = true;
+    streams_stop_watching(&bridge->streams);
+    entries_spare_all(&bridge->entries);
+}
+
+static void handle_signal(struct bridge *bridge)
+{
+    char drain[UNIT_TEXT_BYTES];
+    if (bridge->was_signalled) {
+        bridge->interrupt_at = 0;
+        return;
+    }
+    bridge->was_signalled = true;
+    bridge->interrupt_at = tp_deadline((int64_t)bridge->drain_ms);
+    begin_stop(bridge);
+    if (bridge->entries.counts[ENTRY_SUBMITTED])
+        complain("stopping: running tasks have %s to end, or until a second signal",
+                 format_duration(bridge->drain_ms, drain));
+}
+
+static void advance_stop(struct bridge *bridge)
+{
+    if (!bridge->is_stopping &&
+        (bridge->entries.ended_fd < 0 || tp_pool_ctl(bridge->entries.pool).state != TP_RUNNING)) {
+        complain("stopping, since pool \"%s\" takes no more tasks", bridge->pool_name);
+        begin_stop(bridge);
+    }
+    if (tp_now() >= bridge->interrupt_at) {
+        bridge->interrupt_at = TP_NEVER;
+        entries_interrupt_all(&bridge->entries);
+    }
+    if (bridge->is_stopping && bridge->give_up_at == TP_NEVER && !bridge->entries.counts[ENTRY_SUBMITTED])
+        bridge->give_up_at = tp_deadline((int64_t)bridge->streams.commands.patience_ms);
+}
+
+static bool is_done(const struct bridge *bridge)
+{
+    return bridge->is_stopping && (TAILQ_EMPTY(&bridge->entries.list) || tp_now() >= bridge->give_up_at);
+}
+
+static int finish(struct bridge *bridge)
+{
+    struct streams *streams = &bridge->streams;
+    size_t unsaved = bridge->entries.counts[ENTRY_ENDED];
+    int status = STATUS_OK;
+    if (is_connected(bridge) && streams_hand_back_strays(streams))
+        streams_prune(streams, true);
+    streams_disconnect(streams);
+    if (unsaved) {
+        complain("results that could not be stored: %zu; their entries will run again", unsaved);
+        status = STATUS_FAILED;
+    }
+    if (bridge->entries.ended_fd < 0 && tp_pool_ctl(bridge->entries.pool).state != TP_TERMINATED) {
+        complain("the supervisor of pool \"%s\" died", bridge->pool_name);
+        status = STATUS_NOT_RUNNING;
+    }
+    entries_close(&bridge->entries);
+    return status;
+}
+
+/* ---- The loop ---- */
+
+static uint64_t next_duty(struct bridge *bridge)
+{
+    const struct streams *streams = &bridge->streams;
+    uint64_t at = MIN(bridge->interrupt_at, bridge->give_up_at);
+    if (!is_connected(bridge))
+        return MIN(at, bridge->retry.until);
+    at = MIN(at, MIN(bridge->tick_at, streams->watch_ends_by));
+    if (!streams->are_dry && room(bridge))
+        return 0;
+    /* Nothing announces that a pool was resumed or enlarged, or has finished its other work. */
+    bool is_idle = streams->watch_ends_by != TP_NEVER && TAILQ_EMPTY(&bridge->entries.list);
+    return is_idle ? at : MIN(at, tp_deadline(SOON_MS));
+}
+
+static void await_events(struct bridge *bridge)
+{
+    enum { SIGNALS, WATCH, TASK_ENDED, ROOM, SOURCES };
+    struct pollfd sources[SOURCES] = {
+        [SIGNALS] = {.fd = bridge->signals, .events = POLLIN},
+        [WATCH] = {.fd = connection_fd(&bridge->streams.watch), .events = POLLIN},
+        [TASK_ENDED] = {.fd = bridge->entries.ended_fd, .events = POLLIN},
+        [ROOM] = {.fd = bridge->entries.room_fd, .events = POLLIN},
+    };
+    poll(sources, SOURCES, tp_ms_until(next_duty(bridge)));
+    if ((sources[WATCH].revents || tp_now() >= bridge->streams.watch_ends_by) &&
+        !streams_read_watch(&bridge->streams))
+        handle_trouble(bridge);
+    struct signalfd_siginfo info;
+    if (sources[SIGNALS].revents && read(bridge->signals, &info, sizeof info) > 0)
+        handle_signal(bridge);
+}
+
+int command_serve(const struct arguments *arguments)
+{
+    static struct bridge bridge;
+    set_up(&bridge, arguments);
+    for (;;) {
+        entries_collect(&bridge.entries);
+        entries_submit(&bridge.entries);
+        advance_stop(&bridge);
+        if (!is_done(&bridge) && (is_connected(&bridge) || tp_now() >= bridge.retry.until) && !talk(&bridge))
+            handle_trouble(&bridge);
+        if (is_done(&bridge))
+            return finish(&bridge);
+        await_events(&bridge);
+    }
+}

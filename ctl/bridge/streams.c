@@ -1,0 +1,349 @@
+#include "bridge/streams.h"
+
+#include "common/record.h"
+#include "common/report.h"
+#include "private.h"
+#include "shared/clock.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    WATCH_MS = 10000,
+    STORE_RETRY_MS = 1000,
+    /* Redis cannot be set to refuse an argument of less than this. */
+    SURELY_ACCEPTED_BYTES = 1000 * 1000,
+    MOST_HANG_UPS = 3,
+    /* A result that outgrows its entry by no more than this is stored even past maxmemory. */
+    SMALL_GROWTH_BYTES = 1024,
+};
+
+enum tenure { TENURE_OURS, TENURE_PASSED_ON, TENURE_GONE };
+
+static const unsigned char script_text[] = {
+#include "streams.lua.inc"
+};
+
+/* ---- Connecting ---- */
+
+static bool load_script(struct connection *connection, const char *first_line, char sha[SHA_BYTES])
+{
+    redisReply *reply =
+        connection_ask(connection, "SCRIPT LOAD %s%b", first_line, script_text, sizeof script_text);
+    if (reply)
+        snprintf(sha, SHA_BYTES, "%.*s", (int)reply->len, reply->len ? reply->str : "");
+    else if (strstr(connection->why, "near '#'"))
+        snprintf(connection->why, sizeof connection->why, "it is too old: serve needs Redis 7.0 or later");
+    return succeeded(reply);
+}
+
+bool streams_connect(struct streams *streams)
+{
+    streams->are_dry = false;
+    return connection_open(&streams->commands) &&
+           load_script(&streams->commands, "#!lua flags=allow-oom\n", streams->script) &&
+           load_script(&streams->commands, "#!lua\n", streams->frugal_script);
+}
+
+void streams_disconnect(struct streams *streams)
+{
+    connection_close(&streams->commands);
+    streams_stop_watching(streams);
+}
+
+bool streams_check(struct streams *streams)
+{
+    for (const struct stream *stream = streams->all; stream < streams->all + streams->count; stream++)
+        if (!succeeded(connection_ask(&streams->commands, "EVALSHA %s 2 %s %s" RESULT_INFIX "0-1 check %s",
+                                      streams->script, stream->key, stream->key, streams->consumer)))
+            return false;
+    return true;
+}
+
+/* ---- Commands with a word for each stream ---- */
+
+static void add_words(struct buffer *command, const char *const *words, size_t count)
+{
+    buffer_add(command, words, count * sizeof *words);
+}
+
+#define ADD_WORDS(command, ...) \
+    add_words(command, (const char *[]){__VA_ARGS__}, sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *))
+
+static void queue_command(struct connection *connection, struct buffer *command)
+{
+    connection_queue_words(connection, (const char **)command->at, command->length / sizeof(char *));
+    buffer_free(command);
+}
+
+/* Runs a step on `count` streams, and frees its arguments. */
+static redisReply *run_step(struct streams *streams, const char *step, struct stream *const *keys,
+                            size_t count, struct buffer *arguments)
+{
+    char key_count[NUMBER_BYTES];
+    struct buffer command = {0};
+    snprintf(key_count, sizeof key_count, "%zu", count);
+    ADD_WORDS(&command, "EVALSHA", streams->script, key_count);
+    for (size_t i = 0; i < count; i++)
+        ADD_WORDS(&command, keys ? keys[i]->key : streams->all[i].key);
+    ADD_WORDS(&command, step, streams->consumer);
+    buffer_add(&command, arguments->at, arguments->length);
+    buffer_free(arguments);
+    queue_command(&streams->commands, &command);
+    return connection_receive(&streams->commands);
+}
+
+bool streams_hand_back_strays(struct streams *streams)
+{
+    struct buffer held = {0};
+    const struct entry *entry;
+    TAILQ_FOREACH (entry, &streams->entries->list, link)
+        ADD_WORDS(&held, entry->stream->key, entry->id);
+    return succeeded(run_step(streams, "hand_back_strays", NULL, streams->count, &held));
+}
+
+bool streams_prune(struct streams *streams, bool is_leaving)
+{
+    struct buffer arguments = {0};
+    ADD_WORDS(&arguments, streams->lease_ms, is_leaving ? "1" : "0");
+    return succeeded(run_step(streams, "prune", NULL, streams->count, &arguments));
+}
+
+/* ---- Taking entries ---- */
+
+static struct bytes field_of(const redisReply *fields, const char *name)
+{
+    for (size_t i = 0; i + 1 < fields->elements; i += 2)
+        if (fields->element[i]->len == strlen(name) && strcmp(fields->element[i]->str, name) == 0)
+            return (struct bytes){fields->element[i + 1]->str, fields->element[i + 1]->len};
+    return (struct bytes){0};
+}
+
+static void deliver(struct streams *streams, const struct stream *stream, long long attempt,
+                    const redisReply *entry)
+{
+    entries_add(streams->entries,
+                &(struct delivery){.stream = stream,
+                                   .id = entry->element[0]->str,
+                                   .attempt = (uint64_t)attempt,
+                                   .input = field_of(entry->element[1], "input"),
+                                   .timeout_ms = field_of(entry->element[1], "timeout_ms")});
+    streams->next_turn = (size_t)(stream - streams->all) + 1;
+}
+
+static bool is_served(const struct streams *streams, struct stream *stream)
+{
+    bool is_unserved = !tp_pool_serves(streams->entries->pool, stream->handler);
+    if (is_unserved != stream->is_unserved)
+        complain(is_unserved ? "the pool no longer has the handler \"%s\", so its entries stay in Redis"
+                             : "the pool has the handler \"%s\" again",
+                 stream->handler);
+    stream->is_unserved = is_unserved;
+    return !is_unserved;
+}
+
+static void note_stream_error(struct stream *stream, const redisReply *error)
+{
+    if (error->type != REDIS_REPLY_STRING || stream->is_unusable == (error->len > 0))
+        return;
+    stream->is_unusable = error->len > 0;
+    if (stream->is_unusable)
+        complain("cannot read %s, and will keep trying: %s", stream->key, error->str);
+    else
+        complain("reading %s again", stream->key);
+}
+
+bool streams_take(struct streams *streams, size_t room)
+{
+    struct stream **turns = must(calloc(streams->count, sizeof(struct stream *)));
+    size_t count = 0;
+    for (size_t i = 0; i < streams->count; i++) {
+        turns[count] = &streams->all[(streams->next_turn + i) % streams->count];
+        count += is_served(streams, turns[count]);
+    }
+    char most[NUMBER_BYTES];
+    struct buffer arguments = {0};
+    snprintf(most, sizeof most, "%zu", room);
+    ADD_WORDS(&arguments, most, streams->may_have_lapsed ? streams->lease_ms : "0");
+
+    redisReply *reply = run_step(streams, "take", turns, count, &arguments);
+    if (reply) {
+        const redisReply *taken = reply->element[1], *errors = reply->element[2];
+        streams->are_dry = reply->element[0]->integer;
+        for (size_t i = 0; i < taken->elements; i++) {
+            redisReply **parts = taken->element[i]->element;
+            deliver(streams, turns[parts[0]->integer - 1], parts[1]->integer, parts[2]);
+        }
+        for (size_t i = 0; i < count; i++)
+            note_stream_error(turns[i], errors->element[i]);
+        /* The script gets as far as reading a stream only when no lapsed entry is left. */
+        if (count && errors->element[0]->type == REDIS_REPLY_STRING)
+            streams->may_have_lapsed = false;
+    }
+    free(turns);
+    return succeeded(reply);
+}
+
+static bool watch_failed(struct streams *streams)
+{
+    streams->commands.trouble = streams->watch.trouble;
+    memcpy(streams->commands.why, streams->watch.why, sizeof streams->commands.why);
+    return false;
+}
+
+bool streams_watch(struct streams *streams)
+{
+    if (streams->watch_ends_by != TP_NEVER)
+        return true;
+    if (!streams->watch.context && !connection_open(&streams->watch))
+        return watch_failed(streams);
+
+    char block_ms[NUMBER_BYTES];
+    struct buffer command = {0};
+    size_t count = 0;
+    snprintf(block_ms, sizeof block_ms, "%d", WATCH_MS);
+    ADD_WORDS(&command, "XREADGROUP", "GROUP", GROUP, streams->consumer, "COUNT", "1", "BLOCK", block_ms,
+              "STREAMS");
+    for (const struct stream *stream = streams->all; stream < streams->all + streams->count; stream++) {
+        if (!stream->is_unserved && !stream->is_unusable) {
+            ADD_WORDS(&command, stream->key);
+            count++;
+        }
+    }
+    if (count == 0) {
+        buffer_free(&command);
+        return true;
+    }
+    while (count--)
+        ADD_WORDS(&command, ">");
+    queue_command(&streams->watch, &command);
+    streams->watch_ends_by = tp_deadline(WATCH_MS);
+    return connection_flush(&streams->watch) || watch_failed(streams);
+}
+
+bool streams_read_watch(struct streams *streams)
+{
+    /* Redis may close a connection that is idle. */
+    if (streams->watch_ends_by == TP_NEVER) {
+        streams_stop_watching(streams);
+        return true;
+    }
+    streams->watch_ends_by = TP_NEVER;
+    streams->are_dry = false;
+    redisReply *reply = connection_receive(&streams->watch);
+    for (size_t i = 0; reply && i < reply->elements; i++) {
+        const redisReply *key = reply->element[i]->element[0], *entries = reply->element[i]->element[1];
+        for (const struct stream *stream = streams->all; stream < streams->all + streams->count; stream++)
+            if (entries->elements && strcmp(stream->key, key->str) == 0)
+                deliver(streams, stream, 1, entries->element[0]);
+    }
+    /* A stream or its group has vanished or changed type, which the next take deals with. */
+    return succeeded(reply) || connection_said(&streams->watch, "UNBLOCKED") ||
+           connection_said(&streams->watch, "NOGROUP") || connection_said(&streams->watch, "WRONGTYPE") ||
+           watch_failed(streams);
+}
+
+void streams_stop_watching(struct streams *streams)
+{
+    connection_close(&streams->watch);
+    streams->watch_ends_by = TP_NEVER;
+}
+
+/* ---- Keeping entries, and parting with them ---- */
+
+bool streams_renew(struct streams *streams)
+{
+    struct entry *entry, *next;
+    TAILQ_FOREACH (entry, &streams->entries->list, link)
+        connection_queue(&streams->commands, "EVALSHA %s 1 %s renew %s %s", streams->script,
+                         entry->stream->key, streams->consumer, entry->id);
+    for (entry = TAILQ_FIRST(&streams->entries->list); entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        redisReply *reply = connection_receive(&streams->commands);
+        if (!reply)
+            return false;
+        /* One that has passed on but is running here runs on: it may still be the first to end. */
+        if (reply->integer == TENURE_PASSED_ON)
+            entries_spare(streams->entries, entry);
+        else if (reply->integer == TENURE_GONE)
+            entries_drop(streams->entries, entry);
+        freeReplyObject(reply);
+    }
+    return true;
+}
+
+static void queue_settlement(struct streams *streams, const struct entry *entry)
+{
+    const char *key = entry->stream->key;
+    const tp_result *result = &entry->result;
+    if (entry->state != ENTRY_ENDED) {
+        connection_queue(&streams->commands, "EVALSHA %s 1 %s hand_back %s %s %d", streams->script, key,
+                         streams->consumer, entry->id, entry->state == ENTRY_SPARED);
+        return;
+    }
+    /* If a backlog has filled Redis, only storing results can empty it again. */
+    bool grows = result->len > entry->input.length + SMALL_GROWTH_BYTES;
+    connection_queue(&streams->commands, "EVALSHA %s 2 %s %s" RESULT_INFIX "%s store %s %s %s %s %d %d %b %s",
+                     grows ? streams->frugal_script : streams->script, key, key, entry->id, streams->consumer,
+                     entry->id, streams->result_ttl_ms, state_name((int)result->outcome), result->code,
+                     result->signal, result->len ? result->data : "", result->len,
+                     entry->reason ? entry->reason : "");
+}
+
+static bool receive_settlement(struct streams *streams, struct entry *entry)
+{
+    if (succeeded(connection_receive(&streams->commands))) {
+        streams->lacks_memory &= entry->store_at == 0;
+        entries_drop(streams->entries, entry);
+        return true;
+    }
+    if (!connection_said(&streams->commands, "OOM"))
+        return false;
+    if (!streams->lacks_memory)
+        complain("%s is out of memory, so results wait here", streams->commands.address->name);
+    streams->lacks_memory = true;
+    entry->store_at = tp_deadline(STORE_RETRY_MS);
+    return true;
+}
+
+/* Redis closes the connection on an argument that is over its limit, and need not let us ask what that is. So
+ * a large reply travels alone, and gets the blame if that keeps happening. */
+static bool settle_alone(struct streams *streams, struct entry *entry)
+{
+    queue_settlement(streams, entry);
+    if (receive_settlement(streams, entry))
+        return true;
+    if ((streams->commands.trouble == TROUBLE_HUNG_UP || strstr(streams->commands.why, "Protocol error")) &&
+        ++entry->hang_ups == MOST_HANG_UPS)
+        entries_fail(streams->entries, entry, TP_FAILED, -EMSGSIZE,
+                     "the reply is larger than Redis accepts (proto-max-bulk-len)");
+    return false;
+}
+
+static bool is_due(const struct entry *entry, uint64_t now, bool large)
+{
+    return entry->state >= ENTRY_ENDED && entry->store_at <= now &&
+           large == (entry->state == ENTRY_ENDED && entry->result.len > SURELY_ACCEPTED_BYTES);
+}
+
+bool streams_settle(struct streams *streams)
+{
+    uint64_t now = tp_now();
+    struct entry *entry, *next;
+    TAILQ_FOREACH (entry, &streams->entries->list, link)
+        if (is_due(entry, now, false))
+            queue_settlement(streams, entry);
+    for (entry = TAILQ_FIRST(&streams->entries->list); entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        if (is_due(entry, now, false) && !receive_settlement(streams, entry))
+            return false;
+    }
+    for (entry = TAILQ_FIRST(&streams->entries->list); entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        if (is_due(entry, now, true) && !settle_alone(streams, entry))
+            return false;
+    }
+    return true;
+}

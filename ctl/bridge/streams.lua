@@ -1,0 +1,179 @@
+-- The steps that a bridge takes inside Redis, each of them atomic. streams.c puts the #! line in front.
+-- ARGV is the step's name, the bridge's consumer name, and then the step's own arguments.
+
+local GROUP = 'tpool'
+local RETURNED = 'returned' -- the consumer that holds what bridges have handed back
+local me = ARGV[2]
+local steps = {}
+
+-- The entry's row in the pending list: {id, consumer, idle ms, deliveries}. Without a group there is none.
+local function pending(stream, id)
+    local rows = redis.pcall('XPENDING', stream, GROUP, id, id, 1)
+    if rows.err and not (rows.err:find('^NOGROUP') or rows.err:find('^WRONGTYPE')) then
+        error(rows)
+    end
+    return rows[1]
+end
+
+-- A delivery cannot be undone, so this dates it to 1970, which is past every lease.
+local function hand_back(stream, row, refund)
+    redis.call('XCLAIM', stream, GROUP, RETURNED, 0, row[1], 'TIME', 1, 'RETRYCOUNT', row[4] - refund, 'JUSTID')
+end
+
+-- KEYS: a stream and a sample result key. A script that fails halfway is not undone, so this asks first.
+function steps.check()
+    local stream, result = KEYS[1], KEYS[2]
+    for _, command in ipairs {
+        {'TYPE', stream}, {'XGROUP', 'CREATE', stream, GROUP, 0}, {'XGROUP', 'DELCONSUMER', stream, GROUP, me},
+        {'XREADGROUP', 'GROUP', GROUP, me, 'STREAMS', stream, '>'}, {'XINFO', 'CONSUMERS', stream, GROUP},
+        {'XPENDING', stream, GROUP}, {'XCLAIM', stream, GROUP, me, 0, 0}, {'XACK', stream, GROUP, 0},
+        {'XDEL', stream, 0}, {'DEL', result}, {'HSET', result, 'code', 0}, {'PEXPIRE', result, 1},
+    } do
+        if not redis.acl_check_cmd(unpack(command)) then
+            return redis.error_reply('NOPERM this user may not run ' .. command[1] .. ' for ' .. stream)
+        end
+    end
+    local kind = redis.call('TYPE', stream).ok
+    if kind ~= 'stream' and kind ~= 'none' then
+        return redis.error_reply('WRONGTYPE the key ' .. stream .. ' holds a ' .. kind .. ', not a stream')
+    end
+    return 1
+end
+
+-- The group begins at 0, so that it includes the entries that were added before any bridge came.
+local function read_new(stream, count)
+    local read = redis.pcall('XREADGROUP', 'GROUP', GROUP, me, 'COUNT', count, 'STREAMS', stream, '>')
+    if read and read.err and read.err:find('^NOGROUP') then
+        redis.call('XGROUP', 'CREATE', stream, GROUP, 0, 'MKSTREAM')
+        return read_new(stream, count)
+    end
+    return read and read[1] and read[1][2] or {}, read and read.err
+end
+
+-- KEYS: streams, in the order of their turns. ARGV: the most entries to take; the lease, or 0 for only new
+-- entries. Returns {1 if there is no more, {{place in KEYS, deliveries, entry}...}, {error or ''...}}, where
+-- the last has a nil for each stream that was not read.
+function steps.take()
+    local MOST_IN_A_TURN, MOST_BYTES = 16, 8 * 2 ^ 20
+    local room, lease = tonumber(ARGV[3]), ARGV[4]
+    local taken, bytes, errors, turns = {}, 0, {}, {}
+    local function has_room()
+        return #taken < room and bytes < MOST_BYTES
+    end
+    local function add(place, deliveries, entry)
+        taken[#taken + 1] = {place, deliveries, entry}
+        for _, text in ipairs(entry[2]) do
+            bytes = bytes + #text
+        end
+    end
+
+    for place, stream in ipairs(KEYS) do
+        turns[place], errors[place] = place, false
+        local lapsed = lease ~= '0' and has_room() and
+            redis.pcall('XPENDING', stream, GROUP, 'IDLE', lease, '-', '+', room + MOST_IN_A_TURN)
+        for _, row in ipairs(lapsed or {}) do
+            -- For a deleted entry, XCLAIM gives nothing and drops the row.
+            local entry = has_room() and redis.call('XCLAIM', stream, GROUP, me, 0, row[1])[1]
+            if entry then
+                add(place, row[4] + 1, entry)
+            end
+        end
+    end
+    while #turns > 0 and has_room() do
+        local count = math.min(math.ceil((room - #taken) / #turns), MOST_IN_A_TURN)
+        local place = table.remove(turns, 1)
+        local entries, err = read_new(KEYS[place], count)
+        errors[place] = err or ''
+        for _, entry in ipairs(entries) do
+            add(place, 1, entry)
+        end
+        if #entries == count then
+            turns[#turns + 1] = place
+        end
+    end
+    return {#turns == 0 and 1 or 0, taken, errors}
+end
+
+-- KEYS: the stream. ARGV: an id. Returns an enum tenure.
+function steps.renew()
+    local OURS, PASSED_ON, GONE = 0, 1, 2
+    local row = pending(KEYS[1], ARGV[3])
+    if row and row[2] ~= me then
+        return PASSED_ON
+    end
+    -- JUSTID leaves the count of deliveries alone.
+    return row and redis.call('XCLAIM', KEYS[1], GROUP, me, 0, row[1], 'JUSTID')[1] and OURS or GONE
+end
+
+-- KEYS: the stream. ARGV: an id; 1 if this delivery is not to count as an attempt, else 0.
+function steps.hand_back()
+    local row = pending(KEYS[1], ARGV[3])
+    if row and row[2] == me then
+        hand_back(KEYS[1], row, ARGV[4])
+    end
+    return 1
+end
+
+-- KEYS: streams. ARGV: a key and an id for each entry that the bridge holds. Whatever else is in its name was
+-- delivered on a connection that closed before it arrived.
+function steps.hand_back_strays()
+    local held = {}
+    for i = 3, #ARGV, 2 do
+        held[ARGV[i] .. ' ' .. ARGV[i + 1]] = true
+    end
+    for _, stream in ipairs(KEYS) do
+        for _, row in ipairs(redis.pcall('XPENDING', stream, GROUP, '-', '+', 2 ^ 20, me)) do
+            if not held[stream .. ' ' .. row[1]] then
+                hand_back(stream, row, 1)
+            end
+        end
+    end
+    return 1
+end
+
+-- KEYS: the stream and the result. ARGV: the id, the result's lifetime in ms, outcome, code, signal, reply,
+-- and a reason or ''. The first result takes the entry off the pending list, so a later one changes nothing.
+function steps.store()
+    local stream, result, id = KEYS[1], KEYS[2], ARGV[3]
+    if not pending(stream, id) then
+        return 0
+    end
+    -- The entry goes last, so that an error on the way cannot lose it.
+    redis.call('DEL', result)
+    redis.call('HSET', result, 'outcome', ARGV[5], 'code', ARGV[6], 'signal', ARGV[7], 'reply', ARGV[8])
+    redis.call('PEXPIRE', result, ARGV[4])
+    if ARGV[9] ~= '' then
+        redis.call('HSET', result, 'reason', ARGV[9])
+    end
+    local was_wanted = redis.call('XDEL', stream, id)
+    redis.call('XACK', stream, GROUP, id)
+    if was_wanted == 1 then
+        redis.pcall('PUBLISH', result, ARGV[5]) -- a user may have no channels
+    else
+        redis.call('DEL', result)
+    end
+    return was_wanted
+end
+
+-- KEYS: streams. ARGV: the lease; 1 if this bridge is leaving, else 0. A consumer that holds nothing can
+-- always go: if its bridge lives, its next read brings it back.
+function steps.prune()
+    for _, stream in ipairs(KEYS) do
+        for _, fields in ipairs(redis.pcall('XINFO', 'CONSUMERS', stream, GROUP)) do
+            local consumer = {}
+            for i = 1, #fields, 2 do
+                consumer[fields[i]] = fields[i + 1]
+            end
+            local has_left = consumer.idle > tonumber(ARGV[3])
+            if consumer.name == me then
+                has_left = ARGV[4] == '1'
+            end
+            if has_left and consumer.pending == 0 then
+                redis.call('XGROUP', 'DELCONSUMER', stream, GROUP, consumer.name)
+            end
+        end
+    end
+    return 1
+end
+
+return steps[ARGV[1]]()

@@ -1,0 +1,7 @@
+add_executable(bridge_load load.c)
+pkg_check_modules(hiredis REQUIRED IMPORTED_TARGET hiredis)
+target_link_libraries(bridge_load PRIVATE PkgConfig::hiredis)
+target_include_directories(bridge_load PRIVATE ${PROJECT_SOURCE_DIR}/src)
+
+tpool_add_module(bridge_handlers handlers.c)
+tpool_add_scripts()
