@@ -184,12 +184,13 @@ void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *
         sup->failures = 0;
 
     enum exit_kind kind = log_exit(sup, worker, status, in_task ? &sup->shm.slots[index] : NULL);
+    bool was_cut_short = kind == EXIT_ABRUPT || worker->killed;
     worker->pid = 0;
     /* Whoever sees the outcome finds the task's processes gone and its worker's place filled. */
     tp_kill_orphans(sup);
     replace(sup, worker, kind, completed > 0);
     if (in_task)
         end_crashed_task(sup, tp_seat_number(sup, worker), index, status);
-    else if (kind == EXIT_ABRUPT)
+    else if (was_cut_short)
         announce_again(sup, index);
 }

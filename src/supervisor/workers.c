@@ -29,12 +29,14 @@ void tp_promise_seat(struct tp_supervisor *sup, struct tp_worker_record *worker,
 {
     struct tp_seat *seat = tp_seat_of(sup, worker);
     *worker = (struct tp_worker_record){.use = TP_SEAT_PROMISED, .why = why, .kill_idle_at = TP_NEVER};
-    sup->ctl.workers++;
-    sup->largest = MAX(sup->largest, (uint32_t)sup->ctl.workers);
     if (tp_seat_number(sup, worker) >= sup->seat_span) {
         tp_doorbell_init(&seat->doorbell);
         sup->seat_span = tp_seat_number(sup, worker) + 1;
+        /* Before the mailbox opens: a waiter takes a task that it finds in no seat for damage. */
+        tp_publish_notices(sup);
     }
+    sup->ctl.workers++;
+    sup->largest = MAX(sup->largest, (uint32_t)sup->ctl.workers);
     if (sup->ctl.state != TP_RUNNING)
         atomic_fetch_or(&seat->mailbox, TP_MAILBOX_SEALED);
     /* A fork takes far longer than a thread's start, and a hand-off should not be refused meanwhile. */
