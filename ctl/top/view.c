@@ -11,6 +11,9 @@
 #include <sys/param.h>
 #include <sys/wait.h>
 
+/* The rate is a mean over this many, or a pool of slow jobs would show only 0 and spikes. */
+enum { RATE_UPDATES = 5 };
+
 static void history_add(struct history *history, double value)
 {
     history->values[history->count++ % HISTORY_LENGTH] = value;
@@ -32,16 +35,13 @@ void set_cell(char cell[CELL_BYTES], const char *text)
 
 static void extend_histories(struct view *view)
 {
-    const struct tp_status *status = &view->status;
-    /* While a worker is being reaped, the count can be seen to step back. */
-    uint64_t completed = MAX(status->stats.completed, view->completed);
-    bool has_span = view->depth.count && status->uptime_ms > view->uptime_ms;
-    history_add(&view->rate, has_span ? (double)(completed - view->completed) * 1000 /
-                                            (double)(status->uptime_ms - view->uptime_ms)
-                                      : 0);
-    history_add(&view->depth, status->stats.queued);
-    view->completed = completed;
-    view->uptime_ms = status->uptime_ms;
+    history_add(&view->depth, view->status.stats.queued);
+    history_add(&view->completed, (double)view->status.stats.completed);
+    history_add(&view->seconds, (double)view->status.uptime_ms / 1000);
+    size_t span = MIN(view->seconds.count - 1, RATE_UPDATES);
+    double tasks = history_at(&view->completed, 0) - history_at(&view->completed, span);
+    double seconds = history_at(&view->seconds, 0) - history_at(&view->seconds, span);
+    history_add(&view->rate, tasks > 0 && seconds > 0 ? tasks / seconds : 0);
 }
 
 static int active_first(const void *left, const void *right)

@@ -28,8 +28,7 @@ struct view {
     const char *pool;
     int dir;
     struct tp_status status;
-    struct history depth, rate;
-    uint64_t completed, uptime_ms;       /* at the last update */
+    struct history depth, rate, completed, seconds;
     struct worker_row workers[TP_SEATS]; /* status.worker_count of them, active ones first */
     struct failure_row failures[MOST_FAILURES + TP_CASUALTIES]; /* newest first */
     size_t failure_count;
