@@ -6,6 +6,7 @@ include(GNUInstallDirs)
 
 # Inside another project, tpool is only the library, built with that project's flags.
 option(TPOOL_TOOLS "Build tpctl and tpool-bridge" ${PROJECT_IS_TOP_LEVEL})
+option(TPOOL_INSTALL "Let `cmake --install` install the library" ${PROJECT_IS_TOP_LEVEL})
 option(TPOOL_WERROR "Treat warnings as errors" OFF)
 option(TPOOL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 

@@ -28,6 +28,10 @@ foreach(library tpool tpool_static)
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()
 
+if(NOT TPOOL_INSTALL)
+  return()
+endif()
+
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(tpoolConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 # Relative to the file itself, so that `cmake --install --prefix` and a moved tree both work.

@@ -1,0 +1,67 @@
+# What is installed beside the programs: man pages, completions and the systemd unit. And the .deb.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+
+find_program(TPOOL_LOWDOWN lowdown)
+
+# Makes and installs <name>.<section> from docs/<name>.md.
+function(add_man_page name section)
+  set(source ${PROJECT_SOURCE_DIR}/docs/${name}.md)
+  set(page ${PROJECT_BINARY_DIR}/man/man${section}/${name}.${section})
+  add_custom_command(OUTPUT ${page} DEPENDS ${source} man_page.cmake VERBATIM
+                     COMMAND ${CMAKE_COMMAND} -Dlowdown=${TPOOL_LOWDOWN} -Dsource=${source} -Dpage=${page}
+                             -Dversion=${PROJECT_VERSION} -P ${CMAKE_CURRENT_SOURCE_DIR}/man_page.cmake)
+  add_custom_target(man_${name} ALL DEPENDS ${page})
+  install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
+endfunction()
+
+# So that `man tp_submit` finds the library's page.
+function(add_function_pages)
+  set(map ${PROJECT_SOURCE_DIR}/src/tpool.map)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${map})
+  file(READ ${map} exports)
+  string(REGEX MATCHALL "tp_[a-z0-9_]+" functions "${exports} tp_module_init")
+  file(CONFIGURE OUTPUT function.3 CONTENT ".so man3/libtpool.3\n")
+  foreach(name ${functions})
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/function.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3 RENAME ${name}.3)
+  endforeach()
+endfunction()
+
+if(TPOOL_LOWDOWN)
+  # A page of the docs is a man page too if its title says so: "# tpctl(1)".
+  file(GLOB documents CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+  foreach(document ${documents})
+    file(STRINGS ${document} title LIMIT_COUNT 1)
+    if(title MATCHES "^# ([a-z-]+)\\(([1-8])\\)$")
+      add_man_page(${CMAKE_MATCH_1} ${CMAKE_MATCH_2})
+    endif()
+  endforeach()
+  if(TARGET man_libtpool)
+    add_function_pages()
+  endif()
+else()
+  message(STATUS "lowdown was not found, so there will be no man pages")
+endif()
+
+install(FILES tpctl.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME tpctl)
+
+configure_file(install_for_prefix.cmake.in install_for_prefix.cmake @ONLY)
+install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/install_for_prefix.cmake)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The tpool project" CACHE STRING "The maintainer that the .deb names")
+set(CPACK_PACKAGE_DESCRIPTION "Runs commands and C handlers in worker processes, so that a crash ends one task.
+This package has tpctl, tpool-bridge, and libtpool with its header.")
+# Staged with DESTDIR, so that the unit names /usr/bin/tpctl and not the staging directory.
+set(CPACK_SET_DESTDIR ON)
+set(CPACK_INSTALL_PREFIX /usr)
+set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE
+    WORLD_READ WORLD_EXECUTE)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION utils)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+include(CPack)

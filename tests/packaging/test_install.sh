@@ -1,0 +1,155 @@
+#!/usr/bin/env bash
+# One user's build, made into an install and a .deb and then deleted; and the ways to use those.
+# shellcheck source=tests/support/lib.sh
+source "$(dirname "$0")/../support/lib.sh"
+# shellcheck source=tests/packaging/users.sh
+source "$(dirname "$0")/users.sh"
+
+STAGE=$(realpath "$(mktemp -d -t tpool-install-XXXXXX)")
+PREFIX=$STAGE/prefix
+trap 'rm -rf "$STAGE"' EXIT
+
+# The first pass sees only a compiler, make, pkg-config and the libraries that tpctl needs: no lowdown.
+build_and_install() {
+    set -euo pipefail
+    cd "$STAGE"
+    copy_source source
+    mkdir tools libraries
+    for tool in cc as ld ar ranlib make cmake pkg-config uname; do
+        ln -s "$(command -v $tool)" tools
+    done
+    for library in jansson sqlite3 ncursesw hiredis; do
+        ln -s "$(pkg-config --path $library)" libraries
+    done
+    quietly env PATH="$PWD/tools" PKG_CONFIG_LIBDIR="$PWD/libraries" cmake -S source -B build -DBUILD_TESTING=OFF \
+        -DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF -DCMAKE_INSTALL_LIBDIR=lib
+    expect_in quiet.log 'there will be no man pages'
+    quietly cmake --build build --parallel 2
+    quietly cmake --install build --prefix without-lowdown
+
+    quietly cmake build
+    quietly cmake --build build --parallel 2
+    quietly cmake --install build --prefix prefix
+    quietly cpack --config build/CPackConfig.cmake
+    rm -rf source build
+}
+
+use_prefix() {
+    export PATH=$1/bin:$PATH PKG_CONFIG_PATH=$1/lib/pkgconfig
+    copy_users_files
+}
+
+# run_main_job MODULE CLIENT...
+run_main_job() {
+    seq 1000 >big.log
+    tpctl start --core 3 --max 5 --queue 2 --module "$1"
+    tpctl wait "$(tpctl submit -- gzip -kf big.log)"
+    gunzip <big.log.gz | cmp - big.log
+    expect_eq "$(tpctl call shout <<<hello)" HELLO
+    for client in "${@:2}"; do
+        expect_shouts "$client"
+    done
+    # Only the helper gets as far as this complaint.
+    expect_exit 2 tpctl top
+    expect_in err 'top needs a terminal'
+    tpctl stop
+}
+
+needs_libtpool() { objdump -p "$1" | grep 'NEEDED *libtpool.so.1$' >/dev/null; }
+
+# shellcheck disable=SC2046 # pkg-config prints several words
+build_with_pkg_config() {
+    cc -shared -fPIC -o shout.so shout.c $(pkg-config --cflags tpool)
+    cc -std=c11 -Wall -Wextra -Wpedantic -Werror -o client client.c $(pkg-config --cflags --libs tpool) \
+        -Wl,-rpath,"$(pkg-config --variable libdir tpool)"
+    needs_libtpool client
+}
+
+# shellcheck disable=SC2046
+test_pkg_config_gives_a_shared_and_a_static_client() {
+    use_prefix "$PREFIX"
+    expect_eq "tpctl $(pkg-config --modversion tpool)" "$(tpctl --version)"
+    build_with_pkg_config
+    cc -o static_client client.c -Wl,-Bstatic $(pkg-config --cflags --libs --static tpool) -Wl,-Bdynamic
+    expect_exit 1 needs_libtpool static_client
+    run_main_job shout.so ./client ./static_client
+}
+
+# shellcheck disable=SC2046
+test_a_module_may_link_the_library_even_where_the_loader_cannot_find_it() {
+    use_prefix "$PREFIX"
+    cc -shared -fPIC -o shout.so shout.c $(pkg-config --cflags --libs tpool)
+    needs_libtpool shout.so
+    run_main_job shout.so
+}
+
+# check_find_package LANGUAGE
+check_find_package() {
+    use_prefix "$PREFIX"
+    quietly cmake -S installed -B build -DLANGUAGE="$1" -DCMAKE_PREFIX_PATH="$PREFIX"
+    quietly cmake --build build
+    expect_exit 1 needs_libtpool build/static_client
+    run_main_job build/libshout.so build/client build/static_client
+}
+
+test_find_package_from_c() { check_find_package C; }
+test_find_package_from_cxx() { check_find_package CXX; }
+
+test_an_install_works_without_man_pages_and_after_a_move() {
+    cp -a "$STAGE/without-lowdown" moved
+    [[ ! -e moved/share/man ]]
+    use_prefix "$PWD/moved"
+    build_with_pkg_config
+    expect_eq "$(realpath "$(pkg-config --variable includedir tpool)")" "$PWD/moved/include"
+    run_main_job shout.so ./client
+}
+
+test_a_running_pool_does_not_need_the_files_that_started_it() {
+    cp -a "$PREFIX" old
+    old/bin/tpctl start
+    rm -r old
+    use_prefix "$PREFIX"
+    kill -KILL "$(pgrep --parent "$(status_of .pid)" tpool-keeper)"
+    tpctl wait "$(tpctl submit true)"
+}
+
+test_the_deb_runs_the_main_job_and_names_what_it_needs() {
+    dpkg-deb --extract "$STAGE"/tpool_*.deb root
+    dpkg-deb --control "$STAGE"/tpool_*.deb control
+    expect_eq "$(ls root)" usr
+    for package in libc6 libjansson libsqlite3 libncursesw libhiredis; do
+        grep -q "^Depends:.* $package" control/control || fail "the package does not depend on $package"
+    done
+    expect_in control/postinst ldconfig
+    expect_eq "$(cut -d' ' -f1-3 control/shlibs)" 'libtpool 1 tpool'
+    expect_in root/usr/share/systemd/user/tpool@.service 'ExecStart="/usr/bin/tpctl" '
+    ls root/usr/share/{man/man1/tpctl.1,bash-completion/completions/tpctl,zsh/vendor-completions/_tpctl} >/dev/null
+    use_prefix "$PWD/root/usr"
+    build_with_pkg_config
+    run_main_job shout.so ./client
+}
+
+test_systemd_accepts_the_installed_unit() {
+    local unit=$PREFIX/share/systemd/user/tpool@.service
+    expect_in "$unit" "ExecStart=\"$PREFIX/bin/tpctl\" "
+    expect_exit 0 env XDG_RUNTIME_DIR="$PWD" MANPATH="$PREFIX/share/man" systemd-analyze --user verify "$unit"
+    expect_exit 1 grep tpool err
+}
+
+test_man_finds_each_page_with_its_examples() {
+    export MANPATH=$PREFIX/share/man MANWIDTH=80 LC_ALL=C.UTF-8
+    for page in tpctl tpool-bridge libtpool; do
+        lexgrog "$(man --where $page)" >summary
+        expect_in summary "\"$page - "
+        expect_exit 0 man $page
+        expect_eq "$(cat err)" ''
+        expect_eq "$(grep -cxE 'NAME|SYNOPSIS|DESCRIPTION|EXAMPLES|SEE ALSO' out)" 5
+    done
+    man tp_submit | cmp - out
+    man tpctl >page
+    expect_in page '--keep-alive'
+}
+
+(build_and_install)
+# shellcheck disable=SC2181 # as a condition, it would run without `set -e`
+(($? == 0)) && run_tests "$@"
