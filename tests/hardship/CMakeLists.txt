@@ -1,0 +1,17 @@
+tpool_add_module(hazards hazards.c)
+
+add_library(hardship_support STATIC victims.c)
+target_link_libraries(hardship_support PUBLIC test_support)
+
+file(GLOB suites CONFIGURE_DEPENDS test_*.c)
+foreach(suite ${suites})
+  get_filename_component(name ${suite} NAME_WE)
+  tpool_add_suite(${name})
+  target_include_directories(hardship_${name} PRIVATE ${PROJECT_SOURCE_DIR}/ctl)
+  target_link_libraries(hardship_${name} PRIVATE hardship_support tpool_static)
+endforeach()
+tpool_add_scripts()
+
+# A test that needs a right which this user lacks says so, and exits 77.
+get_property(tests DIRECTORY PROPERTY TESTS)
+set_tests_properties(${tests} PROPERTIES SKIP_RETURN_CODE 77)

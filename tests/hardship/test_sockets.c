@@ -1,0 +1,140 @@
+/* Bad clients on the supervisor's and the keeper's sockets are refused, and hold up nobody. */
+#include "hardship/victims.h"
+
+#include "jobs/messages.h"
+#include "shared/home.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+static const char *const sockets[] = {TP_SUPERVISOR_SOCKET, TP_KEEPER_SOCKET};
+
+static const struct tp_request status_request = {
+    .magic = TP_MAGIC, .version = TP_LAYOUT_VERSION, .verb = TP_ASK_STATUS};
+static const struct keeper_head ping = {.protocol = KEEPER_PROTOCOL, .verb = KEEPER_PING};
+
+static int connect_and_send(const char *socket_name, const void *message, size_t length)
+{
+    int socket = connect_to_pool(socket_name);
+    ck_assert_int_eq(send(socket, message, length, MSG_NOSIGNAL), (ssize_t)length);
+    return socket;
+}
+
+static void expect_unharmed(tp_pool *pool)
+{
+    expect_service(pool);
+    ck_assert_int_eq(shell("tpctl wait --timeout 30 $(tpctl submit true)"), 0);
+    ck_assert_uint_eq(pool_status()->repairs[TP_REPAIR_KEEPER_RESTART], 0);
+    ck_assert_int_eq(shell("tpctl stop --timeout 30"), 0);
+    tp_close(pool);
+}
+
+START_TEST(garbage_is_refused_with_a_cause)
+{
+    static const size_t lengths[] = {40, 41, 80, 88, 1000, 100000};
+    tp_pool *pool = start_pool("");
+    for (unsigned i = 0; i < COUNT(lengths); i++) {
+        unsigned char *garbage = patterned(lengths[i], i);
+        expect_refusal(connect_and_send(sockets[_i], garbage, lengths[i]), "not a tpool request");
+        free(garbage);
+    }
+    expect_unharmed(pool);
+}
+END_TEST
+
+START_TEST(another_layout_version_is_refused_with_the_remedy)
+{
+    tp_pool *pool = start_pool("");
+    struct tp_request request = status_request;
+    struct keeper_head head = ping;
+    request.version++;
+    head.protocol++;
+    /* Another release's messages may have any length. */
+    for (size_t length = 8; length <= sizeof head; length += sizeof head - 8) {
+        expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, length),
+                       "the release that started it");
+        expect_refusal(connect_and_send(TP_KEEPER_SOCKET, &head, length), "the release that started it");
+    }
+    expect_unharmed(pool);
+}
+END_TEST
+
+START_TEST(malformed_requests_are_refused)
+{
+    tp_pool *pool = start_pool("");
+    struct tp_request request = status_request;
+    expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, sizeof request / 2), "malformed");
+    request.verb = 1000;
+    expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, sizeof request), "malformed");
+    request.verb = TP_ASK_CORE_WORKER;
+    expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, sizeof request), "needs an open handle");
+    request.verb = TP_ASK_ATTACH_KEEPER;
+    expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, sizeof request),
+                   "only the pool's keeper");
+
+    const struct keeper_head heads[] = {
+        {.protocol = KEEPER_PROTOCOL, .verb = 1000},
+        {.protocol = KEEPER_PROTOCOL, .verb = KEEPER_SUBMIT},
+        {.protocol = KEEPER_PROTOCOL, .verb = KEEPER_SUBMIT, .body_bytes = UINT32_MAX},
+    };
+    for (int i = 0; i < COUNT(heads); i++)
+        expect_refusal(connect_and_send(TP_KEEPER_SOCKET, &heads[i], sizeof *heads), "malformed");
+    expect_unharmed(pool);
+}
+END_TEST
+
+START_TEST(clients_that_stall_hold_up_nobody)
+{
+    tp_pool *pool = start_pool("");
+    struct keeper_head promise = {.protocol = KEEPER_PROTOCOL, .verb = KEEPER_SUBMIT, .body_bytes = 1 << 20};
+    for (int i = 0; i < 20; i++) {
+        connect_to_pool(TP_SUPERVISOR_SOCKET);
+        connect_to_pool(TP_KEEPER_SOCKET);
+        connect_and_send(TP_KEEPER_SOCKET, &ping, sizeof ping / 2);
+        connect_and_send(TP_KEEPER_SOCKET, &promise, sizeof promise);
+    }
+
+    int slow = connect_and_send(TP_KEEPER_SOCKET, &ping, 3);
+    struct keeper_head reply;
+    ck_assert_int_eq(shell("tpctl wait --timeout 30 $(tpctl submit true)"), 0);
+    ck_assert_int_eq(write(slow, (const char *)&ping + 3, sizeof ping - 3), sizeof ping - 3);
+    ck_assert_int_eq(recv(slow, &reply, sizeof reply, MSG_WAITALL), sizeof reply);
+    ck_assert_int_eq(reply.error, 0);
+    expect_unharmed(pool);
+}
+END_TEST
+
+START_TEST(clients_that_never_read_hold_up_nobody)
+{
+    tp_pool *pool = start_pool("");
+    int deaf = connect_to_pool(TP_SUPERVISOR_SOCKET);
+    AWAIT(send(deaf, &status_request, sizeof status_request, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 &&
+          errno != EAGAIN);
+
+    /* The reply has a byte for each id, which is more than the socket holds. */
+    struct keeper_head head = {.protocol = KEEPER_PROTOCOL, .verb = KEEPER_AWAIT, .body_bytes = 4 << 20};
+    void *ids = calloc(1, head.body_bytes);
+    deaf = connect_and_send(TP_KEEPER_SOCKET, &head, sizeof head);
+    ck_assert_int_eq(write(deaf, ids, head.body_bytes), head.body_bytes);
+    ck_assert(tp_await_fd(deaf, POLLIN, tp_deadline(PATIENCE_MS)));
+    free(ids);
+    expect_unharmed(pool);
+}
+END_TEST
+
+static void add(TCase *tests)
+{
+    tcase_add_loop_test(tests, garbage_is_refused_with_a_cause, 0, COUNT(sockets));
+    tcase_add_test(tests, another_layout_version_is_refused_with_the_remedy);
+    tcase_add_test(tests, malformed_requests_are_refused);
+    tcase_add_test(tests, clients_that_stall_hold_up_nobody);
+    tcase_add_test(tests, clients_that_never_read_hold_up_nobody);
+}
+
+int main(void)
+{
+    return run_suite("sockets", add);
+}
