@@ -148,6 +148,15 @@ static uint32_t make_room(tp_task *task, size_t length, size_t least_size)
     return tp_peek(extent);
 }
 
+/* A handler may reply from its own reply buffer, and memmove sees an overlap only within one mapping. */
+static void *reply_place(tp_task *task, uint32_t extent, const void *source, size_t length)
+{
+    for (const struct tp_window *window = task->windows; window < task->windows + TP_WINDOWS; window++)
+        if (window->extent == extent && (uintptr_t)source - (uintptr_t)window->start < tp_extent_size(extent))
+            return window->start;
+    return tp_arena_address(task->shm, extent, length);
+}
+
 int tp_reply(tp_task *task, const void *out, size_t len)
 {
     if (tp_unlikely(!task || (!out && len)))
@@ -156,7 +165,7 @@ int tp_reply(tp_task *task, const void *out, size_t len)
         return fail_reply(task, -EMSGSIZE);
     void *place = task->short_reply;
     if (tp_unlikely(len > TP_INLINE_BYTES || task->reply_room)) {
-        place = tp_arena_address(task->shm, make_room(task, len, 0), len);
+        place = reply_place(task, make_room(task, len, 0), out, len);
         if (!place)
             return fail_reply(task, -ENOSPC);
     }

@@ -63,12 +63,16 @@ void tp_tend_keeper(struct tp_supervisor *sup)
         keeper->pid = pid;
         keeper->started = tp_now();
         keeper->told_state = TP_RUNNING;
+        keeper->stopped = false;
     }
     if (keeper->pid && keeper->told_state != sup->ctl.state) {
         keeper->told_state = sup->ctl.state;
         kill(keeper->pid, SIGTERM);
-        kill(keeper->pid, SIGCONT);
     }
+    /* Only if it is stopped: SIGCONT also cancels a tracer's attach, and LeakSanitizer then waits for ever.
+     */
+    if (keeper->pid && keeper->stopped && sup->ctl.state != TP_RUNNING)
+        kill(keeper->pid, SIGCONT);
 }
 
 void tp_process_keeper_exit(struct tp_supervisor *sup, int status)

@@ -40,6 +40,8 @@ static void process_child_event(struct tp_supervisor *sup, pid_t pid, int status
         tp_process_probe_exit(sup, status);
     else if (ended && pid == sup->keeper.pid)
         tp_process_keeper_exit(sup, status);
+    else if (pid == sup->keeper.pid)
+        sup->keeper.stopped = WIFSTOPPED(status);
 }
 
 static void quit(struct tp_supervisor *sup, const char *why)

@@ -81,7 +81,7 @@ struct tp_keeper {
     uint32_t failures;
     uint64_t start_at, started;
     enum tp_state told_state; /* SIGTERM tells it to look at the state */
-    bool finished;
+    bool stopped, finished;
 };
 
 struct tp_supervisor {
