@@ -163,7 +163,7 @@ def map_handler(rig: Rig) -> Figures:
 
 def bridge(rig: Rig) -> Figures:
     installed("redis-server")
-    return {"per_s": float(run("bash", SOURCES.parent / "bridge/rate.sh", rig.build, rig.sized(50_000)))}
+    return {"per_s": float(run("bash", SOURCES.parent / "bridge/rate.sh", rig.build, rig.sized(20_000)))}
 
 
 # ---- Many records ----

@@ -65,11 +65,11 @@ def grouped(rows: list[RowResult]) -> list[tuple[str, list[RowResult]]]:
 def summary(results: Results) -> list[str]:
     judged = [row for row in results["rows"] if row["must"] is not None and row["verdict"] != "skipped"]
     missed = [row["name"] for row in judged if row["verdict"] == "MISSED"]
-    lines = [
-        f"Medians of {count_rounds(results)}, with the lowest and highest in brackets.",
-        f"Musts met: {len(judged) - len(missed)} of {len(judged)}."
-        + (f" Missed: {', '.join(missed)}." if missed else ""),
-    ]
+    lines = [f"Medians of {count_rounds(results)}, with the lowest and highest in brackets."]
+    if judged:
+        lines.append(f"Musts met: {len(judged) - len(missed)} of {len(judged)}.")
+    if missed:
+        lines.append(f"Missed: {', '.join(missed)}.")
     if results["quick"]:
         lines.append("This was a quick run, at a twentieth of the sizes named. Its figures mean little.")
     lines += [f"Not measured: {probe}, since {reason}." for probe, reason in results["unavailable"].items()]
