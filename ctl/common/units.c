@@ -56,6 +56,8 @@ static bool read_decimal(const char **text, struct decimal *number)
         fraction = strspn(++*text, DIGITS);
         for (size_t i = 0; i < 9; i++)
             number->billionths = 10 * number->billionths + (i < fraction ? (uint64_t)((*text)[i] - '0') : 0);
+        /* Further digits round up, or a tiny time limit would become none. */
+        number->billionths += fraction > 9 && strspn(*text + 9, "0") < fraction - 9;
         *text += fraction;
     }
     *text = skip_space(*text);
