@@ -1,0 +1,51 @@
+#include "task.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static int open_beside(const char *stem, const char *suffix, int flags)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s%s", stem, suffix);
+    return open(path, flags | O_CLOEXEC, 0600);
+}
+
+static int mark(const char *stem, const char *suffix)
+{
+    return close(open_beside(stem, suffix, O_WRONLY | O_CREAT));
+}
+
+static bool is_worker(pid_t pid)
+{
+    char process[32], name[32] = "";
+    snprintf(process, sizeof process, "/proc/%d", pid);
+    int comm = open_beside(process, "/comm", O_RDONLY);
+    bool matches = read(comm, name, sizeof name - 1) > 0 && strcmp(name, "tpool-worker\n") == 0;
+    close(comm);
+    return matches;
+}
+
+int run_trace_task(const char *stem, pid_t host)
+{
+    if (!is_worker(host))
+        return mark(stem, ".in-caller");
+    char order = 0;
+    int orders = open_beside(stem, ".orders", O_RDONLY);
+    mark(stem, ".running");
+    while (read(orders, &order, 1) < 0 && errno == EINTR)
+        mark(stem, ".interrupted");
+    close(orders);
+    if (order == ORDER_CRASH) {
+        kill(host, SIGKILL);
+        /* A job must not end before its worker does. */
+        for (;;)
+            pause();
+    }
+    return order != ORDER_FINISH;
+}
