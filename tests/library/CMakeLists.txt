@@ -1,8 +1,16 @@
 add_library(test_activity STATIC activity.c)
 target_link_libraries(test_activity PUBLIC test_support tpool_static)
 
+add_library(library_fixtures STATIC fixtures.c)
+target_link_libraries(library_fixtures PUBLIC test_activity)
+
+# For caller-runs: a submitter that has the static library can load only a module that brings the shared one.
+tpool_add_module(linked_handlers ../support/handlers.c)
+target_link_libraries(linked_handlers PRIVATE tpool)
+
 file(GLOB suites CONFIGURE_DEPENDS test_*.c)
 foreach(suite ${suites})
   get_filename_component(name ${suite} NAME_WE)
   tpool_add_suite(${name})
+  target_link_libraries(library_${name} PRIVATE library_fixtures)
 endforeach()
