@@ -14,3 +14,13 @@ foreach(suite ${suites})
   tpool_add_suite(${name})
   target_link_libraries(library_${name} PRIVATE library_fixtures)
 endforeach()
+
+set(examples ${PROJECT_SOURCE_DIR}/docs/examples)
+tpool_add_module(example_primes ${examples}/primes.c)
+add_executable(example_client ${examples}/client.c)
+add_executable(example_own_pool ${examples}/own_pool.c)
+foreach(example example_primes example_client example_own_pool)
+  target_link_libraries(${example} PRIVATE tpool::tpool)
+endforeach()
+
+tpool_add_scripts()
