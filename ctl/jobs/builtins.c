@@ -4,6 +4,7 @@
 #include "common/link.h"
 #include "common/report.h"
 #include "jobs/log_files.h"
+#include "jobs/map_task.h"
 #include "jobs/messages.h"
 #include "shared/clock.h"
 #include "shared/fault.h"
@@ -137,6 +138,7 @@ const struct tp_entry *builtin_handlers(int dir)
     static const struct tp_entry entries[] = {
         {JOB_HANDLER, handle_job, NULL},
         {RUN_HANDLER, handle_run, NULL},
+        {MAP_HANDLER, handle_map, &keeper.dir},
         {"", NULL, NULL},
     };
     keeper.dir = dir;

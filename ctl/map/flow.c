@@ -1,0 +1,293 @@
+/* Few tasks are in the pool at once, so that its other users wait little behind them: two a worker, and for
+ * quick tasks as many as end in a beat. Quick tasks are also collected in batches, since waking for each one
+ * would cost more than the task. */
+#include "map/flow.h"
+
+#include "common/report.h"
+#include "map/halt.h"
+#include "map/tally.h"
+#include "shared/clock.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    BEAT_MS = 10,
+    LEAST_A_WORKER = 2,
+    MOST_COMMANDS_A_WORKER = 8,
+    MOST_CALLS_A_WORKER = 512,
+    MOST_OUTSTANDING_BYTES = 8 << 20,
+    LINES_A_ROUND = 4096,       /* so that a run of skipped lines keeps nothing else waiting */
+    READ_AHEAD_BYTES = 8 << 20, /* for progress, which needs the list's end to tell the time left */
+    NUDGE_MS = 1000,
+};
+
+TAILQ_HEAD(inputs, input);
+
+struct flow {
+    const struct venue *venue;
+    const struct work *work;
+    struct lines *lines;
+    struct output *output;
+    uint32_t jobs;
+
+    struct inputs unsent, outstanding;
+    size_t outstanding_count, outstanding_bytes;
+    bool needs_lines, has_pool_ended;
+    bool lets_tasks_finish; /* though map is halting, since only its supply has failed */
+    int ends;               /* readable when a task has ended */
+    int room;               /* while the queue is full, readable when it may not be */
+
+    size_t workers, window;
+    uint64_t beat_began, ended_in_beat;
+};
+
+static void size_window(struct flow *flow)
+{
+    uint64_t now = tp_now(), elapsed = now - flow->beat_began;
+    if (elapsed < BEAT_MS * TP_NS_PER_MS)
+        return;
+    flow->workers = MAX(tp_pool_ctl(flow->venue->pool).max, 1U);
+    size_t pace = flow->ended_in_beat * BEAT_MS * TP_NS_PER_MS / elapsed;
+    size_t most = flow->workers * (flow->work->command ? MOST_COMMANDS_A_WORKER : MOST_CALLS_A_WORKER);
+    flow->window = MAX(MIN(pace, most), flow->workers * LEAST_A_WORKER);
+    /* In a larger pool, whatever is outstanding may be running. */
+    if (flow->jobs && flow->jobs < flow->workers)
+        flow->window = flow->jobs;
+    flow->beat_began = now;
+    flow->ended_in_beat = 0;
+}
+
+static bool has_space(const struct flow *flow)
+{
+    return flow->outstanding_count < flow->window && flow->room < 0 &&
+           (flow->outstanding_bytes < MOST_OUTSTANDING_BYTES || flow->outstanding_count <= flow->workers);
+}
+
+/* The tasks that the pool has accepted still get their outcomes. */
+static void note_refusal(struct flow *flow, int error)
+{
+    const struct venue *venue = flow->venue;
+    bool is_stopping = tp_pool_ctl(venue->pool).state != TP_RUNNING;
+    int status = STATUS_FAILED;
+    hide_progress();
+    if (error != -EPIPE && error != -ESHUTDOWN) {
+        complain("cannot submit a task: %s", error == -ENOSPC   ? "there is no space left in /dev/shm"
+                                             : error == -ENOENT ? "the pool no longer has the handler"
+                                                                : strerror(-error));
+    } else if (venue->is_private) {
+        complain("map's private pool was ended before the list was done");
+    } else {
+        complain("pool \"%s\" %s before the list was done", venue->name,
+                 is_stopping ? "was stopped" : "died");
+        status = is_stopping ? STATUS_REJECTED : STATUS_NOT_RUNNING;
+    }
+    flow->lets_tasks_finish = true;
+    halt_with_status(status);
+}
+
+/* Returns false if the input has to wait. */
+static bool submit(struct flow *flow, struct input *input)
+{
+    tp_pool *pool = flow->venue->pool;
+    struct bytes task = task_for(flow->work, input);
+    int rc = tp_offer(pool, flow->work->handler, task.at, task.length, flow->work->limit_ms, &input->task);
+    /* Shared memory comes back as tasks end. */
+    bool may_pass = (rc == -ENOSPC || rc == -ENOBUFS) && flow->outstanding_count;
+    if (rc == -EAGAIN)
+        flow->room = tp_watch_for_room(pool);
+    else if (rc < 0 && !may_pass)
+        note_refusal(flow, rc);
+    if (rc < 0)
+        return false;
+    TAILQ_REMOVE(&flow->unsent, input, in_flow);
+    TAILQ_INSERT_TAIL(&flow->outstanding, input, in_flow);
+    flow->outstanding_count++;
+    flow->outstanding_bytes += input->length;
+    return true;
+}
+
+static void admit_line(struct flow *flow, const struct line *line)
+{
+    struct results *results = flow->output->results;
+    if (results && !line->is_too_long && take_earlier_ok(results, line->text)) {
+        count_skipped();
+        return;
+    }
+    struct input *input = new_input(flow->work, line);
+    expect_input(flow->output, input);
+    if (input->refusal)
+        deliver_input(flow->output, input, &(tp_result){.outcome = TP_FAILED, .code = STATUS_CANNOT_EXECUTE});
+    else
+        TAILQ_INSERT_TAIL(&flow->unsent, input, in_flow);
+}
+
+/* Returns whether it could go on at once. */
+static bool feed(struct flow *flow)
+{
+    struct line line;
+    for (int taken = 0; has_space(flow) && !is_halting();) {
+        if (!TAILQ_EMPTY(&flow->unsent)) {
+            if (!submit(flow, TAILQ_FIRST(&flow->unsent)))
+                break;
+        } else if (taken++ == LINES_A_ROUND) {
+            return true;
+        } else if (is_backed_up(flow->output) || (flow->needs_lines = !take_line(flow->lines, &line))) {
+            break;
+        } else {
+            admit_line(flow, &line);
+        }
+    }
+    return false;
+}
+
+static void collect(struct flow *flow)
+{
+    tp_pool *pool = flow->venue->pool;
+    size_t before = flow->outstanding_count;
+    tp_result result;
+    for (struct input *next, *input = TAILQ_FIRST(&flow->outstanding); input; input = next) {
+        tp_id task = input->task;
+        next = TAILQ_NEXT(input, in_flow);
+        if (tp_wait(pool, task, 0, &result) < 0)
+            continue;
+        TAILQ_REMOVE(&flow->outstanding, input, in_flow);
+        flow->outstanding_count--;
+        flow->outstanding_bytes -= input->length;
+        /* Somebody else's submit pushed it out of the queue, unstarted, so it waits for room again. */
+        if (result.outcome == TP_DISCARDED)
+            TAILQ_INSERT_TAIL(&flow->unsent, input, in_flow);
+        else
+            deliver_input(flow->output, input, &result);
+        tp_release(pool, task);
+    }
+    flow->ended_in_beat += before - flow->outstanding_count;
+}
+
+static void wind_down(struct flow *flow)
+{
+    struct input *input;
+    if (!flow->output->is_abandoning && (!flow->lets_tasks_finish || halting_signal())) {
+        flow->output->is_abandoning = true;
+        /* Last first, or a worker freed by one cancel could start a task that is about to get the next. */
+        for (input = TAILQ_LAST(&flow->outstanding, inputs); input;
+             input = TAILQ_PREV(input, inputs, in_flow))
+            tp_cancel(flow->venue->pool, input->task);
+    }
+    while ((input = TAILQ_FIRST(&flow->unsent))) {
+        TAILQ_REMOVE(&flow->unsent, input, in_flow);
+        forget_input(flow->output, input);
+    }
+}
+
+static bool has_more_to_send(const struct flow *flow)
+{
+    return !is_halting() && !(is_exhausted(flow->lines) && TAILQ_EMPTY(&flow->unsent));
+}
+
+static bool wants_stdin(const struct flow *flow)
+{
+    return !flow->lines->has_ended && !is_halting() &&
+           (flow->needs_lines || (progress_due() != TP_NEVER && bytes_ahead(flow->lines) < READ_AHEAD_BYTES));
+}
+
+/* With quick tasks, waits for about half of them. Returns false if that is not the way to wait. */
+static bool await_batch(struct flow *flow)
+{
+    if (flow->outstanding_count <= flow->workers * LEAST_A_WORKER ||
+        flow->window <= flow->workers * LEAST_A_WORKER)
+        return false;
+    const struct input *middle = TAILQ_FIRST(&flow->outstanding);
+    for (size_t steps = (flow->outstanding_count - flow->workers) / 2; steps > 0; steps--)
+        middle = TAILQ_NEXT(middle, in_flow);
+    tp_wait(flow->venue->pool, middle->task, BEAT_MS / 2, NULL);
+    return true;
+}
+
+/* Makes `ends` tell of the next task to end. Returns false if there is news already. */
+static bool arm(struct flow *flow)
+{
+    bool is_quiet = true;
+    int rc;
+    for (tp_id task; (rc = tp_next(flow->venue->pool, 0, &task, NULL)) == 0;)
+        is_quiet = false;
+    if (rc != -EPIPE || flow->has_pool_ended)
+        return is_quiet;
+    flow->has_pool_ended = true;
+    return false;
+}
+
+static void read_stdin(struct flow *flow)
+{
+    flow->needs_lines = false;
+    if (read_lines(flow->lines))
+        return;
+    int error = errno;
+    hide_progress();
+    complain("cannot read the list: %s", strerror(error));
+    flow->lets_tasks_finish = true;
+    halt_with_status(STATUS_FAILED);
+}
+
+static void await_event(struct flow *flow, bool is_busy)
+{
+    enum { LIST, READER, ENDS, ROOM, WATCHES };
+    bool sleeps = !is_busy && !await_batch(flow) && arm(flow);
+    struct pollfd fds[WATCHES] = {
+        [LIST] = {wants_stdin(flow) ? STDIN_FILENO : -1, POLLIN},
+        [READER] = {is_halting() ? -1 : STDOUT_FILENO, 0},
+        [ENDS] = {sleeps && !flow->has_pool_ended ? flow->ends : -1, POLLIN},
+        [ROOM] = {flow->room, POLLIN},
+    };
+    bool is_idle = flow->outstanding_count == 0 && TAILQ_EMPTY(&flow->unsent);
+    uint64_t nudge_at = is_idle ? TP_NEVER : tp_deadline(NUDGE_MS);
+    if (poll(fds, WATCHES, sleeps ? tp_ms_until(MIN(nudge_at, progress_due())) : 0) == 0 && sleeps &&
+        !is_idle)
+        tp_nudge(flow->venue->pool);
+    if (fds[LIST].revents)
+        read_stdin(flow);
+    /* Found out here, since the next write may be a long way off. */
+    if (fds[READER].revents)
+        halt_for_closed_output();
+    if (fds[ROOM].revents) {
+        close(flow->room);
+        flow->room = -1;
+    }
+    if (flow->has_pool_ended && !fds[LIST].revents && has_more_to_send(flow))
+        note_refusal(flow, -EPIPE);
+}
+
+static void tell_progress(const struct flow *flow)
+{
+    int64_t unread = lines_left(flow->lines);
+    uint64_t under_way = flow->outstanding_count + flow->output->held_count + !TAILQ_EMPTY(&flow->unsent);
+    show_progress(unread < 0 ? -1 : unread + (int64_t)under_way);
+}
+
+void run_flow(const struct venue *venue, struct lines *lines, struct output *output, uint32_t jobs)
+{
+    struct flow flow = {
+        .venue = venue, .work = output->work, .lines = lines, .output = output, .jobs = jobs, .room = -1};
+    TAILQ_INIT(&flow.unsent);
+    TAILQ_INIT(&flow.outstanding);
+    if (tp_poll_fd(venue->pool, &flow.ends) < 0)
+        die(STATUS_FAILED, "%s", tp_last_error());
+    for (;;) {
+        size_window(&flow);
+        collect(&flow);
+        bool is_busy = feed(&flow);
+        flush_output(output);
+        if (is_halting())
+            wind_down(&flow);
+        if (flow.outstanding_count == 0 && TAILQ_EMPTY(&flow.unsent) && !has_more_to_send(&flow))
+            break;
+        if (tp_now() >= progress_due())
+            tell_progress(&flow);
+        await_event(&flow, is_busy);
+    }
+    flush_output(output);
+    if (flow.room >= 0)
+        close(flow.room);
+}

@@ -1,0 +1,24 @@
+/* Ending early. Whatever the cause, map takes no more input, sees its tasks end, and reports on them. */
+#pragma once
+
+#include "common/bytes.h"
+
+/* From now on SIGINT, SIGTERM and SIGHUP halt map, and a failed write is an error instead of a signal. */
+void catch_signals(void);
+
+/* The first cause counts. The caller has said what it is. */
+void halt_with_status(int status);
+
+/* Nobody reads the output any more, so map ends as SIGPIPE would have ended it. */
+void halt_for_closed_output(void);
+
+bool is_halting(void);
+
+/* As write_all, but soon after a signal it stops waiting for the reader. Returns how much it wrote. */
+size_t write_unless_overdue(int fd, struct bytes bytes);
+
+/* The signal that map is going to end with, or 0. */
+int halting_signal(void);
+
+/* Returns the status to exit with, unless a signal is to end the process. */
+int final_status(int unless_halted);

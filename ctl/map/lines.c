@@ -1,0 +1,139 @@
+#include "map/lines.h"
+
+#include "common/report.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define UTF8_MARK "\xef\xbb\xbf"
+
+enum {
+    READ_BYTES = 65536,
+    TRIMMING_BYTES = 8, /* room for a byte-order mark and carriage returns, which do not count as length */
+    BEGINNING_BYTES = 200,
+};
+
+struct lines open_lines(char separator, size_t longest)
+{
+    struct lines lines = {.separator = separator, .longest = longest};
+    struct stat file;
+    if (fstat(STDIN_FILENO, &file) == 0 && S_ISREG(file.st_mode))
+        lines.file_bytes = (uint64_t)MAX(file.st_size - lseek(STDIN_FILENO, 0, SEEK_CUR), 0);
+    return lines;
+}
+
+static bool begins_with(struct bytes text, const char *start)
+{
+    return text.length >= strlen(start) && memcmp(text.at, start, strlen(start)) == 0;
+}
+
+static uint64_t count_byte(const char *bytes, size_t length, char wanted)
+{
+    uint64_t count = 0;
+    for (const char *end = bytes + length; (bytes = memchr(bytes, wanted, (size_t)(end - bytes))); bytes++)
+        count++;
+    return count;
+}
+
+/* While no line has been taken, the list can still turn out to be of another kind. */
+static void inspect_beginning(struct lines *lines)
+{
+    struct bytes text = bytes_of(lines->buffer);
+    if (begins_with(text, "\xff\xfe") || begins_with(text, "\xfe\xff")) {
+        suggest("convert it first: iconv -f UTF-16 -t UTF-8 LIST | tpctl map ...");
+        die(STATUS_MISUSE, "the list is UTF-16 text, and map reads UTF-8 or plain bytes");
+    }
+    /* A bare carriage return is data, except in a list that has no other line ends, as old Macs wrote. */
+    bool has_seen_enough = lines->has_ended || text.length >= READ_BYTES;
+    if (has_seen_enough && lines->separators_read == 0 && memchr(text.at, '\r', text.length) &&
+        !memchr(text.at, '\0', text.length)) {
+        lines->separator = '\r';
+        lines->separators_read = count_byte(text.at, text.length, '\r');
+        lines->searched = 0;
+    }
+}
+
+bool read_lines(struct lines *lines)
+{
+    struct buffer *buffer = &lines->buffer;
+    /* Only once half is spent, so that reading far ahead moves each byte about once. */
+    if (lines->taken && lines->taken >= bytes_ahead(lines)) {
+        memmove(buffer->at, buffer->at + lines->taken, bytes_ahead(lines));
+        buffer->length -= lines->taken;
+        lines->taken = 0;
+    }
+    char *fresh = buffer_reserve(buffer, READ_BYTES);
+    ssize_t length = read(STDIN_FILENO, fresh, READ_BYTES);
+    if (length < 0)
+        return errno == EINTR || errno == EAGAIN;
+    buffer->length += (size_t)length;
+    lines->bytes_read += (size_t)length;
+    lines->separators_read += count_byte(fresh, (size_t)length, lines->separator);
+    lines->has_ended = length == 0;
+    if (lines->number == 0 && lines->separator == '\n')
+        inspect_beginning(lines);
+    return true;
+}
+
+/* Takes the bytes up to the next separator, or as many of them as show that they are too many. */
+static bool take_piece(struct lines *lines, struct bytes *piece, bool *is_whole)
+{
+    size_t ahead = bytes_ahead(lines);
+    if (ahead == 0)
+        return false;
+    const char *start = lines->buffer.at + lines->taken;
+    const char *end = memchr(start + lines->searched, lines->separator, ahead - lines->searched);
+    *is_whole = end || lines->has_ended;
+    if (!*is_whole && !lines->is_skipping && ahead <= lines->longest + TRIMMING_BYTES) {
+        lines->searched = ahead;
+        return false;
+    }
+    *piece = (struct bytes){start, end ? (size_t)(end - start) : ahead};
+    lines->taken += piece->length + (end != NULL);
+    lines->searched = 0;
+    return true;
+}
+
+/* Returns false for a blank line. Any line may have a mark, since lists get concatenated. */
+static bool trim(struct bytes *text)
+{
+    if (begins_with(*text, UTF8_MARK))
+        bytes_take(text, strlen(UTF8_MARK), &(struct bytes){0});
+    while (text->length && text->at[text->length - 1] == '\r')
+        text->length--;
+    for (size_t i = 0; i < text->length; i++)
+        if (text->at[i] != ' ' && text->at[i] != '\t')
+            return true;
+    return false;
+}
+
+bool take_line(struct lines *lines, struct line *line)
+{
+    struct bytes text;
+    for (bool is_whole; take_piece(lines, &text, &is_whole);) {
+        bool was_skipping = lines->is_skipping;
+        lines->is_skipping = !is_whole;
+        lines->number += !was_skipping;
+        if (was_skipping || (is_whole && lines->separator && !trim(&text)))
+            continue;
+        *line = (struct line){lines->number, text, text.length > lines->longest};
+        if (line->is_too_long)
+            line->text.length = BEGINNING_BYTES;
+        return true;
+    }
+    return false;
+}
+
+int64_t lines_left(const struct lines *lines)
+{
+    int64_t ahead = MAX((int64_t)(lines->separators_read - lines->number), 0);
+    if (lines->has_ended)
+        return ahead + (bytes_ahead(lines) && lines->buffer.at[lines->buffer.length - 1] != lines->separator);
+    if (lines->bytes_read == 0 || lines->file_bytes < lines->bytes_read)
+        return -1;
+    double unread = (double)(lines->file_bytes - lines->bytes_read) / (double)lines->bytes_read;
+    return ahead + (int64_t)(unread * (double)lines->separators_read);
+}

@@ -1,0 +1,76 @@
+#include "map/map.h"
+
+#include "common/link.h"
+#include "common/report.h"
+#include "map/flow.h"
+#include "map/halt.h"
+#include "map/tally.h"
+#include "shared/names.h"
+
+#include <errno.h>
+
+static void check_options(const struct arguments *arguments)
+{
+    const char *handler = option(arguments, "handler"), *results = option(arguments, "results");
+    if (!handler && arguments->operand_count == 0)
+        misuse(arguments, "map needs CMD... or --handler H");
+    if (handler && arguments->operand_count)
+        misuse(arguments, "map takes a command or --handler, but got both (\"%.200s\")",
+               arguments->operands[0]);
+    if (!handler && option(arguments, "module"))
+        misuse(arguments, "--module needs --handler");
+    if (!results && option(arguments, "resume"))
+        misuse(arguments, "--resume needs --results FILE");
+    if (results && !*results)
+        misuse(arguments, "--results needs a file's name");
+    if (count_option(arguments, "jobs", TP_MAX_WORKERS, 1) == 0)
+        misuse(arguments, "-j needs at least 1");
+}
+
+static void prepare_work(struct work *work, const struct venue *venue)
+{
+    if (!work->command) {
+        if (venue->is_private &&
+            (*work->handler == TP_BUILTIN_MARK || !tp_pool_serves(venue->pool, work->handler)))
+            die(STATUS_MISUSE, "no module registers a handler \"%.200s\"", work->handler);
+        require_handler(venue->name, venue->dir, venue->pool, work->handler);
+        return;
+    }
+    if (!tp_pool_serves(venue->pool, work->handler))
+        die_of_submit_error(venue->name, -ENOENT);
+    work->scratch = open_subdir(venue->dir, SCRATCH_DIR);
+    if (work->scratch < 0)
+        die(STATUS_FAILED, "cannot create a directory in the pool's: %m");
+    sweep_spools(work->scratch);
+    work->owner = become_spool_owner(work->scratch);
+}
+
+int command_map(const struct arguments *arguments)
+{
+    static struct work work;
+    static struct lines lines;
+    static struct output output;
+    check_options(arguments);
+    uint32_t jobs = (uint32_t)count_option(arguments, "jobs", TP_MAX_WORKERS, 0);
+    const char *handler = option(arguments, "handler"), *results_path = option(arguments, "results");
+    work = (struct work){
+        .handler = handler ? handler : MAP_HANDLER,
+        .command = handler ? NULL : command_template(arguments->operands),
+        .limit_ms = time_limit_option(arguments),
+    };
+
+    /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
+    const struct venue *venue = open_venue(arguments, jobs);
+    prepare_work(&work, venue);
+    struct results *results = results_path ? open_results(results_path, option(arguments, "resume")) : NULL;
+    lines = open_lines(option(arguments, "null") ? '\0' : '\n', longest_input(&work));
+    start_output(&output, &work, results, option(arguments, "keep-order"));
+    start_tally();
+    catch_signals();
+
+    run_flow(venue, &lines, &output, jobs);
+    if (results)
+        close_results(results);
+    close_venue();
+    return final_status(summarise() ? STATUS_OK : STATUS_FAILED);
+}

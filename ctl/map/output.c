@@ -1,0 +1,241 @@
+#include "map/output.h"
+
+#include "common/report.h"
+#include "jobs/builtins.h"
+#include "map/halt.h"
+#include "map/tally.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    BLOCK_BYTES = 65536,
+    MOST_HELD_BYTES = 16 << 20,
+    MOST_HELD_SPOOLED_BYTES = 1 << 30,
+};
+
+void start_output(struct output *output, const struct work *work, struct results *results, bool keeps_order)
+{
+    *output = (struct output){.work = work, .results = results, .keeps_order = keeps_order};
+    STAILQ_INIT(&output->order);
+}
+
+/* A reader that has gone did not want the rest. After any other error, output is missing that it did want. */
+static bool has_lost_output(const struct output *output)
+{
+    return output->errors[STREAM_OUT] && output->errors[STREAM_OUT] != EPIPE;
+}
+
+static void note_error(struct output *output, enum stream stream, int error)
+{
+    output->errors[stream] = error;
+    hide_progress();
+    if (error == EPIPE) {
+        halt_for_closed_output();
+    } else if (stream == STREAM_OUT) {
+        if (error != EINTR)
+            complain("cannot write the output: %s", strerror(error));
+        halt_with_status(STATUS_FAILED);
+    }
+}
+
+static void write_stream(struct output *output, enum stream stream, struct bytes bytes)
+{
+    int fd = stream == STREAM_OUT ? STDOUT_FILENO : STDERR_FILENO;
+    if (bytes.length == 0 || output->errors[stream])
+        return;
+    hide_progress();
+    if (write_unless_overdue(fd, bytes) < bytes.length)
+        note_error(output, stream, errno);
+    note_written(fd, bytes.at[bytes.length - 1]);
+}
+
+/* Output first, so that --resume never skips an input whose output was not written. */
+void flush_output(struct output *output)
+{
+    write_stream(output, STREAM_OUT, bytes_of(output->waiting));
+    output->waiting.length = 0;
+    if (output->results && has_lost_output(output))
+        drop_unflushed_results(output->results);
+    else if (output->results)
+        flush_results(output->results);
+}
+
+static void print_bytes(struct output *output, enum stream stream, struct bytes bytes)
+{
+    if (bytes.length == 0)
+        return;
+    if (stream == STREAM_ERR || output->waiting.length + bytes.length > BLOCK_BYTES)
+        flush_output(output);
+    if (stream == STREAM_OUT && bytes.length < BLOCK_BYTES)
+        buffer_add(&output->waiting, bytes.at, bytes.length);
+    else
+        write_stream(output, stream, bytes);
+}
+
+static const char *spool_of(const struct output *output, const struct input *input, enum stream stream)
+{
+    static char name[SPOOL_NAME_BYTES];
+    return spool_name((struct map_ticket){output->work->owner, input->line}, stream, name);
+}
+
+/* False if the file cannot be read. */
+static bool print_spool(struct output *output, const struct input *input, enum stream stream)
+{
+    static char block[BLOCK_BYTES];
+    int spool = openat(output->work->scratch, spool_of(output, input, stream), O_RDONLY | O_CLOEXEC);
+    if (spool < 0)
+        return false;
+    ssize_t length = 0;
+    while (!output->errors[stream] && (length = read(spool, block, sizeof block)) > 0)
+        print_bytes(output, stream, (struct bytes){block, (size_t)length});
+    close(spool);
+    return length >= 0;
+}
+
+static void print_command_output(struct output *output, const struct input *input, const tp_result *result,
+                                 bool is_wanted, struct record *record)
+{
+    struct map_reply reply;
+    bool has_reply = read_map_reply(result, &reply);
+    record->reason = builtin_reason(result);
+    record->started_ms = reply.started_ms;
+    record->ended_ms = has_reply ? reply.ended_ms : record->ended_ms;
+    for (enum stream stream = 0; stream < STREAMS; stream++) {
+        if (is_wanted)
+            print_bytes(output, stream, reply.output[stream]);
+        if (is_wanted && reply.is_spooled[stream] && !print_spool(output, input, stream) &&
+            record->state == TP_OK) {
+            record->state = TP_FAILED;
+            record->code = STATUS_FAILED;
+            record->reason = "its output could not be read back from the pool's directory";
+        }
+        /* A worker that died may have left files that no reply mentions. */
+        if (reply.is_spooled[stream] || !has_reply)
+            unlinkat(output->work->scratch, spool_of(output, input, stream), 0);
+    }
+}
+
+/* Lines go in, so lines come out. */
+static void print_handler_reply(struct output *output, const tp_result *result)
+{
+    struct bytes reply = {result->data, result->len};
+    print_bytes(output, STREAM_OUT, reply);
+    if (reply.length && reply.at[reply.length - 1] != '\n')
+        print_bytes(output, STREAM_OUT, (struct bytes){"\n", 1});
+}
+
+static void record_input(struct output *output, const struct input *input, struct record *record)
+{
+    const struct work *work = output->work;
+    if (work->command && !input->refusal)
+        record->argv = words_for(work, input);
+    record->cwd = work->command ? work->command->cwd.at : NULL;
+    add_result(output->results, record, text_of(input), work->command ? NULL : work->handler);
+}
+
+static void conclude(struct output *output, const struct input *input, const tp_result *result)
+{
+    /* What was cut short by map's own end is no result, and would come a second time with --resume. */
+    bool is_abandoned = output->is_abandoning && result->outcome == TP_CANCELLED;
+    struct record record = {
+        .id = input->line,
+        .state = (int)result->outcome,
+        .code = result->code,
+        .signal = result->signal,
+        .reason = input->refusal,
+        .attempts = 1,
+        .submitted_ms = input->submitted_ms,
+        .ended_ms = input->ended_ms,
+    };
+    if (output->work->command && !input->refusal)
+        print_command_output(output, input, result, !is_abandoned, &record);
+    else if (!is_abandoned)
+        print_handler_reply(output, result);
+    if (output->results)
+        record_input(output, input, &record);
+
+    if (record.state == TP_OK) {
+        count_ok();
+    } else if (is_abandoned) {
+        count_abandoned();
+    } else {
+        flush_output(output);
+        count_bad(&record, text_of(input));
+    }
+}
+
+static uint64_t bytes_to_hold(const struct input *input)
+{
+    return sizeof *input + input->length + input->result.len;
+}
+
+/* A copy, so that the pool gets its slot and shared memory back. */
+static void hold(struct output *output, struct input *input, const tp_result *result)
+{
+    struct map_reply reply = {0};
+    struct stat spool;
+    input->is_held = true;
+    input->result = *result;
+    input->result.data = result->len ? memcpy(must(malloc(result->len)), result->data, result->len) : NULL;
+    input->spooled_bytes = 0;
+    if (output->work->command)
+        read_map_reply(result, &reply);
+    for (enum stream stream = 0; stream < STREAMS; stream++)
+        if (reply.is_spooled[stream] &&
+            fstatat(output->work->scratch, spool_of(output, input, stream), &spool, 0) == 0)
+            input->spooled_bytes += (uint64_t)spool.st_size;
+    output->held_count++;
+    output->held_bytes += bytes_to_hold(input);
+    output->held_spooled_bytes += input->spooled_bytes;
+}
+
+static void conclude_held(struct output *output)
+{
+    for (struct input *input; (input = STAILQ_FIRST(&output->order)) && input->is_held; free(input)) {
+        STAILQ_REMOVE_HEAD(&output->order, in_order);
+        conclude(output, input, &input->result);
+        output->held_count--;
+        output->held_bytes -= bytes_to_hold(input);
+        output->held_spooled_bytes -= input->spooled_bytes;
+        free((void *)input->result.data);
+    }
+}
+
+void expect_input(struct output *output, struct input *input)
+{
+    if (output->results)
+        input->submitted_ms = unix_ms();
+    if (output->keeps_order)
+        STAILQ_INSERT_TAIL(&output->order, input, in_order);
+}
+
+void deliver_input(struct output *output, struct input *input, const tp_result *result)
+{
+    if (output->results)
+        input->ended_ms = unix_ms();
+    if (output->keeps_order && input != STAILQ_FIRST(&output->order)) {
+        hold(output, input, result);
+        return;
+    }
+    conclude(output, input, result);
+    forget_input(output, input);
+}
+
+void forget_input(struct output *output, struct input *input)
+{
+    if (output->keeps_order) {
+        STAILQ_REMOVE(&output->order, input, input, in_order);
+        conclude_held(output);
+    }
+    free(input);
+}
+
+bool is_backed_up(const struct output *output)
+{
+    return output->held_bytes > MOST_HELD_BYTES || output->held_spooled_bytes > MOST_HELD_SPOOLED_BYTES;
+}

@@ -1,0 +1,233 @@
+#include "map/results.h"
+
+#include "common/report.h"
+#include "map/base64.h"
+#include "map/halt.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* How every line that map writes begins. */
+#define RECORD_START "{\"id\": "
+
+struct results {
+    const char *path;
+    int fd;
+    bool is_own_file; /* a regular file, and not also stdout or stderr */
+    bool has_failed;
+    struct buffer waiting;
+    void *earlier_oks; /* a tsearch tree */
+};
+
+struct earlier_ok {
+    struct bytes input;
+    uint64_t count;
+};
+
+static int compare_inputs(const void *left, const void *right)
+{
+    struct bytes a = ((const struct earlier_ok *)left)->input, b = ((const struct earlier_ok *)right)->input;
+    return a.length != b.length ? (a.length > b.length) - (a.length < b.length)
+           : a.length           ? memcmp(a.at, b.at, a.length)
+                                : 0;
+}
+
+static void note_earlier_ok(struct results *results, struct bytes input)
+{
+    struct earlier_ok *fresh = must(malloc(sizeof *fresh + input.length));
+    *fresh = (struct earlier_ok){{(char *)(fresh + 1), input.length}, 0};
+    if (input.length)
+        memcpy(fresh + 1, input.at, input.length);
+    struct earlier_ok *kept =
+        *(struct earlier_ok **)must(tsearch(fresh, &results->earlier_oks, compare_inputs));
+    kept->count++;
+    if (kept != fresh)
+        free(fresh);
+} /* NOLINT(clang-analyzer-unix.Malloc): the tree has it */
+
+bool take_earlier_ok(struct results *results, struct bytes input)
+{
+    struct earlier_ok **found =
+        tfind(&(struct earlier_ok){.input = input}, &results->earlier_oks, compare_inputs);
+    if (!found || (*found)->count == 0)
+        return false;
+    (*found)->count--;
+    return true;
+}
+
+enum line_kind { LINE_SOUND, LINE_CUT, LINE_FOREIGN };
+
+static enum line_kind read_record(struct results *results, json_t *record)
+{
+    const char *state, *encoded = NULL;
+    struct bytes input;
+    struct buffer decoded = {0};
+    bool is_sound = json_unpack(record, "{ss ss% s?s}", "state", &state, "input", &input.at, &input.length,
+                                "input_base64", &encoded) == 0 &&
+                    (!encoded || base64_decode(encoded, &decoded));
+    if (is_sound && strcmp(state, state_name(TP_OK)) == 0)
+        note_earlier_ok(results, encoded ? bytes_of(decoded) : input);
+    buffer_free(&decoded);
+    json_decref(record);
+    return is_sound ? LINE_SOUND : LINE_FOREIGN;
+}
+
+/* The line ends in a NUL. An editor may have added a byte-order mark or blank lines, and a power cut NULs. */
+static enum line_kind read_line(struct results *results, const char *line, size_t length)
+{
+    size_t margin = strspn(line, "\xef\xbb\xbf \t\r\n");
+    if (margin == length)
+        return LINE_SOUND;
+    json_t *record = json_loadb(line + margin, length - margin, JSON_ALLOW_NUL, NULL);
+    if (record)
+        return read_record(results, record);
+    size_t kept = strcspn(line + margin, "\r\n");
+    bool is_all_nuls = !line[0] && memcmp(line, line + 1, length) == 0;
+    return is_all_nuls || (kept && memcmp(line + margin, RECORD_START, MIN(kept, strlen(RECORD_START))) == 0)
+               ? LINE_CUT
+               : LINE_FOREIGN;
+}
+
+/* Leaves the file ready for the next line. A record that was cut short only means that its input runs again.
+ */
+static void read_earlier_results(struct results *results)
+{
+    FILE *file = fopen(results->path, "re");
+    char *line = NULL;
+    size_t room = 0;
+    off_t sound_bytes = 0, bytes = 0;
+    bool lacks_newline = false;
+    uint64_t number = 1;
+    for (ssize_t length; file && (length = getline(&line, &room, file)) > 0; number++) {
+        enum line_kind kind = read_line(results, line, (size_t)length);
+        if (kind == LINE_FOREIGN) {
+            suggest("it has not been changed; give --results another file");
+            die(STATUS_MISUSE, "%s is not a results file of tpctl map: line %" PRIu64 " is not a result",
+                results->path, number);
+        }
+        bytes += length;
+        if (kind == LINE_SOUND) {
+            sound_bytes = bytes;
+            lacks_newline = line[length - 1] != '\n';
+        }
+    }
+    if (!file || !feof(file) || (sound_bytes < bytes && ftruncate(results->fd, sound_bytes) < 0))
+        die(STATUS_FAILED, "cannot resume from %s: %m", results->path);
+    if (lacks_newline)
+        buffer_add(&results->waiting, "\n", 1);
+    flush_results(results);
+    free(line);
+    fclose(file);
+}
+
+static bool is_open_as(int fd, const struct stat *file)
+{
+    struct stat other;
+    return fstat(fd, &other) == 0 && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
+}
+
+struct results *open_results(const char *path, bool resumes)
+{
+    struct results *results = must(calloc(1, sizeof *results));
+    struct stat file;
+    results->path = path;
+    /* A second descriptor for /dev/stdout would have its own offset, and the two would overwrite each other.
+     */
+    int shared = stat(path, &file) < 0              ? -1
+                 : is_open_as(STDOUT_FILENO, &file) ? STDOUT_FILENO
+                 : is_open_as(STDERR_FILENO, &file) ? STDERR_FILENO
+                                                    : -1;
+    results->fd = shared >= 0 ? dup(shared) : open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+    if (results->fd < 0 || fstat(results->fd, &file) < 0)
+        die(STATUS_FAILED, "cannot open %s for the results: %m", path);
+    results->is_own_file = shared < 0 && S_ISREG(file.st_mode);
+    if (!results->is_own_file) {
+        if (resumes)
+            die(STATUS_MISUSE, "--resume needs a regular file that holds only results, which %s is not",
+                path);
+        return results;
+    }
+    if (is_open_as(STDIN_FILENO, &file))
+        die(STATUS_MISUSE, "%s is the list of inputs: give --results another file", path);
+    if (flock(results->fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        die(STATUS_FAILED, "another tpctl map is writing its results to %s", path);
+    if (resumes) {
+        read_earlier_results(results);
+    } else if (file.st_size > 0) {
+        suggest("add --resume to go on from it, or remove it to start afresh");
+        die(STATUS_MISUSE, "%s exists already, and map does not overwrite results", path);
+    }
+    return results;
+}
+
+static int add_json_bytes(const char *bytes, size_t length, void *buffer)
+{
+    buffer_add(buffer, bytes, length);
+    return 0;
+}
+
+void add_result(struct results *results, const struct record *record, struct bytes input, const char *handler)
+{
+    json_t *object = record_json(record), *text = json_stringn(input.at, input.length);
+    if (handler)
+        json_object_set_new(object, "handler", json_text(handler, strlen(handler)));
+    json_object_set_new(object, "input", text ? text : json_text(input.at, input.length));
+    if (!text) {
+        struct buffer encoded = {0};
+        base64_encode(input, &encoded);
+        json_object_set_new(object, "input_base64", json_stringn(encoded.at, encoded.length));
+        buffer_free(&encoded);
+    }
+    json_dump_callback(object, add_json_bytes, &results->waiting,
+                       results->is_own_file ? 0 : JSON_ENSURE_ASCII);
+    buffer_add(&results->waiting, "\n", 1);
+    json_decref(object);
+}
+
+static void remove_partial_line(const struct results *results, size_t written)
+{
+    const char *last_end = memrchr(results->waiting.at, '\n', written);
+    size_t excess = written - (last_end ? (size_t)(last_end + 1 - results->waiting.at) : 0);
+    if (excess && ftruncate(results->fd, lseek(results->fd, 0, SEEK_END) - (off_t)excess) < 0)
+        complain("the last line of %s is cut short: %m", results->path);
+}
+
+void flush_results(struct results *results)
+{
+    size_t written = results->has_failed ? 0 : write_unless_overdue(results->fd, bytes_of(results->waiting));
+    if (written < results->waiting.length && !results->has_failed) {
+        results->has_failed = true;
+        if (errno == EPIPE)
+            halt_for_closed_output();
+        else
+            complain("cannot write the results to %s: %m", results->path);
+        halt_with_status(STATUS_FAILED);
+        if (results->is_own_file)
+            remove_partial_line(results, written);
+    }
+    drop_unflushed_results(results);
+}
+
+void drop_unflushed_results(struct results *results)
+{
+    results->waiting.length = 0;
+}
+
+void close_results(struct results *results)
+{
+    if (close(results->fd) < 0 && !results->has_failed) {
+        complain("cannot write the results to %s: %m", results->path);
+        halt_with_status(STATUS_FAILED);
+    }
+    tdestroy(results->earlier_oks, free);
+    buffer_free(&results->waiting);
+    free(results);
+}

@@ -1,0 +1,29 @@
+/* What map says on stderr: each bad input as it ends, progress on a terminal, and a summary. */
+#pragma once
+
+#include "common/record.h"
+
+/* Progress is shown if stderr is a terminal, and the list is not being typed on one. */
+void start_tally(void);
+
+void count_ok(void);
+void count_skipped(void);
+void count_bad(const struct record *record, struct bytes input);
+
+/* One that map itself cancelled as it halted. It is not named. */
+void count_abandoned(void);
+
+/* When progress should next be shown; TP_NEVER if there is none. */
+uint64_t progress_due(void);
+
+/* `left` is how many inputs have not been counted yet, or negative if that is not known. */
+void show_progress(int64_t left);
+
+/* Before anything else is written to the terminal. */
+void hide_progress(void);
+
+/* After that. Progress stays away from a line that a command has left unfinished. */
+void note_written(int fd, char last_byte);
+
+/* Returns whether every input that was counted is ok or skipped. */
+bool summarise(void);

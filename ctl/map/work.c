@@ -1,0 +1,97 @@
+#include "map/work.h"
+
+#include "common/report.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#define PLACE "{}"
+enum { PLACE_BYTES = sizeof PLACE - 1 };
+
+static const char *find_place(struct bytes words)
+{
+    return memmem(words.at, words.length, PLACE, PLACE_BYTES);
+}
+
+const struct command *command_template(char *const *words)
+{
+    static struct command command;
+    struct buffer argv = {0};
+    command = *command_from_here(words);
+    if (!find_place(command.argv)) {
+        buffer_add(&argv, command.argv.at, command.argv.length);
+        buffer_add_string(&argv, PLACE);
+        command.argv = bytes_of(argv);
+    }
+    return &command;
+}
+
+size_t longest_input(const struct work *work)
+{
+    if (!work->command)
+        return TP_MAX_PAYLOAD;
+    /* The kernel's MAX_ARG_STRLEN, which includes the NUL. */
+    const size_t argument_bytes = 32 * (size_t)getpagesize() - 1;
+    struct bytes words = work->command->argv;
+    size_t longest = argument_bytes;
+    for (const char *word = words.at; word < words.at + words.length; word += strlen(word) + 1) {
+        size_t places = 0;
+        for (const char *place = word; (place = strstr(place, PLACE)); place += PLACE_BYTES)
+            places++;
+        if (places)
+            longest = MIN(longest, (argument_bytes - (strlen(word) - places * PLACE_BYTES)) / places);
+    }
+    return longest;
+}
+
+static const char *refusal_of(const struct work *work, const struct line *line)
+{
+    if (work->command && memchr(line->text.at, '\0', line->text.length))
+        return "the line holds a NUL byte, which no argument can (a list from find -print0 needs -0)";
+    if (!line->is_too_long)
+        return NULL;
+    return work->command ? "the line is too long for a command's argument"
+                         : "the line is too long for a task, whose limit is 1 GiB";
+}
+
+struct input *new_input(const struct work *work, const struct line *line)
+{
+    struct input *input = must(malloc(sizeof *input + line->text.length));
+    /* Field by field, since clearing the whole would take a tenth of a quick handler's time. */
+    input->line = line->number;
+    input->submitted_ms = input->ended_ms = 0;
+    input->refusal = refusal_of(work, line);
+    input->is_held = false;
+    input->length = line->text.length;
+    memcpy(input->text, line->text.at, line->text.length);
+    return input;
+}
+
+struct bytes words_for(const struct work *work, const struct input *input)
+{
+    static struct buffer words;
+    struct bytes rest = work->command->argv, before;
+    words.length = 0;
+    for (const char *place; (place = find_place(rest));) {
+        bytes_take(&rest, (size_t)(place - rest.at) + PLACE_BYTES, &before);
+        buffer_add(&words, before.at, before.length - PLACE_BYTES);
+        buffer_add(&words, input->text, input->length);
+    }
+    buffer_add(&words, rest.at, rest.length);
+    return bytes_of(words);
+}
+
+struct bytes task_for(const struct work *work, const struct input *input)
+{
+    static struct buffer task;
+    if (!work->command)
+        return text_of(input);
+    struct command command = *work->command;
+    command.argv = words_for(work, input);
+    task.length = 0;
+    buffer_add(&task, &(struct map_ticket){work->owner, input->line}, sizeof(struct map_ticket));
+    command_pack(&command, &task);
+    return bytes_of(task);
+}

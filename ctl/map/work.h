@@ -1,0 +1,49 @@
+/* What map does to each input, and an input on its way through. */
+#pragma once
+
+#include "jobs/map_task.h"
+#include "map/lines.h"
+
+#include <sys/queue.h>
+
+struct work {
+    const char *handler;
+    const struct command *command; /* with {} where the input goes; NULL for a user's handler */
+    uint32_t limit_ms;
+    int scratch; /* these two are for a command's spool files */
+    uint64_t owner;
+};
+
+struct input {
+    TAILQ_ENTRY(input) in_flow;
+    STAILQ_ENTRY(input) in_order;
+    uint64_t line;
+    tp_id task;
+    int64_t submitted_ms, ended_ms;
+    const char *refusal; /* why it cannot be run, or NULL */
+
+    /* For one that has ended ahead of its turn to be printed. The result's data is its own. */
+    bool is_held;
+    tp_result result;
+    uint64_t spooled_bytes;
+
+    size_t length;
+    char text[];
+};
+
+static inline struct bytes text_of(const struct input *input)
+{
+    return (struct bytes){input->text, input->length};
+}
+
+/* The words, with {} added if none of them holds one. It lasts until exit. */
+const struct command *command_template(char *const *words);
+
+size_t longest_input(const struct work *work);
+
+/* To be freed. */
+struct input *new_input(const struct work *work, const struct line *line);
+
+/* The command's words for that input, and its task's bytes. Each is valid until the next call of either. */
+struct bytes words_for(const struct work *work, const struct input *input);
+struct bytes task_for(const struct work *work, const struct input *input);
