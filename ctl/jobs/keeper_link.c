@@ -84,6 +84,14 @@ static int give_way(const struct keeper_link *link, uint64_t deadline)
     return tp_now() < deadline ? -EPIPE : tp_fail(ETIMEDOUT, "the pool's keeper does not answer");
 }
 
+static bool answers_again(struct keeper_link *link, uint64_t deadline)
+{
+    struct keeper_head ping = {.protocol = KEEPER_PROTOCOL, .verb = KEEPER_PING};
+    bool answered = exchange(link, ping, (struct bytes){0}, deadline) == 0;
+    close_keeper_link(link);
+    return answered;
+}
+
 int ask_keeper(struct keeper_link *link, struct keeper_head request, struct bytes body, uint64_t deadline)
 {
     request.protocol = KEEPER_PROTOCOL;
@@ -104,7 +112,8 @@ int ask_keeper(struct keeper_link *link, struct keeper_head request, struct byte
         close_keeper_link(link);
         if (rc != -EPIPE)
             return rc;
-        if (tp_now() > settled_at)
+        /* A wait sees every restart, so its hang-ups alone do not show that the keeper cannot run. */
+        if (tp_now() > settled_at || (request.verb == KEEPER_AWAIT && answers_again(link, deadline)))
             hang_ups = 0;
     }
     return tp_fail(EIO, "the pool's keeper keeps failing: the files \"" TP_LOG_FILE "\" and \"" TP_OUTPUT_FILE
