@@ -28,5 +28,6 @@ const char *spool_name(struct map_ticket ticket, enum stream stream, char name[S
 /* Returns an owner for tickets, whose files are kept for as long as that descriptor stays open. */
 uint64_t become_spool_owner(int scratch);
 
-/* Removes the files whose owner has died. One that was made through `scratch` itself counts as dead. */
+/* Removes the files whose owner has died. An owner that holds its lock through `scratch` itself counts as
+ * dead. */
 void sweep_spools(int scratch);

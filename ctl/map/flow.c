@@ -236,10 +236,10 @@ static void await_event(struct flow *flow, bool is_busy)
     enum { LIST, READER, ENDS, ROOM, WATCHES };
     bool sleeps = !is_busy && !await_batch(flow) && arm(flow);
     struct pollfd fds[WATCHES] = {
-        [LIST] = {wants_stdin(flow) ? STDIN_FILENO : -1, POLLIN},
-        [READER] = {is_halting() ? -1 : STDOUT_FILENO, 0},
-        [ENDS] = {sleeps && !flow->has_pool_ended ? flow->ends : -1, POLLIN},
-        [ROOM] = {flow->room, POLLIN},
+        [LIST] = {.fd = wants_stdin(flow) ? STDIN_FILENO : -1, .events = POLLIN},
+        [READER] = {.fd = is_halting() ? -1 : STDOUT_FILENO},
+        [ENDS] = {.fd = sleeps && !flow->has_pool_ended ? flow->ends : -1, .events = POLLIN},
+        [ROOM] = {.fd = flow->room, .events = POLLIN},
     };
     bool is_idle = flow->outstanding_count == 0 && TAILQ_EMPTY(&flow->unsent);
     uint64_t nudge_at = is_idle ? TP_NEVER : tp_deadline(NUDGE_MS);

@@ -182,7 +182,6 @@ static void hold(struct output *output, struct input *input, const tp_result *re
     input->is_held = true;
     input->result = *result;
     input->result.data = result->len ? memcpy(must(malloc(result->len)), result->data, result->len) : NULL;
-    input->spooled_bytes = 0;
     if (output->work->command)
         read_map_reply(result, &reply);
     for (enum stream stream = 0; stream < STREAMS; stream++)

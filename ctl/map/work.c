@@ -59,12 +59,8 @@ static const char *refusal_of(const struct work *work, const struct line *line)
 struct input *new_input(const struct work *work, const struct line *line)
 {
     struct input *input = must(malloc(sizeof *input + line->text.length));
-    /* Field by field, since clearing the whole would take a tenth of a quick handler's time. */
-    input->line = line->number;
-    input->submitted_ms = input->ended_ms = 0;
-    input->refusal = refusal_of(work, line);
-    input->is_held = false;
-    input->length = line->text.length;
+    *input =
+        (struct input){.line = line->number, .refusal = refusal_of(work, line), .length = line->text.length};
     memcpy(input->text, line->text.at, line->text.length);
     return input;
 }
