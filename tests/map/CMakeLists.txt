@@ -1,0 +1,1 @@
+tpool_add_scripts()
