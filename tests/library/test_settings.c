@@ -1,6 +1,8 @@
 /* Live settings, prestart and statistics. The sizing rules, step by step, are in the traces. */
 #include "library/fixtures.h"
 
+#include <inttypes.h>
+
 static tp_settings settings_of(tp_pool *pool)
 {
     tp_settings settings = {.size = sizeof settings};
@@ -146,11 +148,16 @@ START_TEST(a_new_grace_time_and_max_tasks_apply_to_workers_that_exist)
 }
 END_TEST
 
-static void expect_stats(tp_pool *pool, const tp_stats *wanted)
+static const char *describe_stats(tp_pool *pool)
 {
-    tp_stats actual = {.size = sizeof actual};
-    EXPECT(tp_get_stats(pool, &actual), 0);
-    ck_assert_mem_eq(&actual, wanted, sizeof actual);
+    static char text[256];
+    tp_stats stats = stats_of(pool);
+    snprintf(text, sizeof text,
+             "state %u, paused %u; workers %u, idle %u, active %u, largest %u; queued %u, slots %u; "
+             "completed %" PRIu64 ", crashed %" PRIu64 ", rejected %" PRIu64,
+             stats.state, stats.paused, stats.workers, stats.idle, stats.active, stats.largest, stats.queued,
+             stats.slots_used, stats.completed, stats.crashed, stats.rejected);
+    return text;
 }
 
 START_TEST(statistics_count_everything_and_outlive_the_pool)
@@ -163,28 +170,13 @@ START_TEST(statistics_count_everything_and_outlive_the_pool)
     EXPECT(tp_submit(pool, "echo", "", 0, NULL, NULL), -EAGAIN);
     AWAIT(stats_of(pool).active == 2);
     EXPECT(shell("tpctl pause"), 0);
-    tp_stats wanted = {.size = sizeof wanted,
-                       .workers = 2,
-                       .active = 2,
-                       .largest = 2,
-                       .queued = 1,
-                       .slots_used = 4,
-                       .paused = 1,
-                       .completed = 1,
-                       .crashed = 1,
-                       .rejected = 1};
-    expect_stats(pool, &wanted);
+    ck_assert_str_eq(describe_stats(pool), "state 0, paused 1; workers 2, idle 0, active 2, largest 2; "
+                                           "queued 1, slots 4; completed 1, crashed 1, rejected 1");
 
     open_gate("gate");
     EXPECT(shell("tpctl stop"), 0);
-    wanted = (tp_stats){.size = sizeof wanted,
-                        .state = TP_TERMINATED,
-                        .largest = 2,
-                        .slots_used = 4,
-                        .completed = 4,
-                        .crashed = 1,
-                        .rejected = 1};
-    expect_stats(pool, &wanted);
+    ck_assert_str_eq(describe_stats(pool), "state 4, paused 0; workers 0, idle 0, active 0, largest 2; "
+                                           "queued 0, slots 4; completed 4, crashed 1, rejected 1");
     ck_assert_uint_eq(settings_of(pool).max, 2);
     EXPECT(tp_set_settings(pool, SETTINGS()), -ESHUTDOWN);
     tp_close(pool);
