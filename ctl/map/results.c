@@ -80,20 +80,30 @@ static enum line_kind read_record(struct results *results, json_t *record)
     return is_sound ? LINE_SOUND : LINE_FOREIGN;
 }
 
-/* The line ends in a NUL. An editor may have added a byte-order mark or blank lines, and a power cut NULs. */
+/* Whether a line that is no JSON is the beginning of a record and nothing else, so that dropping it loses
+ * nothing. A power cut can leave NULs in place of the rest. */
+static bool is_cut_record(const char *line, size_t length, const json_error_t *error)
+{
+    const size_t longest_character = 4;
+    size_t kept = strcspn(line, "\r\n");
+    for (size_t i = kept; i < length; i++)
+        if (line[i] && line[i] != '\r' && line[i] != '\n')
+            return false;
+    return memcmp(line, RECORD_START, MIN(kept, strlen(RECORD_START))) == 0 &&
+           (size_t)error->position + longest_character >= kept;
+}
+
+/* The line ends in a NUL. An editor may have added a byte-order mark or blank lines. */
 static enum line_kind read_line(struct results *results, const char *line, size_t length)
 {
+    json_error_t error;
     size_t margin = strspn(line, "\xef\xbb\xbf \t\r\n");
     if (margin == length)
         return LINE_SOUND;
-    json_t *record = json_loadb(line + margin, length - margin, JSON_ALLOW_NUL, NULL);
+    json_t *record = json_loadb(line + margin, length - margin, JSON_ALLOW_NUL, &error);
     if (record)
         return read_record(results, record);
-    size_t kept = strcspn(line + margin, "\r\n");
-    bool is_all_nuls = !line[0] && memcmp(line, line + 1, length) == 0;
-    return is_all_nuls || (kept && memcmp(line + margin, RECORD_START, MIN(kept, strlen(RECORD_START))) == 0)
-               ? LINE_CUT
-               : LINE_FOREIGN;
+    return is_cut_record(line + margin, length - margin, &error) ? LINE_CUT : LINE_FOREIGN;
 }
 
 /* Leaves the file ready for the next line. A record that was cut short only means that its input runs again.

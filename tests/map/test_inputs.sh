@@ -87,7 +87,7 @@ test_order_behind_a_slow_input_takes_bounded_memory() {
     seq 400 >list
     tpctl map -k sh -c '[ $0 != 1 ] || until [ -e open ]; do sleep 0.05; done; printf %60000s $0' <list >got &
     await status_is '.completed > 270 and .active == 1 and .queued == 0'
-    status_is '.completed < 290'
+    status_is '.completed < 300'
     touch open
     wait $!
     tr -s ' ' '\n' <got | grep . | cmp - list

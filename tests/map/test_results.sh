@@ -40,7 +40,7 @@ test_an_existing_file_is_never_lost() {
     expect_exit 2 tpctl map --results results true <list
     expect_in err --resume
     cmp results before
-    for text in 'my notes' '{"id": 1}' $'{\n  "a": 1\n}'; do
+    for text in 'my notes' '{"id": 1}' $'{\n  "a": 1\n}' "$(tr '\n' '\r' <before)" "$(tr -d '\n' <before)"; do
         printf %s "$text" >results
         expect_exit 2 resume true <list
         expect_in err 'not a results file'
@@ -51,12 +51,11 @@ test_an_existing_file_is_never_lost() {
 }
 
 test_a_signal_ends_the_tasks_and_keeps_the_results() {
-    set -m # or a background command would ignore SIGINT
     printf '%s\n' open shut >list
     touch open
     for signal in INT TERM; do
         rm -f results shut.started
-        tpctl map --results results "${GATE[@]}" <list 2>err &
+        env --default-signal=INT tpctl map --results results "${GATE[@]}" <list 2>err &
         local map=$! status=0
         await test -s results -a -s shut.started
         expect_exit 1 resume true
