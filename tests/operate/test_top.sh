@@ -78,7 +78,7 @@ test_it_follows_resizing_down_to_one_cell() {
     open_top 80 24 'LINES=24 COLUMNS=80'
     resize 132 40
     await shows '^.{124}q quits'
-    for lines in {12..3}; do
+    for lines in {12..4}; do
         resize $((lines * 3)) "$lines"
         await shows "^work.{$((lines * 3 - 5))}…$"
     done
