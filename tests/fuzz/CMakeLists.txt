@@ -1,0 +1,15 @@
+file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
+
+# The project's compiler checks them along with everything else.
+add_library(fuzz_sources OBJECT ${targets})
+target_include_directories(fuzz_sources PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(fuzz_sources PRIVATE ctl_common)
+
+# libFuzzer needs clang, so each test builds its own program. That one has the sanitizers anyway.
+if(NOT TPOOL_SANITIZE)
+  foreach(target ${targets})
+    string(REGEX REPLACE ".*/fuzz_(.*)\\.c" "\\1" name ${target})
+    add_test(NAME fuzz/${name} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${name})
+    set_tests_properties(fuzz/${name} PROPERTIES TIMEOUT 600 ENVIRONMENT TPOOL_BUILD=${PROJECT_BINARY_DIR})
+  endforeach()
+endif()

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Builds a fuzz target with clang and runs it. Further options go to libFuzzer, in place of the short run.
+#
+#     tests/fuzz/run.sh units -max_total_time=600
+set -euo pipefail
+
+root=$(realpath "$(dirname "$0")/../..")
+output=(ctl/common/{bytes,report,text}.c src/shared/{protocol,error}.c)
+name=${1-}
+case $name in
+requests) runs=300000 sources=(src/shared/{protocol,settings,error}.c) ;;
+units) runs=100000 sources=(ctl/common/units.c) ;;
+payloads) runs=300000 sources=(ctl/jobs/{command,messages}.c "${output[@]}") ;;
+text) runs=20000 sources=("${output[@]}") ;;
+*)
+    echo "usage: $0 requests|units|payloads|text [LIBFUZZER OPTION]..." >&2
+    exit 2
+    ;;
+esac
+shift
+(($#)) || set -- -seed=1 -runs="$runs" -max_len=256 -verbosity=0 -print_final_stats=1
+
+work=$(realpath -m "${TPOOL_BUILD:-$root/build}/tests/fuzz/$name")
+mkdir -p "$work/corpus"
+read -ra jansson < <(pkg-config --cflags --libs jansson)
+clang -std=gnu11 -D_GNU_SOURCE -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+    -I"$root"/{include,src,ctl,tests} -o "$work/fuzzer" \
+    "$root/tests/fuzz/fuzz_$name.c" "${sources[@]/#/$root/}" "${jansson[@]}"
+
+# The seeds are kept as text, one a line, with printf's escapes.
+count=0
+while IFS= read -r line; do
+    ((count += 1))
+    [[ $line == '#'* ]] || printf %b "$line" >"$work/corpus/seed-$count"
+done <"$root/tests/fuzz/$name.seeds"
+
+exec "$work/fuzzer" -artifact_prefix="$work/" -timeout=60 "$@" "$work/corpus"

@@ -1,0 +1,6 @@
+file(GLOB suites CONFIGURE_DEPENDS test_*.c)
+foreach(suite ${suites})
+  get_filename_component(name ${suite} NAME_WE)
+  tpool_add_suite(${name} seeded.c)
+endforeach()
+target_link_libraries(properties_test_units PRIVATE ctl_common)

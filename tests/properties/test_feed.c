@@ -1,0 +1,107 @@
+/* The feed's bitmap against a plain set. */
+#include "properties/seeded.h"
+
+#include "shared/feed.h"
+
+#include <sys/eventfd.h>
+
+enum { CLIENT = 5, STEPS = 200000 };
+
+static struct tp_shm shm;
+static struct tp_feed *feed;
+static struct tp_feed_reader reader;
+
+static void create_feed(void)
+{
+    ck_assert_int_eq(tp_shm_create(&shm, 1), 0);
+    feed = &shm.segment->feeds[CLIENT];
+}
+
+static void destroy_feed(void)
+{
+    tp_shm_detach(&shm);
+}
+
+/* Mostly near the edges of the words, at each level. */
+static uint32_t any_index(void)
+{
+    uint32_t edge = below(4) << 18 | below(2) << 12 | below(2) << 6;
+    return one_in(4) ? below(TP_SLOTS) : (edge + below(5) - 2) % TP_SLOTS;
+}
+
+static bool was_poked(void)
+{
+    return eventfd_read(shm.fds[TP_FD_POKE], &(eventfd_t){0}) == 0;
+}
+
+START_TEST(every_mark_is_taken_and_none_is_made_up)
+{
+    /* Marks may merge, so a slot comes out after its last mark, and no more often than it went in. */
+    static uint32_t allowed[TP_SLOTS];
+    static bool is_owed[TP_SLOTS];
+    uint32_t owed = 0, index;
+    seed_choices(_i);
+    for (int step = 0; step < STEPS || owed; step++) {
+        if (step < STEPS && below(100) < 35U + 10U * (uint32_t)_i) {
+            index = any_index();
+            tp_feed_mark(&shm, CLIENT, index);
+            REQUIRE(tp_feed_has_marks(feed));
+            allowed[index]++;
+            owed += !is_owed[index];
+            is_owed[index] = true;
+        } else if (tp_feed_take(feed, &reader, &index)) {
+            REQUIRE(index < TP_SLOTS && allowed[index]-- > 0);
+            owed -= is_owed[index];
+            is_owed[index] = false;
+        } else {
+            REQUIRE(owed == 0 && !tp_feed_has_marks(feed));
+        }
+    }
+    ck_assert(!tp_feed_has_marks(feed - 1) && !tp_feed_has_marks(feed + 1));
+}
+END_TEST
+
+START_TEST(a_busy_slot_starves_no_other)
+{
+    seed_choices(0);
+    for (int round = 0; round < 10000; round++) {
+        uint32_t busy = any_index(), quiet = any_index(), index;
+        tp_feed_mark(&shm, CLIENT, quiet);
+        int turns = 0;
+        do {
+            tp_feed_mark(&shm, CLIENT, busy);
+            REQUIRE(tp_feed_take(feed, &reader, &index) && ++turns <= 2);
+        } while (index != quiet);
+        while (tp_feed_take(feed, &reader, &index))
+            continue;
+    }
+}
+END_TEST
+
+START_TEST(the_alarm_sounds_only_when_armed_and_marked)
+{
+    tp_feed_mark(&shm, CLIENT, 1);
+    ck_assert(!was_poked());
+    tp_feed_arm(&shm, feed);
+    ck_assert(was_poked() && tp_load(&feed->alarm) == TP_FEED_DUE);
+
+    ck_assert(tp_feed_take(feed, &reader, &(uint32_t){0}));
+    tp_feed_arm(&shm, feed);
+    ck_assert(!was_poked());
+    tp_feed_mark(&shm, CLIENT, TP_SLOTS - 1);
+    ck_assert(was_poked() && tp_load(&feed->alarm) == TP_FEED_DUE);
+}
+END_TEST
+
+static void add_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, create_feed, destroy_feed);
+    tcase_add_loop_test(tests, every_mark_is_taken_and_none_is_made_up, 0, 4);
+    tcase_add_test(tests, a_busy_slot_starves_no_other);
+    tcase_add_test(tests, the_alarm_sounds_only_when_armed_and_marked);
+}
+
+int main(void)
+{
+    return run_suite("feed", add_tests);
+}
