@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/param.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -144,6 +145,23 @@ static bool is_open_as(int fd, const struct stat *file)
     return fstat(fd, &other) == 0 && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
 }
 
+/* Forgetting --resume must not cost a night's results. A copy, so that the file keeps its lock, links and
+ * mode. */
+static void start_afresh(const struct results *results, const struct stat *file)
+{
+    char backup[PATH_MAX + 1];
+    snprintf(backup, sizeof backup, "%s~", results->path);
+    int from = open(results->path, O_RDONLY | O_CLOEXEC);
+    int to = from < 0 ? -1 : open(backup, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, file->st_mode & 0666);
+    ssize_t copied = -1;
+    while (to >= 0 && (copied = sendfile(to, from, NULL, INT_MAX)) > 0)
+        continue;
+    if (copied < 0 || close(to) < 0 || ftruncate(results->fd, 0) < 0)
+        die(STATUS_FAILED, "cannot keep what %s holds as %s: %m", results->path, backup);
+    close(from);
+    complain("what %s held is now in %s; --resume would have gone on from it", results->path, backup);
+}
+
 struct results *open_results(const char *path, bool resumes)
 {
     struct results *results = must(calloc(1, sizeof *results));
@@ -169,12 +187,10 @@ struct results *open_results(const char *path, bool resumes)
         die(STATUS_MISUSE, "%s is the list of inputs: give --results another file", path);
     if (flock(results->fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
         die(STATUS_FAILED, "another tpctl map is writing its results to %s", path);
-    if (resumes) {
+    if (resumes)
         read_earlier_results(results);
-    } else if (file.st_size > 0) {
-        suggest("add --resume to go on from it, or remove it to start afresh");
-        die(STATUS_MISUSE, "%s exists already, and map does not overwrite results", path);
-    }
+    else if (file.st_size > 0)
+        start_afresh(results, &file);
     return results;
 }
 

@@ -37,9 +37,10 @@ test_an_existing_file_is_never_lost() {
     seq 2 >list
     tpctl map --results results true <list
     cp results before
-    expect_exit 2 tpctl map --results results true <list
-    expect_in err --resume
-    cmp results before
+    expect_exit 0 tpctl map --results results true <<<other
+    expect_in err 'results~'
+    cmp results~ before
+    expect_eq "$(jq -r .input results)" other
     for text in 'my notes' '{"id": 1}' $'{\n  "a": 1\n}' "$(tr '\n' '\r' <before)" "$(tr -d '\n' <before)"; do
         printf %s "$text" >results
         expect_exit 2 resume true <list
