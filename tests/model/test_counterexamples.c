@@ -1,0 +1,62 @@
+/* What the models and their review have found, played out on a real pool. */
+#include "support/harness.h"
+
+#include "client/pool.h"
+
+#include <errno.h>
+#include <poll.h>
+
+/* The CAS that ends a task, as by a process that is frozen right after it. */
+static void end_unannounced(tp_pool *pool, tp_id id, enum tp_outcome outcome)
+{
+    _Atomic uint64_t *word = &pool->shm.slots[tp_id_slot(id)].word;
+    tp_store(word, tp_word_moved(tp_load(word), TP_PHASE_ENDED, outcome));
+}
+
+START_TEST(a_stopped_discarder_does_not_hide_an_outcome)
+{
+    tp_pool *pool = start_pool("-j 1");
+    tp_id ended;
+    tp_result result;
+    submit_gate(pool, "busy");
+    await_gate_started("busy");
+    tp_id queued = submit_text(pool, "echo", "");
+    ck_assert_int_eq(tp_next(pool, 0, &ended, &result), -ETIMEDOUT);
+
+    end_unannounced(pool, queued, TP_DISCARDED);
+    ck_assert_int_eq(tp_next(pool, PATIENCE_MS, &ended, &result), 0);
+    ck_assert_uint_eq(ended, queued);
+    ck_assert_int_eq(result.outcome, TP_DISCARDED);
+    tp_close(pool);
+}
+END_TEST
+
+START_TEST(a_worker_killed_at_shutdown_has_its_last_task_announced)
+{
+    tp_pool *pool = start_pool("-j 2 --grace 0");
+    tp_id ended, last = submit_gate(pool, "frozen");
+    int fd;
+    submit_gate(pool, "keeps-the-pool-up");
+    await_gate_started("frozen");
+    await_gate_started("keeps-the-pool-up");
+    ck_assert_int_eq(tp_poll_fd(pool, &fd), 0);
+
+    end_unannounced(pool, last, TP_OK);
+    ck_assert_int_eq(tp_shutdown(pool), 0);
+    ck_assert(tp_await_fd(fd, POLLIN, tp_deadline(PATIENCE_MS)));
+    ck_assert_int_eq(tp_next(pool, 0, &ended, NULL), 0);
+    ck_assert_uint_eq(ended, last);
+    tp_close(pool);
+}
+END_TEST
+
+static void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, a_stopped_discarder_does_not_hide_an_outcome);
+    tcase_add_test(tests, a_worker_killed_at_shutdown_has_its_last_task_announced);
+}
+
+int main(void)
+{
+    return run_suite("counterexamples", add_tests);
+}
