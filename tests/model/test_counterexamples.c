@@ -40,6 +40,7 @@ START_TEST(a_worker_killed_at_shutdown_has_its_last_task_announced)
     await_gate_started("frozen");
     await_gate_started("keeps-the-pool-up");
     ck_assert_int_eq(tp_poll_fd(pool, &fd), 0);
+    ck_assert_int_eq(tp_next(pool, 0, &ended, NULL), -ETIMEDOUT);
 
     end_unannounced(pool, last, TP_OK);
     ck_assert_int_eq(tp_shutdown(pool), 0);
