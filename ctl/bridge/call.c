@@ -156,6 +156,8 @@ static void look(struct call *call)
     call->is_gone = false;
     connection_close(commands);
     connection_close(&call->news);
+    if (!call->timeout_ms)
+        connection_grow_patience(commands);
     back_off(&call->retry);
 }
 

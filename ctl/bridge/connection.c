@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { SHORTEST_BACK_OFF_MS = 50, QUIET_SPELL_MS = 5000 };
+enum { SHORTEST_BACK_OFF_MS = 50, QUIET_SPELL_MS = 5000, MOST_GROWN_PATIENCE_MS = 80000 };
 
 static bool has_code(const char *error, const char *code)
 {
@@ -30,8 +30,10 @@ static bool note_breakage(struct connection *connection)
         note(connection, TROUBLE_HUNG_UP, "it closed the connection");
     else if (context->err == REDIS_ERR_PROTOCOL)
         note(connection, TROUBLE_UNREACHABLE, "what answers there is not Redis");
+    else if (error == EAGAIN)
+        note(connection, TROUBLE_SILENT, "it does not answer");
     else
-        note(connection, TROUBLE_UNREACHABLE, error == EAGAIN ? "it does not answer" : context->errstr);
+        note(connection, TROUBLE_UNREACHABLE, context->errstr);
     connection_close(connection);
     return false;
 }
@@ -159,6 +161,12 @@ bool succeeded(redisReply *reply)
 bool connection_said(const struct connection *connection, const char *code)
 {
     return connection->trouble == TROUBLE_ERROR && has_code(connection->why, code);
+}
+
+void connection_grow_patience(struct connection *connection)
+{
+    if (connection->trouble == TROUBLE_SILENT)
+        connection->patience_ms = MIN(2 * connection->patience_ms, MOST_GROWN_PATIENCE_MS);
 }
 
 void die_of_trouble(const struct connection *connection, int status)

@@ -6,7 +6,8 @@
 #include <hiredis.h>
 
 enum trouble {
-    TROUBLE_UNREACHABLE, /* no connection, or silence */
+    TROUBLE_UNREACHABLE,
+    TROUBLE_SILENT,
     TROUBLE_HUNG_UP,
     TROUBLE_NOT_READY, /* Redis is loading its data, or busy with a script */
     TROUBLE_LOGIN,
@@ -45,6 +46,10 @@ bool succeeded(redisReply *reply);
 
 /* Whether the last failure was an error reply with this code, such as "OOM". */
 bool connection_said(const struct connection *connection, const char *code);
+
+/* After a silence, doubles the patience of the next connection. Redis may only have been slow over a large
+ * payload, which would otherwise be asked for and given up for ever. */
+void connection_grow_patience(struct connection *connection);
 
 _Noreturn void die_of_trouble(const struct connection *connection, int status);
 

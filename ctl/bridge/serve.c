@@ -25,7 +25,7 @@ struct bridge {
     struct entries entries;
     struct streams streams;
     int signals;
-    uint64_t lease_ms, drain_ms;
+    uint64_t lease_ms, drain_ms, patience_ms;
 
     /* On each tick it renews its leases and looks for lapsed ones. */
     uint64_t tick_ms, tick_at, prune_at, claim_from;
@@ -72,10 +72,10 @@ static void set_up(struct bridge *bridge, const struct arguments *arguments)
     bridge->drain_ms = duration_option(arguments, "drain", 0, 10000);
     bridge->tick_ms = MIN(bridge->lease_ms / RENEWALS_PER_LEASE, LONGEST_TICK_MS);
     bridge->interrupt_at = bridge->give_up_at = streams->watch_ends_by = TP_NEVER;
-    streams->commands = streams->watch = (struct connection){
-        .address = read_address(arguments),
-        .patience_ms = MIN(MAX(bridge->lease_ms / RENEWALS_PER_LEASE, LEAST_PATIENCE_MS), MOST_PATIENCE_MS),
-    };
+    bridge->patience_ms =
+        MIN(MAX(bridge->lease_ms / RENEWALS_PER_LEASE, LEAST_PATIENCE_MS), MOST_PATIENCE_MS);
+    streams->commands = streams->watch =
+        (struct connection){.address = read_address(arguments), .patience_ms = bridge->patience_ms};
     snprintf(streams->lease_ms, sizeof streams->lease_ms, "%" PRIu64, bridge->lease_ms);
     snprintf(streams->result_ttl_ms, sizeof streams->result_ttl_ms, "%" PRIu64, result_ttl_ms);
 
@@ -132,6 +132,8 @@ static bool tick(struct bridge *bridge)
     if (now < bridge->tick_at)
         return true;
     bridge->tick_at = tp_after_ms(now, bridge->tick_ms);
+    if (bridge->streams.are_dry && TAILQ_EMPTY(&bridge->entries.list))
+        bridge->streams.commands.patience_ms = bridge->patience_ms;
     bridge->streams.are_dry = false;
     bridge->streams.may_have_lapsed = now >= bridge->claim_from;
     entries_shed(&bridge->entries);
@@ -176,6 +178,7 @@ static void handle_trouble(struct bridge *bridge)
         complain("cannot use %s, and will keep trying: %s", connection->address->name, connection->why);
     bridge->is_cut_off = true;
     streams_disconnect(&bridge->streams);
+    connection_grow_patience(&bridge->streams.commands);
     back_off(&bridge->retry);
 }
 
@@ -215,7 +218,7 @@ static void advance_stop(struct bridge *bridge)
         entries_interrupt_all(&bridge->entries);
     }
     if (bridge->is_stopping && bridge->give_up_at == TP_NEVER && !bridge->entries.counts[ENTRY_SUBMITTED])
-        bridge->give_up_at = tp_deadline((int64_t)bridge->streams.commands.patience_ms);
+        bridge->give_up_at = tp_deadline((int64_t)bridge->patience_ms);
 }
 
 static bool is_done(const struct bridge *bridge)

@@ -163,6 +163,21 @@ test_a_hung_connection_is_given_up() {
     expect_service
 }
 
+test_each_silence_doubles_the_patience() {
+    start_redis
+    start_pool default -j 1
+    start_bridge default --lease 600ms echo
+    await is_watching
+    first=${EPOCHREALTIME/[.,]/}
+    redis CLIENT PAUSE 600000 WRITE >/dev/null
+    # Each new connection begins with a PING: one after 2 s of silence, and one after 4 s more.
+    await_calls ping 2
+    elapsed_ms=$(((${EPOCHREALTIME/[.,]/} - first) / 1000))
+    redis CLIENT UNPAUSE >/dev/null
+    ((elapsed_ms > 5500)) || fail "the second connection was given up after $elapsed_ms ms"
+    expect_service
+}
+
 test_an_entry_whose_delivery_never_arrived_does_not_wait_for_its_lease() {
     start_redis
     start_pool default -j 1
