@@ -137,7 +137,7 @@ test_systemd_accepts_the_installed_unit() {
 }
 
 test_man_finds_each_page_with_its_examples() {
-    export MANPATH=$PREFIX/share/man MANWIDTH=80 LC_ALL=C.UTF-8
+    export MANPATH=$PREFIX/share/man MANWIDTH=100 LC_ALL=C.UTF-8
     for page in tpctl tpool-bridge libtpool; do
         lexgrog "$(man --where $page)" >summary
         expect_in summary "\"$page - "
