@@ -12,28 +12,8 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-
-static int compare_names(const void *left, const void *right)
-{
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
-}
-
-/* The modules' handlers, sorted and ending in NULL. Valid until the next call. */
-static const char **handler_names(const struct tp_status *status)
-{
-    static const char *names[TP_NAMES + 1];
-    size_t count = 0;
-    const char *name = status_handler_name(status, 0);
-    for (uint32_t place = 0; place < TP_NAMES; place++, name += strlen(name) + 1)
-        if (name[0] && name[0] != TP_BUILTIN_MARK)
-            names[count++] = name;
-    qsort(names, count, sizeof *names, compare_names);
-    names[count] = NULL;
-    return names;
-}
 
 static json_t *workers_json(const struct tp_status *status)
 {
@@ -62,7 +42,7 @@ static json_t *modules_json(const struct tp_status *status)
 static json_t *handlers_json(const struct tp_status *status)
 {
     json_t *list = json_array();
-    for (const char **name = handler_names(status); *name; name++)
+    for (const char **name = status_handlers(status); *name; name++)
         json_array_append_new(list, json_text(*name, strlen(*name)));
     return list;
 }
@@ -151,7 +131,7 @@ static void print_status(const char *pool, const struct tp_status *status)
     print_settings(&status->settings);
     for (const char *path = status_module_paths(status); *path; path += strlen(path) + 1)
         print_line("module", path);
-    print_handlers(handler_names(status));
+    print_handlers(status_handlers(status));
     printf("%-9s %u: %u active, %u idle; largest %u, replaced %" PRIu64 "\n", "workers", stats->workers,
            stats->active, stats->idle, stats->largest, status->replaced);
     printf("%-9s %u queued, %" PRIu64 " completed, %" PRIu64 " crashed, %" PRIu64 " rejected\n", "tasks",

@@ -13,6 +13,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -80,12 +81,10 @@ void require_handler(const char *pool, int dir, const tp_pool *handle, const cha
         return;
     const struct tp_status *status;
     struct buffer names = {0};
-    bool has_status = read_status(dir, &status) == 0;
-    for (uint32_t place = 0; has_status && place < TP_NAMES; place++) {
-        const char *name = status_handler_name(status, place);
-        if (name[0] && name[0] != TP_BUILTIN_MARK) {
+    if (read_status(dir, &status) == 0) {
+        for (const char **name = status_handlers(status); *name; name++) {
             buffer_add(&names, " ", 1);
-            buffer_add(&names, name, strlen(name));
+            buffer_add(&names, *name, strlen(*name));
         }
     }
     if (names.length)
@@ -134,6 +133,24 @@ const char *status_handler_name(const struct tp_status *status, uint32_t place)
     while (place--)
         name += strlen(name) + 1;
     return name;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+const char **status_handlers(const struct tp_status *status)
+{
+    static const char *names[TP_NAMES + 1];
+    size_t count = 0;
+    const char *name = status_handler_name(status, 0);
+    for (uint32_t place = 0; place < TP_NAMES; place++, name += strlen(name) + 1)
+        if (name[0] && name[0] != TP_BUILTIN_MARK)
+            names[count++] = name;
+    qsort(names, count, sizeof *names, compare_names);
+    names[count] = NULL;
+    return names;
 }
 
 const char *describe_task(const struct tp_status *status, uint32_t handler, uint64_t job)

@@ -33,6 +33,9 @@ int read_status(int dir, const struct tp_status **status);
 const char *status_module_paths(const struct tp_status *status);
 const char *status_handler_name(const struct tp_status *status, uint32_t place);
 
+/* The modules' handlers, sorted and ending in NULL. Valid until the next call. */
+const char **status_handlers(const struct tp_status *status);
+
 /* "job 42", "handler checksum", "a command of tpctl run". Valid until the next call of either. */
 const char *describe_task(const struct tp_status *status, uint32_t handler, uint64_t job);
 const char *describe_worker(const struct tp_status *status, const struct tp_worker_status *worker);
