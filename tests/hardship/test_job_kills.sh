@@ -68,14 +68,16 @@ test_nothing_outlives_a_killed_supervisor_by_a_second() {
 
 test_every_command_that_waits_hears_of_a_killed_supervisor() {
     local -A waiter
-    tpctl start -j 3 --queue 1 --policy block "${WITH_MODULES[@]}"
+    tpctl start -j 4 --queue 1 --policy block "${WITH_MODULES[@]}"
     id=$(tpctl submit "${GATE[@]}" never)
     tpctl call stubborn </dev/null 2>call.err &
     waiter[call]=$!
     tpctl run "${GATE[@]}" never 2>run.err &
     waiter[run]=$!
-    await status_is '.active == 3'
-    await has_lines never.started 2
+    echo never | tpctl map "${GATE[@]}" 2>map.err &
+    waiter[map]=$!
+    await status_is '.active == 4'
+    await has_lines never.started 3
     tpctl submit true >/dev/null
     tpctl submit true >submit.out 2>submit.err &
     waiter[submit]=$!
@@ -94,7 +96,8 @@ test_every_command_that_waits_hears_of_a_killed_supervisor() {
     expect_exit_of "${waiter[submit]}" 3
     expect_eq "$(cat submit.out)" ""
     expect_exit_of "${waiter[wait]}" 3
-    await is_gone "${waiter[logs]}"
+    await all_are_gone "${waiter[map]}" "${waiter[logs]}"
+    ! wait "${waiter[map]}" || fail "map reports success"
 }
 
 test_stop_hears_of_a_killed_supervisor() {
