@@ -19,10 +19,12 @@ insist() {
     "$@" || "$@" || true
 }
 
+# In a pool that starts paused, the second job is sure to be held back.
 run() {
     local first
     first=$(submit first)
     submit second ${first:+--after "$first"}
+    tpctl resume
     insist tpctl wait
 }
 

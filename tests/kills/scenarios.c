@@ -228,7 +228,7 @@ const struct scenario scenarios[] = {
     {"shrink with hand-offs", SHORT_LIVED(0), .scripts = {shrink}},
     {"wear out", FIXED(4, .given = TP_SET_MAX_TASKS, .max_tasks = 1), .scripts = {wear_out}},
     {"shut down", FIXED(4), .scripts = {shut_down}},
-    {"jobs", .scripts = {run_jobs}, .tpctl_options = "-j 3 --queue 4 --prestart"},
+    {"jobs", .scripts = {run_jobs}, .tpctl_options = "-j 3 --queue 4 --paused"},
     {"handed-off jobs", .scripts = {run_jobs}, .tpctl_options = "-j 3 --queue 0 --policy block"},
     {"cancelled jobs", .scripts = {cancel_jobs}, .tpctl_options = "-j 3 --queue 4 --paused"},
     {0},

@@ -161,7 +161,7 @@ static void collect_next(tp_pool *pool, struct entry *const *tasks, size_t count
     int rc = tp_poll_fd(pool, &feed.fd);
     while (rc == 0 && (rc = tp_next(pool, 0, &id, &result)) == -ETIMEDOUT)
         rc = poll(&feed, 1, -1) < 0 ? -errno : 0;
-    if (rc < 0)
+    if (rc != 0)
         breach("tp_next: %s", strerror(-rc));
     for (size_t i = 0; i < count; i++) {
         if (tasks[i]->id == id) {

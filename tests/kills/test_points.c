@@ -41,9 +41,8 @@ int __wrap_tgkill(pid_t process, pid_t thread, int signal)
 
 static void list_points(void)
 {
-    /* NOLINTNEXTLINE(cert-env33-c): a fixed command */
-    FILE *names =
-        popen("cd '" SOURCE_DIR "' && grep -rhoP 'TP_FAULT_POINT\\(\"\\K[^\"]+' src ctl | sort -u", "r");
+    const char *search = "cd '" SOURCE_DIR "' && grep -rhoP 'TP_FAULT_POINT\\(\"\\K[^\"]+' src ctl | sort -u";
+    FILE *names = popen(search, "r"); /* NOLINT(cert-env33-c): a fixed command */
     ck_assert_ptr_nonnull(names);
     while (trap->point_count < MOST_POINTS && fscanf(names, "%47s", trap->names[trap->point_count]) == 1)
         trap->point_count++;
