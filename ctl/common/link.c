@@ -68,7 +68,8 @@ int open_pool_dir(const char *pool)
 
 tp_pool *open_pool(const char *pool, int dir)
 {
-    tp_pool *handle;
+    /* Static, so that a program that dies with the pool open has no leak in LeakSanitizer's eyes. */
+    static tp_pool *handle;
     int rc = tp_open_at(dir, false, &handle);
     if (rc < 0)
         die_of_pool_error(pool, rc);
