@@ -133,8 +133,7 @@ void modules_from_options(const struct arguments *arguments, struct buffer *path
         die(STATUS_MISUSE, "the modules' paths come to over %d bytes", TP_MODULE_PATHS_BYTES);
 }
 
-/* The file is a `start` command line. Options never change their meaning, so every later release can read it.
- */
+/* The file is a `start` command line. Options never change their meaning, so every release can read it. */
 void save_setup(const struct tp_plan *plan)
 {
     struct buffer words = {0};
@@ -150,7 +149,7 @@ void save_setup(const struct tp_plan *plan)
     buffer_free(&words);
 }
 
-void suggest_dropping_setup(void)
+static void suggest_dropping_setup(void)
 {
     suggest("that comes from the last pool: to start afresh, remove the file \"" SETUP_FILE
             "\" in its directory");
@@ -194,4 +193,11 @@ void restore_setup(struct tp_plan *plan)
     plan->settings = settings;
     if (!*plan->sources.module_paths && saved_paths.length)
         plan->sources.module_paths = saved_paths.at;
+}
+
+void explain_saved_module(const char *cause)
+{
+    for (const char *path = saved_paths.at; path && *path; path += strlen(path) + 1)
+        if (strstr(cause, path))
+            suggest_dropping_setup();
 }

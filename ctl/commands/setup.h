@@ -1,5 +1,4 @@
-/* A pool's settings and modules: as options give them, and as they are saved for a start that resumes jobs.
- */
+/* A pool's settings and modules: as options give them, and as saved for a start that resumes jobs. */
 #pragma once
 
 #include "common/bytes.h"
@@ -27,4 +26,6 @@ void load_setup(int dir, const struct command_spec *start);
 
 /* Fills in from that whatever the plan does not give. */
 void restore_setup(struct tp_plan *plan);
-void suggest_dropping_setup(void);
+
+/* If a failure's cause names a saved module, suggests how to start without it. */
+void explain_saved_module(const char *cause);

@@ -151,7 +151,7 @@ static bool has_own_modules;
 static _Noreturn void die_of_launch_error(int error)
 {
     if (error == -ENOEXEC && !has_own_modules)
-        suggest_dropping_setup();
+        explain_saved_module(tp_last_error());
     die(error == -EINVAL ? STATUS_MISUSE : STATUS_FAILED, "%s", tp_last_error());
 }
 

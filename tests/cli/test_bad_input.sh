@@ -56,7 +56,9 @@ test_values() {
 }
 
 test_values_as_people_type_them() {
-    tpctl start --core $' 2\r' --keep-alive 1h30m --grace 1.5 --memory 1.5GiB
+    tpctl start --core $' 2\r' --keep-alive 1h30m --grace 1.5
+    # Not at the start, and with no worker: AddressSanitizer's shadow memory is over any such limit.
+    tpctl set --memory 1.5GiB
     expect_eq "$(status_of '[.core, .keep_alive_ms, .grace_ms, .memory_bytes]')" '[2,5400000,1500,1610612736]'
     tpctl set --keep-alive=250ms --grace '1m 1.1s' --memory none
     expect_eq "$(status_of '[.keep_alive_ms, .grace_ms, .memory_bytes]')" '[250,61100,0]'
