@@ -59,8 +59,7 @@ int tp_reply(tp_task *task, const void *out, size_t len);
  * shortens the reply and keeps its bytes. */
 int tp_reply_buffer(tp_task *task, size_t len, void **out);
 
-/* True once the task has been cancelled or has run out of time. Blocking system calls then fail with EINTR.
- */
+/* True once the task is cancelled or out of time. Blocking system calls then fail with EINTR. */
 bool tp_interrupted(const tp_task *task);
 
 /* ---- Tasks, from any process ---- */
@@ -124,7 +123,7 @@ int tp_submit_batch(tp_pool *pool, const char *handler, const tp_input *inputs, 
 int tp_input_buffer(tp_pool *pool, size_t len, void **in, tp_id *id);
 
 /* Submits the first len bytes of the buffer, which is then no longer the caller's to touch. After an error
- * it still is, and may be submitted again. */
+ * it still is, and may be submitted again. No other thread may wait for the id or release it meanwhile. */
 int tp_submit_buffer(tp_pool *pool, const char *handler, tp_id id, size_t len,
                      const tp_task_options *options);
 

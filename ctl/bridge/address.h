@@ -1,5 +1,4 @@
-/* Where Redis is, and how to log in. No message quotes a URL, since any part of a bad one may be a password.
- */
+/* Where Redis is, and how to log in. No message quotes a URL, as any part of a bad one may be a password. */
 #pragma once
 
 #include "common/options.h"

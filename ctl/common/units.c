@@ -18,8 +18,7 @@ static const struct unit time_units[] = {
     {"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
 static const char size_letters[] = "KMGT";
 
-/* Also a byte-order mark and a no-break space, which come along when a value is read from a file or pasted.
- */
+/* Also a byte-order mark and a no-break space, which come with values that are read or pasted. */
 static const char *skip_space(const char *text)
 {
     for (;;) {

@@ -12,8 +12,7 @@
 
 enum { MOST_BODY_BYTES = 256 << 20, MOST_LABEL_BYTES = 1024, MOST_RETRIES = 1000000 };
 
-/* A submitter that runs its own job locks the byte at its token in this file, which shows that it is alive.
- */
+/* A submitter that runs its own job locks the byte at its token in this file, to show that it lives. */
 #define CALLERS_FILE "callers"
 
 enum keeper_verb {

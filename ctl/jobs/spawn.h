@@ -17,8 +17,7 @@ struct ending {
     char reason[REASON_BYTES];
 };
 
-/* The command has only those descriptors. Returns its pid, or -1 with 126 or 127 and the reason in *ending.
- */
+/* The command has only those descriptors. Returns its pid, or -1 with 126 or 127 and why in *ending. */
 pid_t spawn_command(const struct command *command, const struct passed_fd *fds, size_t fd_count,
                     struct ending *ending);
 

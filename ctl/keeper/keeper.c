@@ -72,8 +72,7 @@ int keep(void)
             if (!all_saved)
                 complain("%s", tp_last_error());
             store_close();
-            /* The SIGCONT of the supervisor's death may yet come, and would hang LeakSanitizer's exit check.
-             */
+            /* The SIGCONT of the supervisor's death may yet come, and would hang LeakSanitizer's check. */
             if (keeper.is_orphaned)
                 _exit(STATUS_FAILED);
             return all_saved ? STATUS_OK : STATUS_FAILED;

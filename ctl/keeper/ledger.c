@@ -168,9 +168,8 @@ void ledger_insert(uint64_t id, const struct submission *submission, uint64_t to
 {
     const struct command *command = &submission->command;
     int64_t environment = intern_environment(command->environment);
-    SQL("INSERT INTO jobs (id, state, slot, token, timeout_ms, retries, submitted, label, unique_key, "
-        "environment,"
-        " umask, cwd, argv) VALUES (?, ?, nullif(?, -1), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    SQL("INSERT INTO jobs (id, state, slot, token, timeout_ms, retries, submitted, label, unique_key,"
+        " environment, umask, cwd, argv) VALUES (?, ?, nullif(?, -1), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         SQL_INT(id), SQL_INT(state), SQL_INT(slot), SQL_INT(token), SQL_INT(submission->timeout_ms),
         SQL_INT(submission->retries), SQL_INT(unix_ms()), SQL_STRING(submission->label),
         SQL_STRING(submission->unique_key), SQL_INT(environment), SQL_INT(command->umask),

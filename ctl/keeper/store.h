@@ -35,8 +35,7 @@ struct sql_value {
 /* Users' strings need not be UTF-8, so they are blobs too. NULL stays NULL. */
 struct sql_value sql_string(const char *string);
 
-/* The text must be a literal: its prepared statement is found by its address. Values must outlive the rows.
- */
+/* The text must be a literal: its address finds its prepared statement. Values must outlive the rows. */
 sqlite3_stmt *store_query(const char *text, const struct sql_value *values);
 #define QUERY(text, ...) store_query(text, (const struct sql_value[]){__VA_ARGS__ __VA_OPT__(, ){0}})
 

@@ -38,8 +38,8 @@ static void note_signal(int number)
         return;
     caught = number;
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = note_overdue}, NULL);
-    setitimer(ITIMER_REAL, &ticks,
-              NULL); /* NOLINT(bugprone-signal-handler,cert-sig30-c): a bare system call */
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): a bare system call */
+    setitimer(ITIMER_REAL, &ticks, NULL);
 }
 
 void catch_signals(void)

@@ -1,5 +1,4 @@
-/* What becomes of an input that has ended: its output is written whole, and then it is recorded and counted.
- */
+/* What becomes of an input that has ended: its output is written whole, then it is recorded and counted. */
 #pragma once
 
 #include "map/results.h"

@@ -1,12 +1,12 @@
 #include "map/results.h"
 
 #include "common/report.h"
-#include "map/base64.h"
 #include "map/halt.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <resolv.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,6 +64,24 @@ bool take_earlier_ok(struct results *results, struct bytes input)
     return true;
 }
 
+static bool decode_base64(const char *text, struct buffer *bytes)
+{
+    size_t room = strlen(text) + 1;
+    int length = b64_pton(text, (unsigned char *)buffer_reserve(bytes, room), room);
+    bytes->length += (size_t)MAX(length, 0);
+    return length >= 0;
+}
+
+static json_t *json_base64(struct bytes bytes)
+{
+    size_t room = 4 * howmany(bytes.length, 3) + 1;
+    char *text = must(malloc(room));
+    b64_ntop((const unsigned char *)bytes.at, bytes.length, text, room);
+    json_t *string = json_string(text);
+    free(text);
+    return string;
+}
+
 enum line_kind { LINE_SOUND, LINE_CUT, LINE_FOREIGN };
 
 static enum line_kind read_record(struct results *results, json_t *record)
@@ -73,7 +91,7 @@ static enum line_kind read_record(struct results *results, json_t *record)
     struct buffer decoded = {0};
     bool is_sound = json_unpack(record, "{ss ss% s?s}", "state", &state, "input", &input.at, &input.length,
                                 "input_base64", &encoded) == 0 &&
-                    (!encoded || base64_decode(encoded, &decoded));
+                    (!encoded || decode_base64(encoded, &decoded));
     if (is_sound && strcmp(state, state_name(TP_OK)) == 0)
         note_earlier_ok(results, encoded ? bytes_of(decoded) : input);
     buffer_free(&decoded);
@@ -107,8 +125,7 @@ static enum line_kind read_line(struct results *results, const char *line, size_
     return is_cut_record(line + margin, length - margin, &error) ? LINE_CUT : LINE_FOREIGN;
 }
 
-/* Leaves the file ready for the next line. A record that was cut short only means that its input runs again.
- */
+/* Leaves the file ready for the next line. A record cut short only means that its input runs again. */
 static void read_earlier_results(struct results *results)
 {
     FILE *file = fopen(results->path, "re");
@@ -167,8 +184,7 @@ struct results *open_results(const char *path, bool resumes)
     struct results *results = must(calloc(1, sizeof *results));
     struct stat file;
     results->path = path;
-    /* A second descriptor for /dev/stdout would have its own offset, and the two would overwrite each other.
-     */
+    /* A second descriptor for /dev/stdout would have its own offset, and overwrite the first. */
     int shared = stat(path, &file) < 0              ? -1
                  : is_open_as(STDOUT_FILENO, &file) ? STDOUT_FILENO
                  : is_open_as(STDERR_FILENO, &file) ? STDERR_FILENO
@@ -206,12 +222,8 @@ void add_result(struct results *results, const struct record *record, struct byt
     if (handler)
         json_object_set_new(object, "handler", json_text(handler, strlen(handler)));
     json_object_set_new(object, "input", text ? text : json_text(input.at, input.length));
-    if (!text) {
-        struct buffer encoded = {0};
-        base64_encode(input, &encoded);
-        json_object_set_new(object, "input_base64", json_stringn(encoded.at, encoded.length));
-        buffer_free(&encoded);
-    }
+    if (!text)
+        json_object_set_new(object, "input_base64", json_base64(input));
     json_dump_callback(object, add_json_bytes, &results->waiting,
                        results->is_own_file ? 0 : JSON_ENSURE_ASCII);
     buffer_add(&results->waiting, "\n", 1);

@@ -77,8 +77,7 @@ static unsigned states_named(const struct arguments *arguments, const char *name
             return 1U << state;
     misuse(arguments,
            "there is no state \"%.200s\": use queued, waiting, running, ok, failed, crashed, timeout, "
-           "cancelled, "
-           "discarded, lost or bad",
+           "cancelled, discarded, lost or bad",
            name);
 }
 

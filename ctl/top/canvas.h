@@ -18,6 +18,5 @@ __attribute__((format(printf, 4, 5))) int put(int y, int x, enum style style, co
 /* Paints a whole line as a bar, to be written on in STYLE_BAR. */
 void put_bar(int y);
 
-/* A column for each value from x to the window's edge, the latest last. Returns the highest, which fills it.
- */
+/* A column for each value from x to the edge, the latest last. Returns the highest, which fills it. */
 double put_chart(int y, int x, int height, enum style style, const struct history *history);

@@ -96,14 +96,12 @@ int tp_open(const char *name, tp_pool **pool)
     return rc == -ENOENT ? tp_fail(ENOENT, "pool \"%s\" is not running", name) : rc;
 }
 
-/* To the supervisor a closed handle is a dead client, so there is one way to clean up, and it is well used.
- */
+/* To the supervisor a closed handle is a dead client, so there is one well-used way to clean up. */
 void tp_close(tp_pool *pool)
 {
     if (!pool)
         return;
-    /* A forked child may hold the socket too. It must neither keep the handle open nor be able to close it.
-     */
+    /* A forked child may hold the socket too. It must neither keep the handle open nor close it. */
     if (pool->socket >= 0 && getpid() == pool->opener)
         shutdown(pool->socket, SHUT_RDWR);
     const int fds[] = {pool->socket, pool->dir, pool->feed_fd};

@@ -125,8 +125,7 @@ int tp_poll_fd(tp_pool *pool, int *fd)
         return -EINVAL;
     pthread_mutex_lock(&pool->feed_lock);
     int rc = open_feed(pool);
-    /* With no pool left to make one, the handle's own socket does: it has hung up, so it is always readable.
-     */
+    /* With no pool left to make one, the handle's own socket does: it has hung up, so it is readable. */
     *fd = rc == -EPIPE ? pool->socket : pool->feed_fd;
     pthread_mutex_unlock(&pool->feed_lock);
     return rc == -EPIPE ? 0 : rc;

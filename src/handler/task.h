@@ -6,8 +6,7 @@
 
 enum { TP_WINDOWS = 16 };
 
-/* One extent, mapped by itself. Kept for later tasks, because faulting its pages in costs more than a copy.
- */
+/* One extent, mapped by itself. Kept for later tasks, as faulting its pages in costs more than a copy. */
 struct tp_window {
     uint32_t extent;
     void *start;

@@ -21,8 +21,7 @@
 /* For the steps of a task's usual path, where a call costs as much as the work. */
 #define TP_HOT static inline __attribute__((always_inline))
 
-/* Asks for a cache line that this process is about to write, in one exchange with its last writer, not two.
- */
+/* Asks for a cache line that is about to be written, in one exchange with its last writer, not two. */
 TP_HOT void tp_prefetch_to_write(const void *address)
 {
 #ifdef __x86_64__

@@ -34,6 +34,5 @@ pid_t tp_peer(int socket);
  * call it in the holder: closing the file would drop the lock. */
 pid_t tp_lock_holder(int dir, const char *name);
 
-/* Returns the descriptor that keeps the lock, or -EAGAIN. It is an fcntl lock, which children do not inherit.
- */
+/* Returns the descriptor that keeps the lock, or -EAGAIN. Children do not inherit an fcntl lock. */
 int tp_lock(int dir, const char *name);

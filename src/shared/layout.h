@@ -123,8 +123,7 @@ struct tp_name {
 /* Who tells the supervisor about arena activity, so that it gives memory back yet never polls. */
 enum tp_trim_watch { TP_TRIM_WATCH_GROWTH, TP_TRIM_WATCH_FREES, TP_TRIM_NOTED };
 
-/* What becomes of unfinished jobs. STOP decides it: they are cancelled, or stay on record for the next start.
- */
+/* What becomes of unfinished jobs. STOP decides: they are cancelled, or kept for the next start. */
 enum tp_job_fate { TP_JOBS_GO_ON, TP_JOBS_ARE_CANCELLED, TP_JOBS_ARE_KEPT };
 
 /* What the supervisor publishes. It keeps a private copy, and a difference means damage. */

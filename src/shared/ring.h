@@ -1,5 +1,4 @@
-/* The queue: a ring of cells, each naming a slot. docs/architecture.md explains it, and tests/model checks
- * it.
+/* The queue: a ring of cells, each naming a slot. docs/architecture.md explains it; tests/model checks it.
  *
  * A push is one CAS on a cell and a take is one CAS on the task's word, so there is no moment at which a
  * process holds a place that others wait behind. Cells are never cleared: a cell is live only while its task
@@ -8,8 +7,7 @@
  * A cancelled task frees its place at once, so the tail can lap a task that is still waiting. That task's
  * cell is then carried into the new lap, where it keeps its old ticket and so its turn.
  *
- * Positions are 64 bits and never wrap. Their short forms in cells and tickets do, and are compared modulo.
- */
+ * Positions are 64 bits and never wrap. Their short forms in cells and tickets do, and compare modulo. */
 #pragma once
 
 #include "shared/fault.h"
@@ -36,8 +34,7 @@ struct tp_front {
 
 void tp_ring_init(struct tp_shm *shm);
 
-/* In the supervisor. Every push either lands before the closing cell or fails, however long it was stopped.
- */
+/* In the supervisor. Every push lands before the closing cell or fails, however long it was stopped. */
 enum tp_ring_status tp_ring_close(struct tp_shm *shm);
 
 /* Whether a push would succeed. */

@@ -36,8 +36,7 @@ int tp_shm_create(struct tp_shm *shm, uint32_t capacity);
 int tp_shm_attach(struct tp_shm *shm, const int fds[TP_SHM_FDS], uint32_t capacity);
 void tp_shm_detach(struct tp_shm *shm);
 
-/* Backs a part of a shared file with memory, so that a full /dev/shm is an error here and not SIGBUS later.
- */
+/* Backs part of a shared file with memory, so that a full /dev/shm is an error here, not SIGBUS later. */
 int tp_reserve(int fd, uint64_t offset, uint64_t length);
 int tp_shm_reserve(struct tp_shm *shm, const void *start, size_t length);
 

@@ -25,8 +25,7 @@ static bool is_ours(const struct tp_supervisor *sup, pid_t pid)
     return pid == sup->keeper.pid || pid == sup->probe.pid || tp_numbers_have(&sup->inherited_children, pid);
 }
 
-/* Only children are signalled, since their pids cannot be reused. Each death hands over the next generation.
- */
+/* Only children are signalled, as their pids cannot be reused. Each death yields the next generation. */
 void tp_kill_orphans(struct tp_supervisor *sup)
 {
     struct tp_numbers children = {0};

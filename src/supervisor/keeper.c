@@ -69,8 +69,7 @@ void tp_tend_keeper(struct tp_supervisor *sup)
         keeper->told_state = sup->ctl.state;
         kill(keeper->pid, SIGTERM);
     }
-    /* Only if it is stopped: SIGCONT also cancels a tracer's attach, and LeakSanitizer then waits for ever.
-     */
+    /* Only if it is stopped: SIGCONT also cancels a tracer's attach, and LeakSanitizer then hangs. */
     if (keeper->pid && keeper->stopped && sup->ctl.state != TP_RUNNING)
         kill(keeper->pid, SIGCONT);
 }

@@ -74,8 +74,7 @@ static int prepare_process(struct tp_supervisor *sup)
     return 0;
 }
 
-/* Workers keep what the starter had open, since linked-in handlers may use it, and none of the supervisor's.
- */
+/* Workers keep what the starter had open, for linked-in handlers' sake, and none of the supervisor's. */
 static void choose_kept_fds(struct tp_supervisor *sup)
 {
     struct tp_numbers open = {0};

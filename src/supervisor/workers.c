@@ -141,8 +141,7 @@ static void listen_to(struct tp_supervisor *sup, struct tp_worker_record *worker
     tp_tend_frozen(sup, worker);
 }
 
-/* A task whose seat cannot serve it now is put in an idle worker's mailbox too. Whichever claims it has it.
- */
+/* A task whose seat cannot serve it now goes in an idle worker's mailbox too. The first claim wins. */
 static void share_letter(struct tp_supervisor *sup, uint64_t letter)
 {
     uint64_t word = tp_letter_task(&sup->shm, letter);

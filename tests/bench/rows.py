@@ -141,7 +141,7 @@ GROUPS: dict[str, list[Row]] = {
             aim=1,
         ),
         Row("drain", "Recorded true jobs, draining", "jobs/s", DRAIN, XARGS, must=0.6, aim=0.9),
-        Row("map", "tpctl map true", "lines/s", MAP, XARGS, must=0.9),
+        Row("map", "tpctl map true", "lines/s", MAP, XARGS, must=0.9, aim=1),
         Row("map-handler", "tpctl map --handler echo", "lines/s", Figure("map-handler", "per_s")),
         Row("bridge", "Echo through Redis and tpool-bridge", "tasks/s", Figure("bridge", "per_s")),
         Row("memory-idle", "Memory (PSS), idle", "MB", Figure("idle", "pss_mb"), must=8, aim=4),

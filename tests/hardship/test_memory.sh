@@ -42,7 +42,7 @@ test_a_new_limit_applies_to_the_workers_that_are_there() {
 test_a_limit_that_no_worker_can_start_under_is_explained() {
     expect_exit 1 tpctl start --memory 4K "${WITH_MODULES[@]}"
     expect_in err memory
-    expect_eq "$(grep -c 'last pool' err)" 0
+    [[ $(<err) != *'last pool'* ]]
     tpctl start -j 1 "${WITH_MODULES[@]}"
     tpctl set --memory 4K
     id=$(tpctl submit true)

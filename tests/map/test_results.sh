@@ -12,6 +12,14 @@ test_a_result_has_the_line_number_and_the_exact_input() {
     expect_eq "$(printf '\xff\xfe\xfcx\0\xff\xfe\xfdx' | resume -0 printf %s)" $'\xff\xfe\xfcx'
 }
 
+test_inputs_that_are_not_text_resume_at_every_length() {
+    printf '\xff%s\n' '' a ab abc >list
+    resume true <list
+    expect_eq "$(jq -r .input_base64 results | xargs)" '/w== /2E= /2Fi /2FiYw=='
+    expect_exit 0 resume false <list
+    expect_in err '4 skipped'
+}
+
 test_resume_goes_by_content_and_counts_duplicates() {
     printf '%s\n' a b a c >list
     expect_exit 1 resume test b != <list

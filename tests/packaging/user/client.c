@@ -1,5 +1,4 @@
-/* A user's program, in the language that C and C++ share. It has each argument shouted by the default pool.
- */
+/* A user's program, in the language that C and C++ share. The default pool shouts each argument. */
 #include <tpool.h>
 
 #include <stdio.h>
