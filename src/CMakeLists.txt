@@ -21,8 +21,9 @@ set_target_properties(tpool PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PR
 set_target_properties(tpool_static PROPERTIES OUTPUT_NAME tpool EXPORT_NAME static
                       ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # nodelete: a thread's last error is freed by a key that outlives any dlclose.
+# now: or every new worker would look up the same symbols again.
 target_link_options(tpool PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/tpool.map
-                    LINKER:-z,nodelete)
+                    LINKER:-z,nodelete LINKER:-z,now)
 foreach(library tpool tpool_static)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -86,11 +87,13 @@ tp_module *tp_module_load(const struct tp_sources *sources, char progress[TP_CAU
 {
     char unwatched[TP_CAUSE_BYTES];
     progress = progress ? progress : unwatched;
-    tp_module *module = calloc(1, sizeof *module);
+    tp_module *module = malloc(sizeof *module);
     if (!module) {
         tp_fail(ENOMEM, "too little memory to load the handlers");
         return NULL;
     }
+    /* Not the entries: each page of them that it touched would slow a crashed worker's replacement. */
+    memset(module, 0, offsetof(tp_module, entries));
     for (const struct tp_entry *builtin = sources->builtins; builtin && builtin->handler; builtin++)
         module->entries[module->count++] = *builtin;
     module->limit = module->count + TP_MAX_HANDLERS;
