@@ -1,8 +1,6 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)
 pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET GLOBAL sqlite3>=3.35)
-# For its base64. The archive comes first, since each library that tpctl loads slows every submit by a tenth.
-find_library(TPOOL_RESOLV NAMES libresolv.a resolv REQUIRED)
 
 # tpctl finds its helpers relative to itself, and a build tree has the same shape as an install.
 file(RELATIVE_PATH bin_to_helpers ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR}/tpool)
@@ -23,7 +21,8 @@ function(tpool_add_tools suffix core root)
 
   # Workers are forks of tpctl, so it stands in for the shared library: a module needs none installed.
   add_executable(tpctl${suffix} ${commands} $<TARGET_OBJECTS:${core}>)
-  target_link_libraries(tpctl${suffix} PRIVATE ctl_common${suffix} ${TPOOL_RESOLV})
+  # libresolv has base64. It is the archive, since loading another library would slow every submit.
+  target_link_libraries(tpctl${suffix} PRIVATE ctl_common${suffix} -l:libresolv.a)
   target_link_options(tpctl${suffix} PRIVATE LINKER:--export-dynamic
                       LINKER:--version-script=${tpool_SOURCE_DIR}/src/tpool.map
                       LINKER:-soname,libtpool.so.${tpool_VERSION_MAJOR})
