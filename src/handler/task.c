@@ -3,8 +3,6 @@
 
 #include "private.h"
 #include "shared/arena.h"
-#include "shared/fault.h"
-#include "shared/names.h"
 #include "shared/slot.h"
 
 #include <errno.h>
@@ -57,20 +55,16 @@ static void *open_window(tp_task *task, uint32_t extent)
     return window->start;
 }
 
-static const void *open_input(tp_task *task, size_t length)
+const void *tp_task_open_extent(tp_task *task, uint32_t extent, size_t length)
 {
-    uint32_t extent = tp_peek(&task->slot->input_extent);
-    if (tp_likely(extent == 0))
-        return length <= TP_INLINE_BYTES ? memcpy(task->input_copy, task->slot->bytes, TP_INLINE_BYTES)
-                                         : NULL;
     if (tp_extent_size(extent) >= TP_MAPPABLE_BYTES)
         return length <= tp_extent_size(extent) ? open_window(task, extent) : NULL;
     const void *shared = tp_arena_address(task->shm, extent, length);
     return shared ? memcpy(task->input_copy, shared, length) : NULL;
 }
 
-static void call_between_hooks(tp_task *task, const tp_module *module, const struct tp_entry *entry,
-                               const void *input, size_t length)
+void tp_task_call_between_hooks(tp_task *task, const tp_module *module, const struct tp_entry *entry,
+                                const void *input, size_t length)
 {
     const tp_hooks *end = module->hooks + module->hook_count;
     for (const tp_hooks *hooks = module->hooks; hooks < end; hooks++)
@@ -80,41 +74,6 @@ static void call_between_hooks(tp_task *task, const tp_module *module, const str
     for (const tp_hooks *hooks = end; hooks > module->hooks; hooks--)
         if (hooks[-1].after)
             hooks[-1].after(task, entry->name, task->code, hooks[-1].arg);
-}
-
-void tp_task_call(tp_task *task, tp_module *module, uint32_t index, bool with_hooks)
-{
-    task->index = index;
-    task->slot = &task->shm->slots[index];
-    task->signal = task->reply_error = 0;
-    task->reply_length = task->reply_room = 0;
-
-    size_t length = task->input_length = tp_peek(&task->slot->length);
-    const struct tp_entry *entry = tp_module_find(module, task->shm, tp_peek(&task->slot->handler));
-    const void *input = open_input(task, length);
-    if (tp_unlikely(!entry || !input))
-        task->code = entry ? -ENOMEM : -ENOENT;
-    else if (tp_unlikely(module->hook_count && with_hooks && entry->name[0] != TP_BUILTIN_MARK))
-        call_between_hooks(task, module, entry, input, length);
-    else
-        task->code = entry->handler(task, input, length, entry->arg);
-}
-
-enum tp_outcome tp_task_commit(tp_task *task)
-{
-    struct tp_slot *slot = task->slot;
-    int code = task->code ? task->code : task->reply_error;
-    uint32_t input = tp_peek(&slot->input_extent);
-    /* A small one is left for the submitter, in whose cache its owner word is. */
-    if (tp_unlikely(input) && input != tp_peek(&slot->reply_extent) &&
-        tp_extent_size(input) > TP_RESERVE_STEP)
-        tp_arena_free(task->shm, task->index, &slot->input_extent);
-    tp_copy(slot->bytes, task->short_reply, task->reply_room ? 0 : task->reply_length);
-    tp_jot(&slot->length, task->reply_length);
-    TP_FAULT_POINT("commit.halfway");
-    tp_jot(&slot->limit_or_code, (uint32_t)code);
-    tp_jot(&slot->signal, (uint8_t)task->signal);
-    return task->signal ? TP_CRASHED : code ? TP_FAILED : TP_OK;
 }
 
 static int fail_reply(tp_task *task, int error)

@@ -1,6 +1,7 @@
 /* The end of a task's life, which a worker, a client or the supervisor may bring about. */
 #pragma once
 
+#include "shared/doorbell.h"
 #include "shared/fault.h"
 #include "shared/feed.h"
 #include "shared/shm.h"
@@ -40,15 +41,58 @@ static inline void tp_slot_free(struct tp_shm *shm, uint32_t index)
 }
 
 /* Tells whoever waits that the slot has ended. `word` has the flags that it ended with. Safe to repeat. */
-void tp_slot_announce(struct tp_shm *shm, uint32_t index, uint64_t word, uint32_t submitter);
+static inline void tp_slot_announce(struct tp_shm *shm, uint32_t index, uint64_t word, uint32_t submitter)
+{
+    /* The bell is read after the slot ended. If it has been reused since, its waiter needs no ring. */
+    if (tp_unlikely(word & TP_WORD_WAITER)) {
+        TP_FAULT_POINT("announce.before_ring");
+        tp_doorbell_ring(shm, &shm->header->bells[tp_load(&shm->slots[index].waiter) % TP_BELLS].doorbell);
+    }
+    if (tp_unlikely(tp_load(&shm->header->has_feed[submitter % TP_CLIENTS])))
+        tp_feed_mark(shm, submitter % TP_CLIENTS, index);
+}
 
 /* Repeats the announcement for a slot whose ender may have died or been stopped halfway. Returns whether
  * the slot has ended and somebody listens. */
 bool tp_slot_announce_again(struct tp_shm *shm, uint32_t index);
 
+/* Counted before the CAS, so that whoever has seen the outcome finds it in the statistics. */
+TP_HOT bool tp_slot_cas_counting(struct tp_shm *shm, uint32_t index, uint64_t *word, uint64_t next,
+                                 enum tp_outcome outcome)
+{
+    if (tp_likely(outcome == TP_OK))
+        return tp_cas(&shm->slots[index].word, word, next);
+    atomic_fetch_add(&shm->header->outcomes[outcome], 1);
+    TP_FAULT_POINT("outcome.counted");
+    if (tp_cas(&shm->slots[index].word, word, next))
+        return true;
+    atomic_fetch_sub(&shm->header->outcomes[outcome], 1);
+    return false;
+}
+
 /* Ends a RUNNING task whose result is in its slot, for its worker or in its dead worker's place. Returns
  * false if the word is no longer *word, which it updates. */
-bool tp_slot_finish(struct tp_shm *shm, uint32_t index, uint64_t *word, enum tp_outcome outcome);
+TP_HOT bool tp_slot_finish(struct tp_shm *shm, uint32_t index, uint64_t *word, enum tp_outcome outcome)
+{
+    struct tp_slot *slot = &shm->slots[index];
+    uint32_t submitter = tp_peek(&slot->submitter);
+    outcome = tp_word_outcome_or(*word, outcome);
+    if (*word & TP_WORD_DETACHED) {
+        if (tp_peek(&slot->input_extent) | tp_peek(&slot->reply_extent))
+            tp_slot_free_extents(shm, index);
+        TP_FAULT_POINT("finish.before_free");
+        return tp_slot_cas_counting(shm, index, word, 0, outcome);
+    }
+    /* Killed here: still RUNNING, so recovery ignores the result and reports a crash. */
+    TP_FAULT_POINT("finish.before_end");
+    if (!tp_slot_cas_counting(shm, index, word,
+                              tp_word_moved(*word, TP_PHASE_ENDED, outcome | TP_ENDED_WITH_RESULT), outcome))
+        return false;
+    /* Killed here: the outcome stands, and recovery announces it. */
+    TP_FAULT_POINT("finish.ended");
+    tp_slot_announce(shm, index, *word, submitter);
+    return true;
+}
 
 /* Ends a QUEUED or HANDED task without running it, as client `me`. Returns false if its word is no longer
  * `word`. */

@@ -1,5 +1,5 @@
 /* A task from its slot's claim to its release, and what the supervisor puts right after a death or a stop:
- * slot.c, feed.c, arena.c, worker.c, wait.c, release.c, interrupts.c, exits.c and recovery.c.
+ * slot.[ch], feed.c, arena.c, worker.c, wait.c, release.c, interrupts.c, exits.c and recovery.c.
  * There is one worker, and each client has one slot. Waiters have no time slices to cover for a lost ring. */
 #include "faults.pml"
 
