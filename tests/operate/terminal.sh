@@ -5,10 +5,18 @@ export LC_ALL=C.UTF-8
 
 terminal() { tmux -S tmux.sock -f /dev/null "$@"; }
 
+# Kills what runs in it first. A hang-up would send SIGCONT, which can discard the SIGSTOP that LeakSanitizer
+# sends to an exiting process, and then that process never ends.
+close_terminal() {
+    local group
+    group=$(terminal display -p '#{pane_pid}') && kill -KILL -- "-$group"
+    terminal kill-server
+}
+
 # open_terminal COLUMNS LINES COMMAND ARGUMENT...
 open_terminal() {
     # shellcheck disable=SC2064 # the directory is known now
-    trap "tmux -S '$PWD/tmux.sock' kill-server 2>/dev/null || true; end_test '$PWD'" EXIT
+    trap "cd '$PWD'; close_terminal 2>/dev/null || true; end_test '$PWD'" EXIT
     terminal new-session -d -x "$1" -y "$2" "${@:3}"
 }
 

@@ -162,7 +162,7 @@ test_it_ends_with_the_pool_and_says_so() {
 
 test_it_ends_with_its_terminal() {
     tpctl start
-    open_top 80 24
+    open_top 80 24 ASAN_OPTIONS=detect_leaks=0 # close_terminal says why
     terminal kill-server
     await is_gone "$(cat pid)"
 }
