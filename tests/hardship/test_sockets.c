@@ -10,6 +10,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
+enum { OVER_SOCKET_BYTES = 4 << 20 }; /* more than a socket holds */
+
 static const char *const sockets[] = {TP_SUPERVISOR_SOCKET, TP_KEEPER_SOCKET};
 
 static const struct tp_request status_request = {
@@ -38,9 +40,54 @@ START_TEST(garbage_is_refused_with_a_cause)
     tp_pool *pool = start_pool("");
     for (unsigned i = 0; i < COUNT(lengths); i++) {
         unsigned char *garbage = patterned(lengths[i], i);
-        expect_refusal(connect_and_send(sockets[_i], garbage, lengths[i]), "not a tpool request");
+        int socket = connect_to_pool(sockets[_i]);
+        /* The keeper hangs up on the first bytes, which may be before the last are sent. */
+        ck_assert_int_gt(send(socket, garbage, lengths[i], MSG_NOSIGNAL), 0);
+        expect_refusal(socket, "not a tpool request");
         free(garbage);
     }
+    expect_unharmed(pool);
+}
+END_TEST
+
+START_TEST(a_refusal_outlives_the_send_that_it_cuts_short)
+{
+    tp_pool *pool = start_pool("");
+    unsigned char *garbage = patterned(OVER_SOCKET_BYTES, 0);
+    int socket = connect_to_pool(TP_KEEPER_SOCKET);
+    ck_assert_int_lt(send(socket, garbage, OVER_SOCKET_BYTES, MSG_NOSIGNAL), OVER_SOCKET_BYTES);
+    expect_refusal(socket, "not a tpool request");
+    free(garbage);
+    expect_unharmed(pool);
+}
+END_TEST
+
+/* Passes on the head of one request as if it came from the next release, and hangs up as the keeper does. */
+static void relay_as_next_release(int listener)
+{
+    char reply[sizeof(struct keeper_head) + TP_CAUSE_BYTES];
+    struct keeper_head head;
+    int client;
+    AWAIT((client = accept(listener, NULL, NULL)) >= 0);
+    ck_assert_int_eq(recv(client, &head, sizeof head, MSG_WAITALL), sizeof head);
+    head.protocol++;
+    ssize_t length = recv(connect_and_send(TP_KEEPER_SOCKET, &head, sizeof head), reply, sizeof reply, 0);
+    ck_assert_int_eq(send(client, reply, (size_t)length, 0), length);
+}
+
+START_TEST(tpctl_gives_the_cause_when_it_is_refused_in_mid_request)
+{
+    tp_pool *pool = start_pool("");
+    int listener = tp_listen(tp_open_pool_dir("relay", true), TP_KEEPER_SOCKET, SOCK_STREAM);
+    pid_t relay = check_fork();
+    if (relay == 0) {
+        relay_as_next_release(listener);
+        _exit(EXIT_SUCCESS);
+    }
+    close(listener);
+    ck_assert_int_eq(shell("TPOOL_NAME=relay tpctl submit true $(seq 100000) 2>err"), 1);
+    ck_assert_int_eq(shell("grep -q 'the release that started it' err"), 0);
+    expect_success_of(relay);
     expect_unharmed(pool);
 }
 END_TEST
@@ -128,6 +175,8 @@ END_TEST
 static void add(TCase *tests)
 {
     tcase_add_loop_test(tests, garbage_is_refused_with_a_cause, 0, COUNT(sockets));
+    tcase_add_test(tests, a_refusal_outlives_the_send_that_it_cuts_short);
+    tcase_add_test(tests, tpctl_gives_the_cause_when_it_is_refused_in_mid_request);
     tcase_add_test(tests, another_layout_version_is_refused_with_the_remedy);
     tcase_add_test(tests, malformed_requests_are_refused);
     tcase_add_test(tests, clients_that_stall_hold_up_nobody);
