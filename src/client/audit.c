@@ -43,8 +43,7 @@ static void audit_task(tp_pool *pool, uint32_t index, uint32_t hold)
                            (tp_word_is_pending(word) && !__libc_single_threaded);
     if (tp_word_phase(word) == TP_PHASE_ENDED) {
         /* Its mark is lost, or whoever ended it is frozen short of making one. */
-        if (!(hold & TP_HOLD_YIELDED) && pool->feed_fd >= 0)
-            tp_feed_mark(shm, pool->client, index);
+        tp_note_end(pool, index);
     } else if (!may_be_entering && tp_is_stranded(shm, index, word) && tp_load(&pool->holds[index]) == hold) {
         tp_report_damage(shm);
     }

@@ -18,6 +18,13 @@ static bool awaits_yield(uint32_t hold)
     return (hold & (TP_HOLD_LIVE | TP_HOLD_YIELDED | TP_HOLD_DRAFT)) == TP_HOLD_LIVE;
 }
 
+void tp_mark_for_next(tp_pool *pool, uint32_t index)
+{
+    if (awaits_yield(tp_load(&pool->holds[index])) &&
+        tp_word_phase(tp_load(&pool->shm.slots[index].word)) == TP_PHASE_ENDED)
+        tp_feed_mark(&pool->shm, pool->client, index);
+}
+
 static bool yield(tp_pool *pool, uint32_t index, tp_id *id, tp_result *result)
 {
     for (uint32_t hold; awaits_yield(hold = tp_load(&pool->holds[index]));) {
@@ -45,8 +52,7 @@ static int open_feed(tp_pool *pool)
     pool->feed_fd = answer.fds[0];
     /* Tasks that ended before the feed existed. */
     for (uint32_t index = 0, count = tp_slot_count(&pool->shm); index < count; index++)
-        if (awaits_yield(tp_load(&pool->holds[index])))
-            tp_feed_mark(&pool->shm, pool->client, index);
+        tp_mark_for_next(pool, index);
     tp_feed_arm(&pool->shm, feed_of(pool));
     return 0;
 }

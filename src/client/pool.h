@@ -121,6 +121,19 @@ void tp_audit(tp_pool *pool);
 /* Leaves the result in the held slot, and returns the outcome, or -EAGAIN if the handler cannot be had. */
 int tp_run_here(tp_pool *pool, uint32_t index);
 
+/* next.c */
+
+/* Marks the feed if the slot's task has ended and has not been yielded. */
+void tp_mark_for_next(tp_pool *pool, uint32_t index);
+
+/* For whatever finds a task ended. Its ender may not have marked the feed yet, and tp_next must not go on to
+ * say that none has ended. */
+static inline void tp_note_end(tp_pool *pool, uint32_t index)
+{
+    if (tp_unlikely(tp_load(&pool->feed_fd) >= 0))
+        tp_mark_for_next(pool, index);
+}
+
 /* release.c */
 
 /* Frees the slot of an id that has been released, or leaves that to whoever ends its task. */

@@ -17,8 +17,11 @@ int tp_cancel(tp_pool *pool, tp_id id)
         if (tp_word_is_pending(word)) {
             if (tp_slot_withdraw(&pool->shm, index, word, TP_CANCELLED, pool->client))
                 return 0;
+        } else if (tp_word_phase(word) == TP_PHASE_ENDED) {
+            tp_note_end(pool, index);
+            return -EALREADY;
         } else if (tp_word_phase(word) != TP_PHASE_RUNNING) {
-            return tp_word_phase(word) == TP_PHASE_ENDED ? -EALREADY : -EINVAL;
+            return -EINVAL;
         } else if (tp_word_interrupt(word)) {
             return 0;
         } else if (tp_cas(&pool->shm.slots[index].word, &word,

@@ -28,6 +28,7 @@ static inline enum tp_outcome outcome_of(uint64_t word)
 
 inline void tp_read_result(tp_pool *pool, uint32_t index, uint64_t word, tp_result *result)
 {
+    tp_note_end(pool, index);
     struct tp_slot *slot = &pool->shm.slots[index];
     tp_jot(&pool->worker_cpu, tp_peek(&slot->cpu));
     if (!result)

@@ -97,6 +97,18 @@ START_TEST(the_descriptor_is_readable_from_an_end_until_next_has_no_more)
 }
 END_TEST
 
+START_TEST(a_running_task_does_not_make_a_new_descriptor_readable)
+{
+    int fd;
+    tp_pool *pool = start_pool("-j 1");
+    start_alone(pool, "stubborn");
+    EXPECT(tp_poll_fd(pool, &fd), 0);
+    AWAIT(is_at_rest(supervisor_pid()));
+    ck_assert(!is_readable(fd, 0));
+    tp_close(pool);
+}
+END_TEST
+
 /* A lost wake-up would stop it, since nothing but the descriptor drives it. */
 START_TEST(an_event_loop_sees_every_task)
 {
@@ -176,6 +188,7 @@ static void add(TCase *tests)
     tcase_add_test(tests, every_way_to_end_is_yielded);
     tcase_add_test(tests, only_the_handles_own_unreleased_tasks_are_yielded);
     tcase_add_test(tests, the_descriptor_is_readable_from_an_end_until_next_has_no_more);
+    tcase_add_test(tests, a_running_task_does_not_make_a_new_descriptor_readable);
     tcase_add_loop_test(tests, an_event_loop_sees_every_task, 0, 2);
     tcase_add_test(tests, threads_share_the_tasks_between_them_until_the_pool_has_ended);
     tcase_add_loop_test(tests, a_pool_that_has_ended_still_yields_what_is_left, 0, 2);

@@ -1,4 +1,4 @@
-/* What the models and their review have found, played out on a real pool. */
+/* The moment between a task's end and its announcement, held open on a real pool. */
 #include "support/harness.h"
 
 #include "client/pool.h"
@@ -51,10 +51,36 @@ START_TEST(a_worker_killed_at_shutdown_has_its_last_task_announced)
 }
 END_TEST
 
+/* A task that the handle has seen end cannot be one of which tp_next says that none has ended. */
+START_TEST(an_end_that_the_handle_has_seen_is_yielded_at_once)
+{
+    tp_pool *pool = start_pool("-j 1");
+    tp_id ended;
+    submit_gate(pool, "busy");
+    await_gate_started("busy");
+    tp_id queued = submit_text(pool, "echo", "");
+    ck_assert_int_eq(tp_next(pool, 0, &ended, NULL), -ETIMEDOUT);
+
+    end_unannounced(pool, queued, TP_DISCARDED);
+    if (_i == 0)
+        ck_assert_int_eq(tp_wait(pool, queued, 0, NULL), 0);
+    else if (_i == 1)
+        ck_assert_int_eq(tp_wait_first_ok(pool, &queued, 1, 0, NULL, NULL), 0);
+    else
+        ck_assert_int_eq(tp_cancel(pool, queued), -EALREADY);
+    ck_assert_int_eq(tp_next(pool, 0, &ended, NULL), 0);
+    ck_assert_uint_eq(ended, queued);
+    ck_assert_int_eq(tp_wait(pool, queued, 0, NULL), 0);
+    ck_assert_int_eq(tp_next(pool, 0, &ended, NULL), -ETIMEDOUT);
+    tp_close(pool);
+}
+END_TEST
+
 static void add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_stopped_discarder_does_not_hide_an_outcome);
     tcase_add_test(tests, a_worker_killed_at_shutdown_has_its_last_task_announced);
+    tcase_add_loop_test(tests, an_end_that_the_handle_has_seen_is_yielded_at_once, 0, 3);
 }
 
 int main(void)
