@@ -27,10 +27,10 @@ static void wake_in(uint64_t ms)
 
 static bool commit(void)
 {
-    if (ledger_commit() == 0)
-        return true;
-    wake_in(AGAIN_MS);
-    return false;
+    int rc = ledger_commit();
+    if (rc < 0)
+        wake_in(store_should_retry(rc) ? 0 : AGAIN_MS);
+    return rc == 0;
 }
 
 tp_id task_of(const struct job *job)

@@ -179,7 +179,8 @@ static int change(enum keeper_verb verb, struct bytes ids)
     else
         ledger_mark_reported(ids, true);
     int rc = ledger_commit();
-    admit_waiting();
+    if (rc == 0)
+        admit_waiting();
     return rc;
 }
 
@@ -240,37 +241,43 @@ void stop_awaiting(struct peer *peer)
     peer->outcomes = NULL;
 }
 
-void serve_request(struct peer *peer, struct keeper_head request, struct bytes body)
+static int carry_out(struct keeper_head request, struct bytes body, struct keeper_head *answer,
+                     struct buffer *answer_body)
 {
-    struct keeper_head answer = {0};
-    struct buffer answer_body = {0};
-    int rc = 0;
     switch (request.verb) {
     case KEEPER_PING:
-        break;
+        return 0;
     case KEEPER_SUBMIT:
-        rc = submit(request, body, &answer);
-        break;
+        return submit(request, body, answer);
     case KEEPER_CLAIM:
-        rc = claim(request, &answer, &answer_body);
-        break;
+        return claim(request, answer, answer_body);
     case KEEPER_CONCLUDE:
-        rc = conclude(request, body);
-        break;
-    case KEEPER_AWAIT:
-        await(peer, body);
-        return;
+        return conclude(request, body);
     case KEEPER_CANCEL:
-        rc = cancel(body);
-        break;
+        return cancel(body);
     case KEEPER_RETRY:
     case KEEPER_FORGET:
     case KEEPER_MARK_REPORTED:
-        rc = change((enum keeper_verb)request.verb, body);
-        break;
+        return change((enum keeper_verb)request.verb, body);
     default:
-        rc = malformed();
+        return malformed();
     }
+}
+
+void serve_request(struct peer *peer, struct keeper_head request, struct bytes body)
+{
+    if (request.verb == KEEPER_AWAIT) {
+        await(peer, body);
+        return;
+    }
+    struct keeper_head answer = {0};
+    struct buffer answer_body = {0};
+    int rc;
+    /* The room that is made on a full disk is for jobs that have been accepted. */
+    do {
+        answer_body.length = 0;
+        rc = carry_out(request, body, &answer, &answer_body);
+    } while (request.verb != KEEPER_SUBMIT && store_should_retry(rc));
     if (rc < 0)
         reply_with_error(peer, rc);
     else

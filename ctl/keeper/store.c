@@ -20,14 +20,15 @@
 #define RESERVE_FILE "jobs.reserve"
 #define NEW_STORE_FILE "jobs.new"
 
-enum { RESERVE_BYTES = 512 << 10, MOST_STATEMENTS = 64, BUSY_MS = 10000 };
+enum { RESERVE_BYTES = 512 << 10, RESERVE_STEP_BYTES = 16 << 10 };
+enum { MOST_STATEMENTS = 64, BUSY_MS = 10000, CHECKPOINT_BUSY_MS = 100 };
 
 static struct {
     sqlite3 *db;
     int dir, lock;
     int error;
     char cause[512];
-    bool has_reserve;
+    bool has_reserve, has_made_room;
     struct {
         const char *text;
         sqlite3_stmt *prepared;
@@ -140,10 +141,16 @@ int store_check(void)
     return error ? tp_fail(-error, "the job store %s %s", store_path(), store.cause) : 0;
 }
 
-static void give_up_reserve(void)
+/* Returns whether any was left. */
+static bool release_reserve(off_t bytes)
 {
-    unlinkat(store.dir, RESERVE_FILE, 0);
+    int fd = openat(store.dir, RESERVE_FILE, O_WRONLY | O_CLOEXEC);
+    off_t left = lseek(fd, 0, SEEK_END);
+    bool released = left > 0 && ftruncate(fd, MAX(left - bytes, 0)) == 0;
+    if (fd >= 0)
+        close(fd);
     store.has_reserve = false;
+    return released;
 }
 
 int store_reserve_space(void)
@@ -155,11 +162,23 @@ int store_reserve_space(void)
     if (fd >= 0)
         close(fd);
     store.has_reserve = error == 0;
-    if (error)
-        give_up_reserve();
     return error ? tp_fail(ENOSPC, "the job store %s cannot take another job: %s", store_path(),
                            strerror(error))
                  : 0;
+}
+
+/* After a checkpoint the log is written from its start again, in space that it already has. The reserve goes
+ * a step at a time: the log would fill all of it, and leave none for the next checkpoint. */
+static bool make_room(void)
+{
+    int code, frames;
+    sqlite3_busy_timeout(store.db, CHECKPOINT_BUSY_MS);
+    do
+        code = sqlite3_wal_checkpoint_v2(store.db, NULL, SQLITE_CHECKPOINT_RESTART, &frames, NULL);
+    while (code != SQLITE_OK && code != SQLITE_BUSY && release_reserve(RESERVE_STEP_BYTES));
+    sqlite3_busy_timeout(store.db, BUSY_MS);
+    /* A log that was empty is too short for this one transaction. */
+    return code == SQLITE_OK && (frames > 0 || release_reserve(RESERVE_STEP_BYTES));
 }
 
 void store_begin(void)
@@ -174,12 +193,15 @@ int store_commit(void)
     TP_FAULT_POINT("store.committed");
     if (store.error)
         sqlite3_exec(store.db, "ROLLBACK", NULL, NULL, NULL);
-    if (store.error == -ENOSPC) {
-        /* After a checkpoint the log is written from its start again, in space that it already has. */
-        give_up_reserve();
-        sqlite3_wal_checkpoint_v2(store.db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
-    }
+    store.has_made_room = store.error == -ENOSPC && make_room();
     return store_check();
+}
+
+bool store_should_retry(int rc)
+{
+    bool has_made_room = store.has_made_room;
+    store.has_made_room = false;
+    return rc == -ENOSPC && has_made_room;
 }
 
 static int keep_path(sqlite3_vfs *vfs, const char *path, int room, char *full)
@@ -244,7 +266,7 @@ int store_open_to_read(int dir)
     /* The first reader needs room for the log's index, so no keeper can be counting on the reserve. */
     if (store.error == -ENOSPC) {
         store.error = 0;
-        give_up_reserve();
+        release_reserve(RESERVE_BYTES);
         disconnect();
         connect_to(STORE_FILE, SQLITE_OPEN_READONLY);
         check_format();

@@ -55,6 +55,9 @@ void store_begin(void);
 int store_commit(void);
 int store_check(void);
 
-/* A full disk is met by giving up a reserve, so that accepted jobs can finish. This makes sure that the
- * reserve is there, before another job is accepted. */
+/* Whether a commit that gave rc found the disk full, and has made some room for another try. */
+bool store_should_retry(int rc);
+
+/* A full disk is met from a reserve, so that accepted jobs can finish. This makes sure that the reserve is
+ * whole, before another job is accepted. */
 int store_reserve_space(void);

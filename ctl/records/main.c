@@ -21,7 +21,7 @@ static int prepare(void)
 {
     int rc = store_open_to_write(TP_KEEPER_DIR_FD, true, tp_deadline(LOCK_PATIENCE_MS));
     bool has_unfinished = false;
-    if (rc == 0) {
+    for (bool again = rc == 0; again; again = store_should_retry(rc)) {
         store_begin();
         /* After a reboot the clock that these go by has started again. */
         SQL("UPDATE jobs SET ready_at = 0 WHERE " IS_WAITING " AND ready_at > 0");

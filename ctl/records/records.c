@@ -125,12 +125,13 @@ static int change_offline(int dir, struct keeper_head request, struct bytes body
     int rc = store_open_to_write(dir, false, tp_deadline(100));
     if (rc < 0)
         return rc;
-    ledger_begin();
-    if (request.verb == KEEPER_CONCLUDE)
-        ledger_conclude(request.job, (enum tp_outcome)request.number, (const struct ending *)body.at);
-    else
-        ledger_mark_reported(body, false);
-    rc = ledger_commit();
+    do {
+        ledger_begin();
+        if (request.verb == KEEPER_CONCLUDE)
+            ledger_conclude(request.job, (enum tp_outcome)request.number, (const struct ending *)body.at);
+        else
+            ledger_mark_reported(body, false);
+    } while (store_should_retry(rc = ledger_commit()));
     store_close();
     return rc;
 }

@@ -121,6 +121,22 @@ test_a_job_that_fills_the_disk_fails_with_the_reason_and_the_next_runs() {
     leave_small_disk
 }
 
+# Their commits come to several times the reserve, and after a restart the store's log has no room of its own.
+test_a_long_queue_runs_to_its_end_on_a_full_disk() {
+    use_small_disk
+    tpctl start -j 2 --paused
+    for number in $(seq 150); do
+        tpctl submit sh -c "echo $number >>ledger" >/dev/null
+    done
+    tpctl stop --keep
+    tpctl start -j 2 --paused
+    fill "$TPOOL_HOME"
+    tpctl resume
+    tpctl wait --timeout 30
+    expect_each_ran_once 150
+    leave_small_disk
+}
+
 test_outcomes_wait_in_memory_while_something_else_keeps_the_disk_full() {
     use_small_disk
     tpctl start -j 2 --paused
