@@ -58,8 +58,10 @@ TP_HOT int execute(tp_pool *pool, uint32_t index, uint64_t held)
     int rc = -EAGAIN;
     if (tp_unlikely(ctl.state != TP_RUNNING))
         return -ESHUTDOWN;
+    TP_FAULT_POINT("submit.state_read");
+    /* The supervisor is gone after an orderly end too, which may have come since the state was read. */
     if (tp_unlikely(tp_supervisor_died(shm) || tp_peek(&pool->ended)))
-        return -EPIPE;
+        return tp_ctl(shm).state == TP_RUNNING ? -EPIPE : -ESHUTDOWN;
     if (tp_unlikely(ctl.workers < ctl.core && !ctl.paused) &&
         (rc = add_worker(pool, TP_ASK_CORE_WORKER, index, held)) != -EAGAIN)
         return rc;
