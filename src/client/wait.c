@@ -176,7 +176,7 @@ static ssize_t sleep_until_decided(struct watch *watch, uint64_t deadline)
         ssize_t found = find_decisive(watch);
         if (found != -EAGAIN || now >= deadline)
             return found == -EAGAIN ? -ETIMEDOUT : found;
-        if (watch->bell)
+        if (watch->bell && tp_doorbell_check(&pool->shm, &watch->bell->doorbell))
             tp_doorbell_wait(&watch->bell->doorbell, MIN(slice_end, deadline));
         else
             tp_pool_has_ended(pool, MIN(tp_after_ms(now, 1), deadline));

@@ -13,7 +13,7 @@ union semaphore_bytes {
     uint32_t words[sizeof(sem_t) / sizeof(uint32_t)];
 };
 
-/* sem_post builds its futex call from the part of a sem_t that says "shared between processes", and aborts
+/* libc builds its futex calls from the part of a sem_t that says "shared between processes", and aborts
  * or blocks if that is junk. That part is whatever differs between a shared semaphore and a private one. */
 static bool is_intact(const sem_t *doorbell)
 {
@@ -31,12 +31,18 @@ void tp_doorbell_init(sem_t *doorbell)
     sem_init(doorbell, 1, 0);
 }
 
-void tp_doorbell_ring(struct tp_shm *shm, sem_t *doorbell)
+bool tp_doorbell_check(struct tp_shm *shm, const sem_t *doorbell)
 {
     if (is_intact(doorbell))
+        return true;
+    tp_report_damage(shm);
+    return false;
+}
+
+void tp_doorbell_ring(struct tp_shm *shm, sem_t *doorbell)
+{
+    if (tp_doorbell_check(shm, doorbell))
         sem_post(doorbell);
-    else
-        tp_report_damage(shm);
 }
 
 void tp_doorbell_shake(sem_t *doorbell)

@@ -10,6 +10,9 @@ enum tp_rest { TP_REST_ASLEEP, TP_REST_AWAKE, TP_REST_RUNG };
 
 /* Only when its sleeper is dead, or there has been none. */
 void tp_doorbell_init(sem_t *doorbell);
+
+/* Returns whether it is safe to use, and reports damage if not. A ring checks by itself. */
+bool tp_doorbell_check(struct tp_shm *shm, const sem_t *doorbell);
 void tp_doorbell_ring(struct tp_shm *shm, sem_t *doorbell);
 
 /* Wakes a sleeper that a scribble has made the semaphore forget. */

@@ -210,6 +210,24 @@ START_TEST(a_lone_sleeping_worker_is_reached_whichever_word_of_its_doorbell_is_c
 }
 END_TEST
 
+static void wait_at_gate(tp_pool *pool)
+{
+    ck_assert_int_eq(tp_wait(pool, submit_gate(pool, "never"), -1, NULL), 0);
+}
+
+/* Nobody rings it, so the waiter is the first to use it again. */
+START_TEST(a_waiter_outlives_junk_in_its_own_bell)
+{
+    tp_pool *pool = start_pool("-j 1");
+    pid_t waiter = start_client(wait_at_gate);
+    AWAIT(shell("grep -q futex /proc/%d/wchan", waiter) == 0);
+    scribble(pool, (struct part)PART(header.bells, 8 * sizeof(struct tp_bell)), STRANGER_PIDS, 0, waiter);
+    expect_success_of(waiter);
+    ck_assert_int_eq(shell("grep -q 'shared memory is damaged' default/log"), 0);
+    tp_close(pool);
+}
+END_TEST
+
 static int number_from(const char *variable, int otherwise)
 {
     const char *text = getenv(variable);
@@ -223,6 +241,7 @@ static void add(TCase *tests)
                         first + number_from("TPOOL_SCRIBBLES", COUNT(parts) * JUNKS));
     tcase_add_loop_test(tests, a_lone_sleeping_worker_is_reached_whichever_word_of_its_doorbell_is_cleared, 0,
                         sizeof(sem_t) / sizeof(uint32_t));
+    tcase_add_test(tests, a_waiter_outlives_junk_in_its_own_bell);
 }
 
 int main(void)
