@@ -184,12 +184,12 @@ bool tp_ring_has_room(struct tp_shm *shm)
     return find_place(shm, &tail, &cell, false) == TP_RING_OK;
 }
 
-uint64_t tp_ring_position(struct tp_shm *shm, uint64_t word)
+uint64_t tp_ring_position(const struct tp_shm *shm, uint64_t word)
 {
     return ticket_position(word, tp_ring_tail(shm));
 }
 
-bool tp_ring_holds(struct tp_shm *shm, uint32_t index, uint64_t word)
+bool tp_ring_holds(const struct tp_shm *shm, uint32_t index, uint64_t word)
 {
     uint64_t turn = tp_ring_position(shm, word);
     uint64_t cell = tp_load(&shm->ring[turn & shm->ring_mask]);

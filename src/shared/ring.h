@@ -42,10 +42,10 @@ bool tp_ring_has_room(struct tp_shm *shm);
 
 /* Whether a slot with this QUEUED word is in its cell, and so was accepted. Meaningful only if the slot
  * still has that word afterwards. */
-bool tp_ring_holds(struct tp_shm *shm, uint32_t index, uint64_t word);
+bool tp_ring_holds(const struct tp_shm *shm, uint32_t index, uint64_t word);
 
 /* The full position of a QUEUED word's ticket. */
-uint64_t tp_ring_position(struct tp_shm *shm, uint64_t word);
+uint64_t tp_ring_position(const struct tp_shm *shm, uint64_t word);
 
 /* Call it once the front task has left the queue. */
 static inline void tp_ring_advance(struct tp_shm *shm, const struct tp_front *front)
@@ -69,7 +69,7 @@ TP_HOT bool tp_cell_is_task_at(const struct tp_shm *shm, uint64_t cell, uint64_t
     return (cell & ~(uint64_t)TP_INDEX_MASK) == tp_cell(shm, position, TP_CELL_TASK, 0);
 }
 
-TP_HOT uint64_t tp_ring_tail(struct tp_shm *shm)
+TP_HOT uint64_t tp_ring_tail(const struct tp_shm *shm)
 {
     uint64_t shared = tp_load(&shm->header->tail), mine = tp_peek(&shm->tail);
     return MAX(shared, mine);

@@ -3,6 +3,7 @@
 
 #include "shared/doorbell.h"
 #include "shared/mailbox.h"
+#include "shared/ring.h"
 #include "shared/slot.h"
 
 #include <string.h>
@@ -12,7 +13,7 @@ uint32_t tp_count_queued(const struct tp_supervisor *sup, uint32_t *slots_used)
     uint32_t queued = 0, used = 0;
     for (uint32_t index = 0, count = tp_slot_count(&sup->shm); index < count; index++) {
         uint64_t word = tp_peek(&sup->shm.slots[index].word);
-        queued += tp_word_phase(word) == TP_PHASE_QUEUED;
+        queued += tp_word_phase(word) == TP_PHASE_QUEUED && tp_ring_holds(&sup->shm, index, word);
         used += word != 0;
     }
     if (slots_used)

@@ -1,7 +1,8 @@
-/* The moment between a task's end and its announcement, held open on a real pool. */
+/* States that last for a few instructions, held open on a real pool. */
 #include "support/harness.h"
 
 #include "client/pool.h"
+#include "shared/ring.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -76,11 +77,26 @@ START_TEST(an_end_that_the_handle_has_seen_is_yielded_at_once)
 }
 END_TEST
 
+START_TEST(a_push_that_has_not_reached_its_cell_is_not_counted_as_queued)
+{
+    tp_pool *pool = start_pool("-j 1 --paused");
+    tp_id draft;
+    submit_text(pool, "echo", "");
+    ck_assert_int_eq(tp_input_buffer(pool, 0, &(void *){NULL}, &draft), 0);
+
+    tp_store(&pool->shm.slots[tp_id_slot(draft)].word,
+             tp_word(TP_PHASE_QUEUED, pool->client, tp_ring_tail(&pool->shm), 0));
+    ck_assert_uint_eq(stats_of(pool).queued, 1);
+    tp_close(pool);
+}
+END_TEST
+
 static void add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_stopped_discarder_does_not_hide_an_outcome);
     tcase_add_test(tests, a_worker_killed_at_shutdown_has_its_last_task_announced);
     tcase_add_loop_test(tests, an_end_that_the_handle_has_seen_is_yielded_at_once, 0, 3);
+    tcase_add_test(tests, a_push_that_has_not_reached_its_cell_is_not_counted_as_queued);
 }
 
 int main(void)
