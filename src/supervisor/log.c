@@ -9,17 +9,22 @@
 
 enum { JOURNAL_BYTES = 1 << 20 };
 
+static void open_journal(int dir, struct tp_journal *journal)
+{
+    journal->fd = openat(dir, journal->name, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+}
+
 static void append(int dir, struct tp_journal *journal, const char *bytes, size_t length)
 {
     if (journal->fd < 0)
-        journal->fd = openat(dir, journal->name, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+        open_journal(dir, journal);
     if (write(journal->fd, bytes, length) < 0 || lseek(journal->fd, 0, SEEK_CUR) < JOURNAL_BYTES)
         return;
     char older[32];
     snprintf(older, sizeof older, "%s.1", journal->name);
     renameat(dir, journal->name, dir, older);
     close(journal->fd);
-    journal->fd = -1;
+    open_journal(dir, journal);
 }
 
 void tp_log(struct tp_supervisor *sup, const char *format, ...)

@@ -21,6 +21,14 @@ test_a_storm_of_crashes_keeps_the_log_bounded_and_the_latest_lines() {
     expect_eq "$(status_of .crashed)" 300
 }
 
+test_the_log_is_there_after_the_line_that_fills_it() {
+    tpctl start -j 1 "${WITH_MODULES[@]}"
+    tpctl wait "$(tpctl submit true)"
+    truncate --size $(((1 << 20) - 1)) "$TPOOL_HOME/default/log"
+    tpctl pause
+    expect_bounded log
+}
+
 test_a_storm_of_output_keeps_its_file_bounded_and_holds_up_nobody() {
     tpctl start -j 2 --grace 50ms "${WITH_MODULES[@]}"
     tpctl call chatter <<<20000 &
