@@ -19,18 +19,22 @@ static uint64_t pulse_of(const struct tp_seat *seat)
     return tp_load(&seat->rest) + tp_load(&seat->activity);
 }
 
+static bool has_not_moved(const struct tp_supervisor *sup, const struct tp_worker_record *worker)
+{
+    return is_due_to_move(sup, worker) && pulse_of(tp_seat_of(sup, worker)) == worker->pulse;
+}
+
 static void look_for_pulse(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
-    struct tp_seat *seat = tp_seat_of(sup, worker);
-    /* One that only waits for a processor is slow, and not frozen. */
-    bool frozen =
-        is_due_to_move(sup, worker) && pulse_of(seat) == worker->pulse && !tp_is_runnable(worker->pid);
+    /* One that only waits for a processor is slow, and not frozen. It may get one and fall asleep while its
+     * state is being read, hence the second look. */
+    bool frozen = has_not_moved(sup, worker) && !tp_is_runnable(worker->pid) && has_not_moved(sup, worker);
     if (frozen != worker->frozen)
         tp_note_worker_stop(sup, worker, frozen);
     worker->frozen = frozen;
     worker->pulse_at = frozen ? tp_deadline(PULSE_MS) : 0;
     if (frozen)
-        tp_doorbell_shake(&seat->doorbell);
+        tp_doorbell_shake(&tp_seat_of(sup, worker)->doorbell);
 }
 
 void tp_tend_frozen(struct tp_supervisor *sup, struct tp_worker_record *worker)
