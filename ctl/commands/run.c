@@ -131,6 +131,18 @@ static void lend_fds(int worker, const struct tp_numbers *fds)
     }
 }
 
+/* The command starts once it has its descriptors, and no relayed signal may overtake those. So signals wait
+ * until both are in place. */
+static void start_turn(int worker, const struct tp_numbers *fds)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    lend_fds(worker, fds);
+    relay_signals(worker, forwarded, false);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+}
+
 static int run_in_pool(const struct arguments *arguments, int dir, uint32_t limit_ms,
                        const struct tp_numbers *fds)
 {
@@ -149,10 +161,8 @@ static int run_in_pool(const struct arguments *arguments, int dir, uint32_t limi
     int worker = rc < 0 ? -1 : await_turn(pool, id, listener, ends);
     close(listener);
     unlinkat(scratch_dir, socket_name, 0);
-    if (worker >= 0) {
-        lend_fds(worker, fds);
-        relay_signals(worker, forwarded, false);
-    }
+    if (worker >= 0)
+        start_turn(worker, fds);
     tp_result result;
     if (rc < 0 || (rc = tp_wait(pool, id, -1, &result)) < 0)
         die_of_submit_error(arguments->pool, rc);
