@@ -70,9 +70,9 @@ def in_background(*command: str) -> Iterator[None]:
 
 def family_of(ancestor: int) -> list[int]:
     parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         try:
-            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+            parents[pid] = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
         except OSError:  # it has just ended
             continue
     family = [ancestor]

@@ -55,7 +55,7 @@ test_the_first_result_stands_when_a_stalled_bridge_wakes() {
     start_bridge a --lease 300ms gate
     stalled=$BRIDGE_PID
     id=$(add gate "$PWD/open")
-    await test -e open.started
+    await test -s open.started
     kill -STOP "$stalled"
     kill -KILL "$(cat open.started)"
     await completed_at_least a 1

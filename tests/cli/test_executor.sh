@@ -52,7 +52,8 @@ test_the_tree_ends_on_timeout() {
 
 test_an_interrupted_command_gets_sigterm_and_time_to_tidy_up() {
     tpctl start --grace 1h
-    id=$(tpctl submit sh -c 'trap "sleep 0.1 && echo tidied; exit 0" TERM; touch ready; sleep 1000 & wait')
+    # The child says when it is ready: just after the fork, it would lose a signal to its parent's trap.
+    id=$(tpctl submit sh -c 'trap "sleep 0.1 && echo tidied; exit 0" TERM; (: >ready; exec sleep 1000) & wait')
     await test -e ready
     tpctl cancel "$id"
     expect_eq "$(tpctl logs "$id") $(job_of "$id" '[.state, .code]')" 'tidied ["cancelled",null]'

@@ -67,8 +67,11 @@ test_stop_runs_the_queue_and_leaves_nothing() {
     expect_eq "$(status_of .state)" SHUTDOWN
     expect_exit 4 tpctl submit true
     expect_exit 4 tpctl start
+    # Or the pool could end by itself, and leave `stop` nothing to wait for.
+    tpctl stop &
+    await grep -qs '^Pid:' /proc/$!/fdinfo/{3..9}
     touch open
-    tpctl stop
+    wait $!
     expect_eq "$(tpctl list --json | jq -c '[.[].state]')" '["ok","ok"]'
     for pid in "$supervisor" "${family[@]}"; do
         is_gone "$pid"

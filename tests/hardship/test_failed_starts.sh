@@ -42,7 +42,7 @@ expect_recovery() {
 expect_stop_to_end_and_keep_the_job() {
     id=$(tpctl submit sh -c 'echo 1 >>ledger')
     tpctl call echo </dev/null 2>call.err &
-    await status_is '.slots_used == 2'
+    await status_is '.slots_used == 2 and .workers == 2'
     tpctl stop --timeout 100
     expect_exit_of $! 1
     expect_in call.err lost

@@ -149,10 +149,10 @@ submit_share() {
 }
 
 kill_keeper_under_load() {
-    local submitters=() each jobs=180
+    local submitters=() each gate jobs=180
     tpctl start -j 4 --policy block --queue "$1"
-    tpctl submit --label 0 "${GATE[@]}" open >ids
-    tpctl wait "$(cat ids)" &
+    gate=$(tpctl submit --label 0 "${GATE[@]}" open | tee ids)
+    tpctl wait "$gate" &
     local long_wait=$!
     await has_lines open.started 1
     for each in 1 2 3; do

@@ -86,14 +86,20 @@ START_TEST(a_killed_client_gives_everything_back_and_its_detached_task_runs)
 }
 END_TEST
 
+/* It asserts nothing, since a kill could tear libcheck's record of that. To return is to fail. */
 static void submit_for_ever(tp_pool *pool)
 {
-    for (unsigned round = 0;; round++) {
-        tp_id kept = submit_pattern(pool, 1 + round * 7919 % 100000, round);
-        tp_id dropped = submit_pattern(pool, 8, round);
+    static const char input[100000];
+    const tp_task_options options = {.size = sizeof options, .flags = TP_BLOCK};
+    tp_id kept, dropped;
+    for (size_t round = 0;; round++) {
+        if (tp_submit(pool, "echo", input, 1 + round * 7919 % sizeof input, &options, &kept) < 0 ||
+            tp_submit(pool, "echo", input, 8, &options, &dropped) < 0)
+            return;
         tp_cancel(pool, dropped);
         tp_release(pool, dropped);
-        await_result(pool, kept);
+        if (tp_wait(pool, kept, PATIENCE_MS, NULL) < 0)
+            return;
         tp_release(pool, kept);
     }
 }

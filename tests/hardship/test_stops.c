@@ -42,6 +42,8 @@ START_TEST(tasks_and_jobs_go_round_a_stopped_idle_worker)
     thaw(worker, freezer_of(_i));
     await_idle_workers(2);
     AWAIT(!pool_status()->workers[0].stopped);
+    /* It takes no hand-off until it has had a processor. */
+    ck_assert_int_eq(shell("tpctl set --policy block"), 0);
     submit_gate(pool, "one");
     submit_gate(pool, "other");
     ck_assert(await_gate_started("one") == worker || await_gate_started("other") == worker);

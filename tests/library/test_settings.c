@@ -120,7 +120,8 @@ START_TEST(a_shorter_keep_alive_applies_to_workers_that_are_waiting)
 {
     tp_pool *pool = start_pool("-j 3 --prestart --keep-alive 1h");
     EXPECT(tp_set_settings(pool, SETTINGS(.given = TP_SET_CORE, .core = 1)), 0);
-    AWAIT(stats_of(pool).idle == 3 && is_at_rest(supervisor_pid()));
+    AWAIT(stats_of(pool).idle == 3);
+    AWAIT(is_at_rest(supervisor_pid()));
     uint64_t start = tp_now();
     EXPECT(tp_set_settings(pool, SETTINGS(.given = TP_SET_KEEP_ALIVE, .keep_alive_ms = 100)), 0);
     AWAIT(stats_of(pool).workers == 1);
