@@ -175,7 +175,7 @@ static bool make_room(void)
     sqlite3_busy_timeout(store.db, CHECKPOINT_BUSY_MS);
     do
         code = sqlite3_wal_checkpoint_v2(store.db, NULL, SQLITE_CHECKPOINT_RESTART, &frames, NULL);
-    while (code != SQLITE_OK && code != SQLITE_BUSY && release_reserve(RESERVE_STEP_BYTES));
+    while ((code == SQLITE_FULL || code == SQLITE_IOERR) && release_reserve(RESERVE_STEP_BYTES));
     sqlite3_busy_timeout(store.db, BUSY_MS);
     /* A log that was empty is too short for this one transaction. */
     return code == SQLITE_OK && (frames > 0 || release_reserve(RESERVE_STEP_BYTES));
