@@ -19,7 +19,8 @@ static bool is_on_its_way(struct tp_shm *shm, uint32_t index, uint64_t word)
         return tp_mailbox_holds(shm, word);
     case TP_PHASE_RUNNING:
         return tp_word_owner(word) < tp_seat_span(shm) &&
-               (tp_load(&shm->header->seats[tp_word_owner(word)].activity) & TP_INDEX_MASK) == index;
+               (tp_load(&shm->header->seats[tp_word_owner(word)].activity) &
+                (TP_ACTIVITY_BUSY | TP_INDEX_MASK)) == (TP_ACTIVITY_BUSY | index);
     case TP_PHASE_ENDED:
         return true;
     case TP_PHASE_FREE:
@@ -39,8 +40,8 @@ static void audit_task(tp_pool *pool, uint32_t index, uint32_t hold)
     struct tp_shm *shm = &pool->shm;
     uint64_t word = tp_load(&shm->slots[index].word);
     /* Halfway through another thread's submit, a task looks just like a stranded one. */
-    bool may_be_entering = tp_word_is(word, TP_PHASE_HELD, pool->client) ||
-                           (tp_word_is_pending(word) && !__libc_single_threaded);
+    bool may_be_entering =
+        tp_may_be_unsubmitted(pool, hold, word) || (tp_word_is_pending(word) && !__libc_single_threaded);
     if (tp_word_phase(word) == TP_PHASE_ENDED) {
         /* Its mark is lost, or whoever ended it is frozen short of making one. */
         tp_note_end(pool, index);
@@ -65,4 +66,7 @@ void tp_audit(tp_pool *pool)
             left--;
         }
     }
+    /* A slot that was cleared has been claimed again, and its first id has gone with the old hold. */
+    if (left > 0 && __libc_single_threaded)
+        tp_report_damage(&pool->shm);
 }

@@ -61,9 +61,8 @@ static int open_feed(tp_pool *pool)
 static int yield_remains(tp_pool *pool, tp_id *id, tp_result *result)
 {
     for (uint32_t count = tp_slot_count(&pool->shm), left = count; left > 0; left--) {
-        uint32_t index = pool->remains_at++ % count;
-        if (!awaits_yield(tp_load(&pool->holds[index])) ||
-            tp_word_is(tp_load(&pool->shm.slots[index].word), TP_PHASE_HELD, pool->client))
+        uint32_t index = pool->remains_at++ % count, hold = tp_load(&pool->holds[index]);
+        if (!awaits_yield(hold) || tp_may_be_unsubmitted(pool, hold, tp_load(&pool->shm.slots[index].word)))
             continue;
         tp_give_up(pool, index);
         if (yield(pool, index, id, result))

@@ -29,6 +29,7 @@ struct tp_pool {
     uint64_t id_base; /* an id is serial:16 | generation:28 | slot:20 */
     _Atomic uint32_t *holds;
     _Atomic uint32_t live_ids;
+    _Atomic uint32_t slow_submits; /* that are waiting for room, or running their task here */
     uint32_t quota;
 
     /* Hints. */
@@ -84,6 +85,13 @@ static inline void tp_count_ids(tp_pool *pool, int change)
         tp_jot(&pool->live_ids, tp_peek(&pool->live_ids) + (uint32_t)change);
     else
         atomic_fetch_add(&pool->live_ids, (uint32_t)change);
+}
+
+/* Whether a live id's task is a draft, or may be halfway through a submit. The word alone could be junk. */
+static inline bool tp_may_be_unsubmitted(tp_pool *pool, uint32_t hold, uint64_t word)
+{
+    return tp_word_is(word, TP_PHASE_HELD, pool->client) &&
+           (hold & TP_HOLD_DRAFT || tp_peek(&pool->slow_submits) || !__libc_single_threaded);
 }
 
 /* Gives out an id for a slot that no other thread can be using. */

@@ -131,8 +131,7 @@ static void count_verdict(tp_pool *pool, int verdict)
         atomic_fetch_add(&pool->shm.header->rejected, 1);
 }
 
-static __attribute__((noinline)) int follow_verdict(tp_pool *pool, uint32_t index, uint64_t held,
-                                                    uint32_t flags, int verdict)
+static int follow_verdict(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags, int verdict)
 {
     while (verdict == TP_MUST_WAIT) {
         if (flags & CALLER_WAITS)
@@ -153,12 +152,21 @@ static __attribute__((noinline)) int follow_verdict(tp_pool *pool, uint32_t inde
     return MIN(verdict, 0);
 }
 
+static __attribute__((noinline)) int dispatch_slowly(tp_pool *pool, uint32_t index, uint64_t held,
+                                                     uint32_t flags, int verdict)
+{
+    atomic_fetch_add(&pool->slow_submits, 1);
+    int rc = follow_verdict(pool, index, held, flags, verdict);
+    atomic_fetch_sub(&pool->slow_submits, 1);
+    return rc;
+}
+
 /* After an error the caller still holds the slot. */
 TP_HOT int dispatch(tp_pool *pool, uint32_t index, uint64_t held, struct request request, tp_id id)
 {
     address(&pool->shm.slots[index], request, id);
     int verdict = tp_admit(pool, index, held, request.flags);
-    return tp_likely(verdict == TP_ACCEPTED) ? 0 : follow_verdict(pool, index, held, request.flags, verdict);
+    return tp_likely(verdict == TP_ACCEPTED) ? 0 : dispatch_slowly(pool, index, held, request.flags, verdict);
 }
 
 TP_HOT int submit(tp_pool *pool, struct request request, const void *in, size_t len, tp_id *id)

@@ -79,9 +79,11 @@ enum tp_stage {
     TP_STAGE_OUTDATED,
 };
 
-/* seat.activity: completed:43 | finishing:1 | index:20. One word, so that the count is exact after a kill. */
+/* seat.activity: completed:42 | busy:1 | finishing:1 | index:20. One word, so that the count is exact after a
+ * kill. Busy lasts from a claim until the worker sleeps or is gone; without it, the seat runs no task. */
 #define TP_ACTIVITY_FINISHING (UINT64_C(1) << TP_INDEX_BITS)
-#define TP_ACTIVITY_COUNT_SHIFT (TP_INDEX_BITS + 1)
+#define TP_ACTIVITY_BUSY (UINT64_C(2) << TP_INDEX_BITS)
+#define TP_ACTIVITY_COUNT_SHIFT (TP_INDEX_BITS + 2)
 
 struct tp_seat {
     /* The worker writes these for each task; others read them only on slow paths. */

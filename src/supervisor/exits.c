@@ -192,4 +192,5 @@ void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *
         end_crashed_task(sup, tp_seat_number(sup, worker), index, status);
     else if (was_cut_short)
         announce_again(sup, index);
+    atomic_fetch_and(&seat->activity, ~TP_ACTIVITY_BUSY);
 }

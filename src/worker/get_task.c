@@ -82,7 +82,7 @@ static void follow_ctl(struct tp_worker *worker, union tp_ctl ctl)
 TP_HOT bool claim(struct tp_worker *worker, uint32_t index, uint64_t word, struct tp_claim *claimed)
 {
     /* First, so that recovery knows where to look whether or not the CAS happened. */
-    tp_jot(&worker->seat->activity, worker->completed << TP_ACTIVITY_COUNT_SHIFT | index);
+    tp_jot(&worker->seat->activity, worker->completed << TP_ACTIVITY_COUNT_SHIFT | TP_ACTIVITY_BUSY | index);
     TP_FAULT_POINT("take.before_claim");
     *claimed = (struct tp_claim){index, tp_word_moved(word, TP_PHASE_RUNNING, worker->number)};
     if (!tp_cas(&worker->shm->slots[index].word, &word, claimed->word))
@@ -134,6 +134,7 @@ static bool sleep_for_news(struct tp_worker *worker)
 {
     struct tp_seat *seat = worker->seat;
     uint64_t epoch = (tp_peek(&seat->rest) | TP_REST_MASK) + 1;
+    tp_publish(&seat->activity, tp_peek(&seat->activity) & ~TP_ACTIVITY_BUSY);
     tp_doorbell_clear(&seat->doorbell);
     /* A submitter pushes and then reads this word; the worker writes it and then reads the ring. */
     tp_store(&seat->rest, epoch | TP_REST_ASLEEP);

@@ -60,8 +60,8 @@ TP_HOT void finish(struct tp_worker *worker, struct tp_claim claim, enum tp_outc
 {
     struct tp_seat *seat = worker->seat;
     uint64_t succeeded = tp_peek(&seat->succeeded), word = claim.word;
-    tp_jot(&seat->activity,
-           ++worker->completed << TP_ACTIVITY_COUNT_SHIFT | TP_ACTIVITY_FINISHING | claim.index);
+    tp_jot(&seat->activity, ++worker->completed << TP_ACTIVITY_COUNT_SHIFT | TP_ACTIVITY_BUSY |
+                                TP_ACTIVITY_FINISHING | claim.index);
     for (;;) {
         tp_jot(&seat->succeeded, succeeded + (tp_word_outcome_or(word, outcome) == TP_OK));
         if (tp_likely(tp_slot_finish(worker->shm, claim.index, &word, outcome)))
