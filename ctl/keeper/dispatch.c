@@ -109,11 +109,18 @@ static const char *reason_for(const struct job *job, const tp_result *result)
     return builtin_reason(result);
 }
 
+/* For a task whose job id has been scribbled on, which would leave the job unfinished for ever. */
+static bool job_by_slot(tp_id task, struct job *job)
+{
+    int64_t id = SQL("SELECT id FROM jobs WHERE " IS_UNFINISHED " AND slot = ?", SQL_INT(tp_id_slot(task)));
+    return ledger_read((uint64_t)id, job);
+}
+
 static void save_outcome(tp_id task)
 {
     struct job job;
     tp_result result;
-    if (tp_wait(keeper.pool, task, 0, &result) < 0 || !job_of(task, &job))
+    if (tp_wait(keeper.pool, task, 0, &result) < 0 || !(job_of(task, &job) || job_by_slot(task, &job)))
         return;
     bool is_kept = result.outcome == TP_LOST
                        ? job.state == JOB_QUEUED

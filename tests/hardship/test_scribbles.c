@@ -228,6 +228,27 @@ START_TEST(a_waiter_outlives_junk_in_its_own_bell)
 }
 END_TEST
 
+enum { SLOT_WORDS = sizeof(struct tp_slot) / sizeof(uint32_t) };
+
+START_TEST(a_queued_or_running_job_ends_whichever_word_of_its_slot_is_changed)
+{
+    bool is_queued = _i / SLOT_WORDS;
+    tp_pool *pool = start_pool("-j 1 --grace 50ms");
+    if (is_queued)
+        ck_assert_int_eq(shell("tpctl pause"), 0);
+    pid_t waiter = start_client(wait_for_job);
+    if (is_queued)
+        AWAIT(stats_of(pool).queued == 1);
+    else
+        await_gate_started("job");
+    atomic_fetch_xor((_Atomic uint32_t *)&pool->shm.slots[0] + _i % SLOT_WORDS, 0x200);
+    open_gate("gate");
+    shell("tpctl resume 2>/dev/null");
+    expect_success_of(waiter);
+    tp_close(pool);
+}
+END_TEST
+
 static int number_from(const char *variable, int otherwise)
 {
     const char *text = getenv(variable);
@@ -242,6 +263,8 @@ static void add(TCase *tests)
     tcase_add_loop_test(tests, a_lone_sleeping_worker_is_reached_whichever_word_of_its_doorbell_is_cleared, 0,
                         sizeof(sem_t) / sizeof(uint32_t));
     tcase_add_test(tests, a_waiter_outlives_junk_in_its_own_bell);
+    tcase_add_loop_test(tests, a_queued_or_running_job_ends_whichever_word_of_its_slot_is_changed, 0,
+                        2 * SLOT_WORDS);
 }
 
 int main(void)
