@@ -255,9 +255,17 @@ static bool cancel_waiting(void)
     return end_all(&ids, TP_CANCELLED, "the pool was stopped");
 }
 
+/* A paused pool with nothing running is idle, and costs nothing until the supervisor tells of its resume. */
+static bool may_expect_an_end(void)
+{
+    if (keeper.tasks == 0 || !tp_pool_ctl(keeper.pool).paused)
+        return keeper.tasks > 0;
+    return SQL("SELECT 1 FROM jobs WHERE " IS_RUNNING " LIMIT 1") || store_check() < 0;
+}
+
 static void nudge_now_and_then(void)
 {
-    if (keeper.tasks == 0 || tp_pool_ctl(keeper.pool).paused)
+    if (!may_expect_an_end())
         return;
     if (tp_now() >= keeper.nudge_at) {
         tp_nudge(keeper.pool);

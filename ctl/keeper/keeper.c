@@ -48,7 +48,7 @@ static void handle_event(void *source)
     if (source == &keeper.listener) {
         accept_peers();
     } else if (source == &keeper.signals) {
-        /* It only says that the pool's state has changed. */
+        /* It only says to look at the pool again. */
         while (read(keeper.signals, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) > 0)
             continue;
     } else if (source == &keeper.room_watch) {

@@ -62,11 +62,10 @@ void tp_tend_keeper(struct tp_supervisor *sup)
         }
         keeper->pid = pid;
         keeper->started = tp_now();
-        keeper->told_state = TP_RUNNING;
         keeper->stopped = false;
     }
-    if (keeper->pid && keeper->told_state != sup->ctl.state) {
-        keeper->told_state = sup->ctl.state;
+    if (keeper->pid && keeper->has_news) {
+        keeper->has_news = false;
         kill(keeper->pid, SIGTERM);
     }
     /* Only if it is stopped: SIGCONT also cancels a tracer's attach, and LeakSanitizer then hangs. */

@@ -54,6 +54,7 @@ int tp_set_paused(struct tp_supervisor *sup, bool paused)
     /* Counted before any worker can take one, so that how many start does not depend on a race. */
     uint32_t queued = tp_count_queued(sup, NULL);
     sup->ctl.paused = paused;
+    sup->keeper.has_news |= !paused;
     tp_publish_notices(sup);
     tp_log(sup, paused ? "pool paused" : "pool resumed");
     add_core_workers(sup, queued, "the pool was resumed");
@@ -65,6 +66,7 @@ static void advance_state(struct tp_supervisor *sup, enum tp_state state)
 {
     bool was_running = sup->ctl.state == TP_RUNNING;
     sup->ctl.state = state;
+    sup->keeper.has_news = true;
     tp_publish_notices(sup);
     tp_log(sup, "pool is in %s", tp_state_name(state));
     if (sup->plan->state_changed)

@@ -80,7 +80,7 @@ struct tp_keeper {
     int program, listener;
     uint32_t failures;
     uint64_t start_at, started;
-    enum tp_state told_state; /* SIGTERM tells it to look at the state */
+    bool has_news; /* the state has changed or a pause has ended, which SIGTERM tells it */
     bool stopped, finished;
 };
 

@@ -1,7 +1,7 @@
 tpool_add_module(hazards hazards.c)
 
 add_library(hardship_support STATIC victims.c)
-target_link_libraries(hardship_support PUBLIC test_support)
+target_link_libraries(hardship_support PUBLIC test_activity)
 
 file(GLOB suites CONFIGURE_DEPENDS test_*.c)
 foreach(suite ${suites})

@@ -5,6 +5,7 @@
 #include "hardship/victims.h"
 
 #include "client/pool.h"
+#include "library/activity.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,6 +13,7 @@
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -229,23 +231,50 @@ START_TEST(a_waiter_outlives_junk_in_its_own_bell)
 END_TEST
 
 enum { SLOT_WORDS = sizeof(struct tp_slot) / sizeof(uint32_t) };
+enum job_situation { RUNNING, RUNNING_IN_A_PAUSE, QUEUED_IN_A_PAUSE, SITUATIONS };
+
+static void wait_for_first_job(tp_pool *pool)
+{
+    (void)pool;
+    shell("tpctl wait 1 2>/dev/null");
+}
+
+static void expect_job_to_end(enum job_situation situation, size_t offset, uint8_t flipped_bits)
+{
+    tp_pool *pool = start_pool("-j 1 --grace 50ms");
+    if (situation == QUEUED_IN_A_PAUSE)
+        ck_assert_int_eq(shell("tpctl pause"), 0);
+    int lock = open("lock", O_CREAT | O_RDONLY | O_CLOEXEC, 0600);
+    ck_assert_int_eq(flock(lock, LOCK_EX), 0);
+    ck_assert_int_eq(shell("tpctl submit sh -c 'echo 0 >job.started; flock lock true' >/dev/null"), 0);
+    if (situation != QUEUED_IN_A_PAUSE)
+        await_gate_started("job");
+    if (situation == RUNNING_IN_A_PAUSE)
+        ck_assert_int_eq(shell("tpctl pause"), 0);
+    pid_t waiter = start_client(wait_for_first_job);
+    /* A request that came after the scribble would wake the keeper, and hide whether anything else does. */
+    AWAIT(is_at_rest(waiter) && is_at_rest(supervisor_pid()));
+
+    atomic_fetch_xor((_Atomic uint8_t *)pool->shm.segment + offset, flipped_bits);
+    flock(lock, LOCK_UN);
+    if (situation == QUEUED_IN_A_PAUSE)
+        shell("tpctl resume 2>/dev/null");
+    expect_success_of(waiter);
+    close(lock);
+    tp_close(pool);
+}
 
 START_TEST(a_queued_or_running_job_ends_whichever_word_of_its_slot_is_changed)
 {
-    bool is_queued = _i / SLOT_WORDS;
-    tp_pool *pool = start_pool("-j 1 --grace 50ms");
-    if (is_queued)
-        ck_assert_int_eq(shell("tpctl pause"), 0);
-    pid_t waiter = start_client(wait_for_job);
-    if (is_queued)
-        AWAIT(stats_of(pool).queued == 1);
-    else
-        await_gate_started("job");
-    atomic_fetch_xor((_Atomic uint32_t *)&pool->shm.slots[0] + _i % SLOT_WORDS, 0x200);
-    open_gate("gate");
-    shell("tpctl resume 2>/dev/null");
-    expect_success_of(waiter);
-    tp_close(pool);
+    size_t word_offset = offsetof(struct tp_segment, slots) + _i % SLOT_WORDS * sizeof(uint32_t);
+    expect_job_to_end((enum job_situation)(_i / SLOT_WORDS), word_offset + 1, 2);
+}
+END_TEST
+
+START_TEST(a_job_ends_though_the_keepers_feed_is_switched_off)
+{
+    expect_job_to_end((enum job_situation)_i, offsetof(struct tp_segment, header.has_feed[TP_KEEPER_CLIENT]),
+                      1);
 }
 END_TEST
 
@@ -264,7 +293,8 @@ static void add(TCase *tests)
                         sizeof(sem_t) / sizeof(uint32_t));
     tcase_add_test(tests, a_waiter_outlives_junk_in_its_own_bell);
     tcase_add_loop_test(tests, a_queued_or_running_job_ends_whichever_word_of_its_slot_is_changed, 0,
-                        2 * SLOT_WORDS);
+                        SITUATIONS * SLOT_WORDS);
+    tcase_add_loop_test(tests, a_job_ends_though_the_keepers_feed_is_switched_off, 0, SITUATIONS);
 }
 
 int main(void)

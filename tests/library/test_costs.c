@@ -140,11 +140,26 @@ START_TEST(an_idle_pool_has_no_wake_up_and_no_cpu_time)
 }
 END_TEST
 
+START_TEST(a_paused_pool_with_a_queued_job_is_idle)
+{
+    tp_pool *pool = start_pool("-j 1 --paused");
+    struct blocked_call listener = {.function = take_next, .pool = pool};
+    EXPECT(shell("tpctl submit true >/dev/null"), 0);
+    begin_call(&listener);
+    AWAIT(stays_quiet(supervisor_pid(), listener.thread_id));
+    ck_assert_uint_eq(stats_of(pool).queued, 1);
+    EXPECT(tp_shutdown(pool), 0);
+    EXPECT(end_call(&listener), -EPIPE);
+    tp_close(pool);
+}
+END_TEST
+
 static void add(TCase *tests)
 {
     tcase_add_test(tests, a_worker_takes_and_finishes_tasks_without_a_system_call);
     tcase_add_test(tests, a_client_submits_is_refused_and_collects_without_a_system_call);
     tcase_add_loop_test(tests, an_idle_pool_has_no_wake_up_and_no_cpu_time, 0, 2);
+    tcase_add_test(tests, a_paused_pool_with_a_queued_job_is_idle);
 }
 
 int main(void)
