@@ -6,23 +6,43 @@ pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET GLOBAL sqlite3>=3.35)
 file(RELATIVE_PATH bin_to_helpers ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR}/tpool)
 set(TPOOL_BIN_TO_HELPERS ${bin_to_helpers} CACHE INTERNAL "")
 
+# Lets a target include these folders of ctl/, and what all of ctl/ may see of the library.
+function(tpool_ctl_may_include target)
+  list(TRANSFORM ARGN PREPEND ctl/)
+  tpool_may_include(${target} src/os src/control src/bounds.h src/private.h ${ARGN})
+endfunction()
+
+# One folder of ctl/ as a library, and the others that it may use.
+function(tpool_add_ctl_layer suffix folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${tpool_SOURCE_DIR}/ctl/${folder}/*.c)
+  add_library(ctl_${folder}${suffix} STATIC ${sources})
+  tpool_ctl_may_include(ctl_${folder}${suffix} ${folder} ${ARGN})
+  foreach(other ${ARGN})
+    target_link_libraries(ctl_${folder}${suffix} PUBLIC ctl_${other}${suffix})
+  endforeach()
+  target_link_libraries(ctl_${folder}${suffix} PUBLIC PkgConfig::jansson)
+endfunction()
+
 # Builds tpctl and tpool-jobs under `root`, on the given library objects. The tests make a second set.
 function(tpool_add_tools suffix core root)
-  set(ctl ${tpool_SOURCE_DIR}/ctl)
-  file(GLOB common CONFIGURE_DEPENDS ${ctl}/common/*.c ${ctl}/jobs/*.c)
-  file(GLOB commands CONFIGURE_DEPENDS ${ctl}/commands/*.c ${ctl}/map/*.c)
-  file(GLOB records CONFIGURE_DEPENDS ${ctl}/keeper/*.c ${ctl}/records/*.c)
-
-  add_library(ctl_common${suffix} STATIC ${common})
-  target_include_directories(ctl_common${suffix} PUBLIC ${ctl})
-  target_compile_definitions(ctl_common${suffix} PUBLIC TPOOL_VERSION="${tpool_VERSION}"
+  tpool_add_ctl_layer("${suffix}" cli)
+  tpool_add_ctl_layer("${suffix}" runner cli)
+  tpool_add_ctl_layer("${suffix}" jobs runner cli)
+  tpool_add_ctl_layer("${suffix}" store jobs runner cli)
+  tpool_add_ctl_layer("${suffix}" keeper store jobs runner cli)
+  tpool_add_ctl_layer("${suffix}" map runner cli)
+  target_compile_definitions(ctl_cli${suffix} PRIVATE TPOOL_VERSION="${tpool_VERSION}"
                              BIN_TO_HELPERS="${TPOOL_BIN_TO_HELPERS}")
-  target_link_libraries(ctl_common${suffix} PUBLIC ${core} PkgConfig::jansson)
+  target_link_libraries(ctl_store${suffix} PRIVATE PkgConfig::sqlite)
+  # libresolv has base64. It is the archive, since loading another library would slow every submit.
+  target_link_libraries(ctl_map${suffix} PRIVATE -l:libresolv.a)
+  file(GLOB commands CONFIGURE_DEPENDS ${tpool_SOURCE_DIR}/ctl/tpctl/*.c)
+  file(GLOB records CONFIGURE_DEPENDS ${tpool_SOURCE_DIR}/ctl/records/*.c)
 
   # Workers are forks of tpctl, so it stands in for the shared library: a module needs none installed.
-  add_executable(tpctl${suffix} ${commands} $<TARGET_OBJECTS:${core}>)
-  # libresolv has base64. It is the archive, since loading another library would slow every submit.
-  target_link_libraries(tpctl${suffix} PRIVATE ctl_common${suffix} -l:libresolv.a)
+  add_executable(tpctl${suffix} ${commands})
+  tpool_ctl_may_include(tpctl${suffix} tpctl map jobs runner cli)
+  target_link_libraries(tpctl${suffix} PRIVATE ctl_map${suffix} ctl_jobs${suffix} ${core})
   target_link_options(tpctl${suffix} PRIVATE LINKER:--export-dynamic
                       LINKER:--version-script=${tpool_SOURCE_DIR}/src/tpool.map
                       LINKER:-soname,libtpool.so.${tpool_VERSION_MAJOR})
@@ -30,7 +50,8 @@ function(tpool_add_tools suffix core root)
 
   # SQLite is in a program of its own, since loading it would double the cost of `tpctl submit`.
   add_executable(tpool-jobs${suffix} ${records})
-  target_link_libraries(tpool-jobs${suffix} PRIVATE ctl_common${suffix} PkgConfig::sqlite)
+  tpool_ctl_may_include(tpool-jobs${suffix} records keeper store jobs runner cli)
+  target_link_libraries(tpool-jobs${suffix} PRIVATE ctl_keeper${suffix} ${core})
   set_target_properties(tpool-jobs${suffix} PROPERTIES OUTPUT_NAME tpool-jobs
                         RUNTIME_OUTPUT_DIRECTORY ${root}/bin/${TPOOL_BIN_TO_HELPERS})
 endfunction()

@@ -2,7 +2,7 @@
  *
  * Functions return 0 or a negative errno, never -EINTR. A tp_pool may be shared by threads, but not across
  * fork. A timeout_ms of -1 means no limit. A struct that begins with `size` can gain fields: set it to the
- * struct's sizeof. */
+ * struct's sizeof. The library reads and writes no further, and takes the fields beyond as zero. */
 #ifndef TPOOL_H
 #define TPOOL_H
 

@@ -1,18 +1,43 @@
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS *.c)
+# Lets a target include these folders and files of the project by name ("os/clock.h"), and no others. Each gets an
+# include directory that holds nothing but a link to it, so an include across a boundary does not compile.
+function(tpool_may_include target)
+  target_include_directories(${target} PRIVATE ${tpool_SOURCE_DIR}/include)
+  foreach(path ${ARGN})
+    get_filename_component(name ${path} NAME)
+    set(directory ${tpool_BINARY_DIR}/includes/${path})
+    file(MAKE_DIRECTORY ${directory})
+    file(CREATE_LINK ${tpool_SOURCE_DIR}/${path} ${directory}/${name} SYMBOLIC)
+    target_include_directories(${target} PRIVATE ${directory})
+  endforeach()
+endfunction()
 
-# The library's objects. The tests make a second set, with fault points.
-function(tpool_add_core target)
-  get_directory_property(sources DIRECTORY ${tpool_SOURCE_DIR}/src DEFINITION library_sources)
-  add_library(${target} OBJECT ${sources})
-  target_include_directories(${target} PUBLIC ${tpool_SOURCE_DIR}/include ${tpool_SOURCE_DIR}/src)
-  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+# One folder of the library, and the others that it may use.
+function(tpool_add_layer core folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${tpool_SOURCE_DIR}/src/${folder}/*.c)
+  add_library(${core}_${folder} OBJECT ${sources})
+  list(TRANSFORM ARGN PREPEND src/)
+  tpool_may_include(${core}_${folder} src/${folder} src/bounds.h ${ARGN})
+  target_sources(${core} INTERFACE $<TARGET_OBJECTS:${core}_${folder}>)
+  set_target_properties(${core}_${folder} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+  target_compile_options(${core}_${folder} PRIVATE -fno-semantic-interposition)
+endfunction()
+
+# The library's objects, for a target to link. The tests make a second set, with fault points.
+function(tpool_add_core core)
+  add_library(${core} INTERFACE)
+  tpool_add_layer(${core} os)
+  tpool_add_layer(${core} shm os)
+  tpool_add_layer(${core} control os)
+  tpool_add_layer(${core} handler os shm control private.h)
+  tpool_add_layer(${core} client os shm control private.h handler)
+  tpool_add_layer(${core} worker os shm control private.h handler)
+  tpool_add_layer(${core} supervisor os shm control private.h handler worker/worker.h)
 endfunction()
 
 tpool_add_core(tpool_core)
 
-add_library(tpool SHARED $<TARGET_OBJECTS:tpool_core>)
-add_library(tpool_static STATIC $<TARGET_OBJECTS:tpool_core>)
+add_library(tpool SHARED)
+add_library(tpool_static STATIC)
 add_library(tpool::tpool ALIAS tpool)
 add_library(tpool::static ALIAS tpool_static)
 set_target_properties(tpool PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
@@ -25,6 +50,7 @@ set_target_properties(tpool_static PROPERTIES OUTPUT_NAME tpool EXPORT_NAME stat
 target_link_options(tpool PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/tpool.map
                     LINKER:-z,nodelete LINKER:-z,now)
 foreach(library tpool tpool_static)
+  target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:tpool_core>)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()

@@ -1,8 +1,8 @@
 #include "bridge/address.h"
 
-#include "common/bytes.h"
-#include "common/report.h"
-#include "common/units.h"
+#include "cli/bytes.h"
+#include "cli/report.h"
+#include "cli/units.h"
 
 #include <ctype.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* Where Redis is, and how to log in. No message quotes a URL, as any part of a bad one may be a password. */
 #pragma once
 
-#include "common/options.h"
+#include "cli/options.h"
 
 #define URL_VARIABLE "TPOOL_REDIS_URL"
 #define PASSWORD_VARIABLE "TPOOL_REDIS_PASSWORD"

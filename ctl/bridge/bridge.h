@@ -1,7 +1,7 @@
 /* What tpool-bridge's two commands have in common. */
 #pragma once
 
-#include "common/options.h"
+#include "cli/options.h"
 
 /* The names in Redis, which other clients rely on. */
 #define STREAM_PREFIX "tpool:"

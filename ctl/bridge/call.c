@@ -2,11 +2,11 @@
 #include "bridge/bridge.h"
 #include "bridge/connection.h"
 
-#include "common/call.h"
-#include "common/record.h"
-#include "common/report.h"
-#include "shared/clock.h"
-#include "shared/layout.h"
+#include "bounds.h"
+#include "cli/call.h"
+#include "cli/record.h"
+#include "cli/report.h"
+#include "os/clock.h"
 
 #include <poll.h>
 #include <signal.h>

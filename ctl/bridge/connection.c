@@ -1,8 +1,8 @@
 #include "bridge/connection.h"
 
-#include "common/link.h"
-#include "common/report.h"
-#include "shared/clock.h"
+#include "cli/link.h"
+#include "cli/report.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 #include "bridge/entries.h"
 
-#include "common/link.h"
-#include "common/report.h"
-#include "common/units.h"
-#include "shared/clock.h"
+#include "cli/link.h"
+#include "cli/report.h"
+#include "cli/units.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -223,16 +223,16 @@ static void count_others(struct entries *entries)
 /* How many entries the pool can start soon. */
 static size_t limit(struct entries *entries)
 {
-    union tp_ctl ctl = tp_pool_ctl(entries->pool);
-    if (ctl.paused || ctl.state != TP_RUNNING)
+    struct tp_pool_info info = tp_pool_info(entries->pool);
+    if (info.paused || info.state != TP_RUNNING)
         return 0;
     count_others(entries);
 
     /* Workers above core start only when the queue is full, which is worth bringing about if it is short. */
-    size_t capacity = (size_t)ctl.max + entries->queue_size;
-    bool can_grow = ctl.max > ctl.core && entries->queue_size <= SHORT_QUEUE_PER_WORKER * (size_t)ctl.max;
-    size_t workers = MIN((size_t)ctl.workers, (size_t)ctl.max);
-    size_t width = can_grow ? capacity : MAX(MAX((size_t)ctl.core, workers), 1);
+    size_t capacity = (size_t)info.max + entries->queue_size;
+    bool can_grow = info.max > info.core && entries->queue_size <= SHORT_QUEUE_PER_WORKER * (size_t)info.max;
+    size_t workers = MIN((size_t)info.workers, (size_t)info.max);
+    size_t width = can_grow ? capacity : MAX(MAX((size_t)info.core, workers), 1);
     if (entries->others < width)
         return MIN(width + entries->ahead, capacity) - entries->others;
     /* One still joins a short queue, or a pool that is always busy would never serve Redis. */
@@ -258,7 +258,7 @@ void entries_shed(struct entries *entries)
          entry = TAILQ_PREV(entry, entry_list, link))
         if (tp_now() > tp_after_ms(entry->taken_at, OVERDUE_MS))
             entries_spare(entries, entry);
-    tp_nudge(entries->pool);
+    tp_check_progress(entries->pool);
 }
 
 void entries_spare_all(struct entries *entries)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bridge/bridge.h"
-#include "common/bytes.h"
+#include "cli/bytes.h"
 
 #include <sys/queue.h>
 #include <tpool.h>

@@ -1,7 +1,7 @@
 /* tpool-bridge: its command line, and the signals that stop it. */
 #include "bridge/address.h"
 #include "bridge/bridge.h"
-#include "common/report.h"
+#include "cli/report.h"
 
 #include <signal.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 /* serve: one loop between the local pool and Redis, and how it starts, reconnects and stops. */
 #include "bridge/streams.h"
 
-#include "common/link.h"
-#include "common/report.h"
-#include "common/units.h"
-#include "shared/clock.h"
+#include "cli/link.h"
+#include "cli/report.h"
+#include "cli/units.h"
+#include "os/clock.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -39,17 +39,6 @@ struct bridge {
 
 /* ---- Starting ---- */
 
-static uint64_t duration_option(const struct arguments *arguments, const char *name, uint64_t least_ms,
-                                uint64_t otherwise)
-{
-    char least[UNIT_TEXT_BYTES];
-    const char *value = option(arguments, name);
-    uint64_t ms = value ? duration_value((struct given_option){name, value}, LONGEST_DURATION_MS) : otherwise;
-    if (ms < least_ms)
-        die(STATUS_MISUSE, "--%s must be at least %s", name, format_duration(least_ms, least));
-    return ms;
-}
-
 static void add_stream(struct streams *streams, const char *handler)
 {
     for (size_t i = 0; i < streams->count; i++)
@@ -64,12 +53,13 @@ static void add_stream(struct streams *streams, const char *handler)
 static void set_up(struct bridge *bridge, const struct arguments *arguments)
 {
     struct streams *streams = &bridge->streams;
-    uint64_t result_ttl_ms = duration_option(arguments, "result-ttl", 1000, UINT64_C(24) * 3600 * 1000);
+    uint64_t result_ttl_ms =
+        duration_option(arguments, "result-ttl", 1000, LONGEST_DURATION_MS, UINT64_C(24) * 3600 * 1000);
     uint64_t attempts = count_option(arguments, "attempts", INT32_MAX, 5);
     if (attempts == 0)
         die(STATUS_MISUSE, "--attempts must be at least 1");
-    bridge->lease_ms = duration_option(arguments, "lease", SHORTEST_LEASE_MS, 30000);
-    bridge->drain_ms = duration_option(arguments, "drain", 0, 10000);
+    bridge->lease_ms = duration_option(arguments, "lease", SHORTEST_LEASE_MS, LONGEST_DURATION_MS, 30000);
+    bridge->drain_ms = duration_option(arguments, "drain", 0, LONGEST_DURATION_MS, 10000);
     bridge->tick_ms = MIN(bridge->lease_ms / RENEWALS_PER_LEASE, LONGEST_TICK_MS);
     bridge->interrupt_at = bridge->give_up_at = streams->watch_ends_by = TP_NEVER;
     bridge->patience_ms =
@@ -93,7 +83,7 @@ static void set_up(struct bridge *bridge, const struct arguments *arguments)
         add_stream(streams, arguments->operands[i]);
     }
     close(dir);
-    if (tp_pool_ctl(pool).state != TP_RUNNING)
+    if (tp_pool_info(pool).state != TP_RUNNING)
         die(STATUS_REJECTED, "pool \"%s\" is shutting down", arguments->pool);
     entries_open(streams->entries = &bridge->entries, arguments->pool, pool, attempts);
     bridge->signals = catch_stop_signals();
@@ -209,7 +199,7 @@ static void handle_signal(struct bridge *bridge)
 static void advance_stop(struct bridge *bridge)
 {
     if (!bridge->is_stopping &&
-        (bridge->entries.ended_fd < 0 || tp_pool_ctl(bridge->entries.pool).state != TP_RUNNING)) {
+        (bridge->entries.ended_fd < 0 || tp_pool_info(bridge->entries.pool).state != TP_RUNNING)) {
         complain("stopping, since pool \"%s\" takes no more tasks", bridge->pool_name);
         begin_stop(bridge);
     }
@@ -238,7 +228,7 @@ static int finish(struct bridge *bridge)
         complain("results that could not be stored: %zu; their entries will run again", unsaved);
         status = STATUS_FAILED;
     }
-    if (bridge->entries.ended_fd < 0 && tp_pool_ctl(bridge->entries.pool).state != TP_TERMINATED) {
+    if (bridge->entries.ended_fd < 0 && tp_pool_info(bridge->entries.pool).state != TP_TERMINATED) {
         complain("the supervisor of pool \"%s\" died", bridge->pool_name);
         status = STATUS_NOT_RUNNING;
     }

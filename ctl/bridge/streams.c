@@ -1,9 +1,9 @@
 #include "bridge/streams.h"
 
-#include "common/record.h"
-#include "common/report.h"
+#include "cli/record.h"
+#include "cli/report.h"
+#include "os/clock.h"
 #include "private.h"
-#include "shared/clock.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,14 +1,13 @@
 /* Runs in workers. */
 #include "jobs/builtins.h"
 
-#include "common/link.h"
-#include "common/report.h"
+#include "cli/link.h"
+#include "cli/report.h"
+#include "control/home.h"
 #include "jobs/log_files.h"
-#include "jobs/map_task.h"
 #include "jobs/messages.h"
-#include "shared/clock.h"
-#include "shared/fault.h"
-#include "shared/home.h"
+#include "os/clock.h"
+#include "os/fault.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -38,10 +37,10 @@ static int fail_to_start(tp_task *task, const char *why)
 }
 
 /* The keeper has recorded the start before it answers, so no restart can run the job a second time. */
-static int claim(tp_task *task, uint64_t job)
+static int claim(tp_task *task, struct tp_task_info info)
 {
     struct keeper_head request = {
-        .verb = KEEPER_CLAIM, .job = job, .number = tp_task_slot(task), .token = tp_task_ticket(task)};
+        .verb = KEEPER_CLAIM, .job = info.tag, .number = info.slot, .token = info.ticket};
     keeper.task = task;
     for (;;) {
         int rc = ask_keeper(&keeper, request, (struct bytes){0}, TP_NEVER);
@@ -52,20 +51,19 @@ static int claim(tp_task *task, uint64_t job)
     }
 }
 
-static int handle_job(tp_task *task, const void *in, size_t len, void *arg)
+int handle_job(tp_task *task, const void *in, size_t len, void *arg)
 {
-    (void)arg;
-    uint64_t job;
+    (void)in, (void)len;
+    struct tp_task_info info = tp_task_info(task);
     struct command command;
     struct ending ending;
-    if (!bytes_take_copy(&(struct bytes){in, len}, &job, sizeof job))
-        return fail_to_start(task, "the task names no job");
-    if (claim(task, job) < 0)
+    keeper.dir = *(const int *)arg;
+    if (claim(task, info) < 0)
         return fail_to_start(task, tp_interrupted(task) ? "" : tp_last_error());
     TP_FAULT_POINT("job.claimed");
     if (!command_unpack(bytes_of(keeper.body), &command))
         return fail_to_start(task, "the keeper's reply is malformed");
-    run_logged(keeper.dir, job, (uint32_t)keeper.reply.number,
+    run_logged(keeper.dir, info.tag, (uint32_t)keeper.reply.number,
                (struct run){.command = &command, .control = -1, .task = task}, &ending);
     return reply_with(task, &ending);
 }
@@ -76,10 +74,10 @@ const char *run_socket_name(uint64_t token, char name[RUN_SOCKET_NAME_BYTES])
     return name;
 }
 
-static int connect_to_caller(uint64_t token)
+static int connect_to_caller(int dir, uint64_t token)
 {
     char name[RUN_SOCKET_NAME_BYTES];
-    int scratch = open_subdir(keeper.dir, SCRATCH_DIR);
+    int scratch = open_subdir(dir, SCRATCH_DIR);
     int socket = tp_connect(scratch, run_socket_name(token, name), SOCK_SEQPACKET);
     unlinkat(scratch, name, 0);
     close(scratch);
@@ -103,15 +101,14 @@ static bool receive_fds(const tp_task *task, int socket, struct buffer *passed)
     return true;
 }
 
-static int handle_run(tp_task *task, const void *in, size_t len, void *arg)
+int handle_run(tp_task *task, const void *in, size_t len, void *arg)
 {
-    (void)arg;
     struct bytes input = {in, len};
     uint64_t token;
     struct command command;
     if (!bytes_take_copy(&input, &token, sizeof token) || !command_unpack(input, &command))
         return fail_to_start(task, "the task holds no command");
-    int socket = connect_to_caller(token);
+    int socket = connect_to_caller(*(const int *)arg, token);
     if (socket < 0)
         return fail_to_start(task, "the worker cannot reach the process that asked for the command");
 
@@ -131,24 +128,4 @@ static int handle_run(tp_task *task, const void *in, size_t len, void *arg)
     buffer_free(&passed);
     close(socket);
     return reply_with(task, &ending);
-}
-
-const struct tp_entry *builtin_handlers(int dir)
-{
-    static const struct tp_entry entries[] = {
-        {JOB_HANDLER, handle_job, NULL},
-        {RUN_HANDLER, handle_run, NULL},
-        {MAP_HANDLER, handle_map, &keeper.dir},
-        {"", NULL, NULL},
-    };
-    keeper.dir = dir;
-    return entries;
-}
-
-const char *builtin_reason(const tp_result *result)
-{
-    const char *reason = result->data;
-    if (result->len == 0)
-        return result->outcome == TP_CRASHED ? "the worker that ran it died" : NULL;
-    return *reason && memchr(reason, '\0', result->len) ? reason : NULL;
 }

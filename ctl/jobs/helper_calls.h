@@ -1,19 +1,13 @@
-/* How tpctl calls on tpool-jobs for its own purposes. */
+/* The first arguments with which tpctl starts tpool-jobs for its own purposes. */
 #pragma once
 
-#include "jobs/spawn.h"
+/* Be the keeper. */
+#define CALL_KEEP "keep"
 
-/* Before a pool starts: checks the store of the directory at TP_KEEPER_DIR_FD, or creates it. A failure's
- * cause goes to stdout. */
+/* Before a pool starts: check, migrate or create the store of the directory at TP_COMPANION_DIR_FD. A
+ * failure's cause goes to stdout. */
 #define CALL_PREPARE "prepare"
 enum { PREPARED_WITH_JOBS = 10 };
 
-/* After a submitter has run its own job: records the outcome that it finds on stdin, pool or no pool. */
+/* Record the struct conclusion that is on stdin, pool or no pool. */
 #define CALL_CONCLUDE "conclude"
-
-struct conclusion {
-    int dir;
-    uint32_t outcome;
-    uint64_t job;
-    struct ending ending;
-};

@@ -1,12 +1,12 @@
 /* Talking to the keeper. Runs in tpctl and in workers. */
 #include "jobs/messages.h"
 
-#include "common/link.h"
-#include "common/report.h"
-#include "shared/clock.h"
-#include "shared/error.h"
-#include "shared/fault.h"
-#include "shared/home.h"
+#include "cli/link.h"
+#include "cli/report.h"
+#include "control/home.h"
+#include "os/clock.h"
+#include "os/error.h"
+#include "os/fault.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -53,7 +53,7 @@ static int transfer(const struct keeper_link *link, short direction, char *bytes
 static int exchange(struct keeper_link *link, struct keeper_head request, struct bytes body,
                     uint64_t deadline)
 {
-    if (link->socket < 0 && (link->socket = tp_connect(link->dir, TP_KEEPER_SOCKET, SOCK_STREAM)) < 0)
+    if (link->socket < 0 && (link->socket = tp_connect(link->dir, KEEPER_SOCKET, SOCK_STREAM)) < 0)
         return link->socket;
     /* In one piece, so that the keeper wakes once. */
     link->body.length = 0;
@@ -67,6 +67,8 @@ static int exchange(struct keeper_link *link, struct keeper_head request, struct
         rc = transfer(link, POLLIN, (char *)&link->reply, sizeof link->reply, deadline);
     if (rc < 0)
         return rc;
+    if (link->reply.protocol != KEEPER_PROTOCOL)
+        return tp_other_release();
     if (link->reply.body_bytes > MOST_BODY_BYTES)
         return tp_fail(EPROTO, "the keeper's reply is malformed");
     rc = transfer(link, POLLIN, buffer_reserve(&link->body, link->reply.body_bytes), link->reply.body_bytes,
@@ -76,7 +78,7 @@ static int exchange(struct keeper_link *link, struct keeper_head request, struct
 }
 
 /* A keeper short of descriptors has its peers take turns. -EPIPE: it is time to connect again. */
-static int give_way(const struct keeper_link *link, uint64_t deadline)
+static int wait_for_turn(const struct keeper_link *link, uint64_t deadline)
 {
     poll(NULL, 0, tp_ms_until(MIN(deadline, tp_deadline(TURN_MS))));
     if (link->task && tp_interrupted(link->task))
@@ -102,7 +104,7 @@ int ask_keeper(struct keeper_link *link, struct keeper_head request, struct byte
         uint64_t settled_at = tp_deadline(SETTLED_MS);
         int rc = exchange(link, request, body, deadline);
         if (rc == 0 && link->reply.error == -EBUSY) {
-            rc = give_way(link, deadline);
+            rc = wait_for_turn(link, deadline);
             settled_at = 0;
         }
         if (rc == 0 && link->reply.error)
@@ -131,8 +133,7 @@ void close_keeper_link(struct keeper_link *link)
 void refuse_keeperless_pool(const char *pool, int dir)
 {
     const struct tp_status *status;
-    if (faccessat(dir, TP_KEEPER_SOCKET, F_OK, 0) < 0 && read_status(dir, &status) == 0 &&
-        !status->has_keeper)
+    if (tp_lock_holder(dir, STORE_LOCK) < 0 && read_status(dir, &status) == 0 && !status->has_companion)
         die_of_submit_error(pool, -ENOENT);
 }
 

@@ -1,6 +1,6 @@
 #include "jobs/log_files.h"
 
-#include "common/link.h"
+#include "cli/link.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -20,6 +20,14 @@ const char *log_path(uint64_t job, uint32_t attempt, enum stream stream, char pa
     snprintf(path, LOG_PATH_BYTES, LOGS_DIR "/%" PRIu64 ".%u.%s", job, attempt,
              stream == STREAM_OUT ? "out" : "err");
     return path;
+}
+
+void remove_logs(int dir, uint64_t job, uint32_t attempts)
+{
+    char path[LOG_PATH_BYTES];
+    for (uint32_t attempt = 1; attempt <= attempts; attempt++)
+        for (enum stream stream = 0; stream < STREAMS; stream++)
+            unlinkat(dir, log_path(job, attempt, stream, path), 0);
 }
 
 static int create(const struct log_files *files, enum stream stream)

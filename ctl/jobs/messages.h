@@ -2,18 +2,20 @@
  * before it answers, so every request is safe to send again. */
 #pragma once
 
-#include "jobs/command.h"
+#include "cli/ids.h"
+#include "cli/job_options.h"
+#include "runner/command.h"
 
 #include <tpool.h>
 
-/* Covers this file and the packed form of a command. */
-#define KEEPER_PROTOCOL UINT32_C(0x6b700001)
+#define KEEPER_SOCKET "jobs.sock"
+#define STORE_LOCK "jobs.lock" /* held by the keeper, or by whoever writes the store in its absence */
+
+/* Raise it with any change to these messages, the packed form of a command or the table of job options. */
+#define KEEPER_PROTOCOL UINT32_C(0x6b700002)
 #define KEEPER_VERSION_BITS 16 /* the low ones; the rest never change */
 
-enum { MOST_BODY_BYTES = 256 << 20, MOST_LABEL_BYTES = 1024, MOST_RETRIES = 1000000 };
-
-/* A submitter that runs its own job locks the byte at its token in this file, to show that it lives. */
-#define CALLERS_FILE "callers"
+enum { MOST_BODY_BYTES = 256 << 20 };
 
 enum keeper_verb {
     KEEPER_PING = 1,
@@ -23,16 +25,17 @@ enum keeper_verb {
     KEEPER_AWAIT,    /* body: sorted ids. reply, when all have ended: a byte with the outcome of each */
     KEEPER_CANCEL,   /* body: ids, as for the next three */
     KEEPER_RETRY,
-    KEEPER_FORGET,
+    KEEPER_FORGET, /* with no ids, it drops the environments that no job uses any more */
     KEEPER_MARK_REPORTED,
 };
 
 /* In the reply to KEEPER_AWAIT, for a job that has been cleaned. */
 enum { OUTCOME_FORGOTTEN = 255 };
 
+/* The same size in every release, so that a mismatch can always be told. */
 struct keeper_head {
-    uint32_t protocol, body_bytes; /* first in every release, like `error` */
-    int32_t error;                 /* in a reply: a negative errno, whose cause is the body */
+    uint32_t protocol, body_bytes;
+    int32_t error; /* in a reply: a negative errno, whose cause is the body */
     uint16_t verb;
     uint16_t is_repeat; /* the keeper may have acted on it already */
     uint64_t job, number;
@@ -41,9 +44,7 @@ struct keeper_head {
 
 struct submission {
     struct command command;
-    const char *label, *unique_key; /* or NULL */
-    struct bytes after;             /* ids */
-    uint32_t timeout_ms, retries;
+    struct job_options options;
     bool runs_here; /* the answer to TP_RUN_HERE, once the submitter holds its lock */
 };
 
@@ -51,19 +52,6 @@ void submission_pack(const struct submission *submission, struct buffer *out);
 
 /* The result points into `packed`. */
 bool submission_unpack(struct bytes packed, struct submission *submission);
-
-/* Lists of ids are bytes, and need not be aligned. */
-static inline size_t id_count(struct bytes ids)
-{
-    return ids.length / sizeof(uint64_t);
-}
-
-uint64_t id_at(struct bytes ids, size_t i);
-void add_id(struct buffer *ids, uint64_t id);
-int compare_ids(const void *left, const void *right);
-
-/* Sorts them, and drops repeats. */
-void sort_ids(struct buffer *ids);
 
 struct keeper_link {
     int dir;

@@ -5,10 +5,9 @@
 #include "keeper/keeper.h"
 
 #include "jobs/builtins.h"
-#include "keeper/schema.h"
-#include "keeper/store.h"
-#include "shared/clock.h"
-#include "shared/fault.h"
+#include "jobs/caller_runs.h"
+#include "os/clock.h"
+#include "os/fault.h"
 
 #include <errno.h>
 
@@ -16,7 +15,7 @@ enum {
     BATCH = 1024,
     AGAIN_MS = 500, /* after a failure to write or to submit */
     CALLER_CHECK_MS = 200,
-    NUDGE_MS = 1000,
+    CHECK_PROGRESS_MS = 1000,
 };
 
 static void wake_in(uint64_t ms)
@@ -27,21 +26,28 @@ static void wake_in(uint64_t ms)
 
 static bool commit(void)
 {
-    int rc = ledger_commit();
+    int rc = store_commit();
     if (rc < 0)
         wake_in(store_should_retry(rc) ? 0 : AGAIN_MS);
     return rc == 0;
 }
 
+int offer_job(uint64_t id, uint64_t timeout_ms, bool meets_policy, tp_id *task)
+{
+    struct tp_offer offer = {
+        .handler = JOB_HANDLER, .timeout_ms = (uint32_t)timeout_ms, .tag = id, .meets_policy = meets_policy};
+    return tp_offer(keeper.pool, &offer, task);
+}
+
 tp_id task_of(const struct job *job)
 {
-    tp_id task = job->slot == NO_SLOT ? 0 : tp_task_at(keeper.pool, (uint32_t)job->slot);
-    return task && tp_job_of(keeper.pool, task) == job->id ? task : 0;
+    tp_id task = job->slot == NO_SLOT ? 0 : tp_task_in_slot(keeper.pool, (uint32_t)job->slot);
+    return task && tp_id_info(keeper.pool, task).tag == job->id ? task : 0;
 }
 
 static bool job_of(tp_id task, struct job *job)
 {
-    return ledger_read(tp_job_of(keeper.pool, task), job) && task_of(job) == task;
+    return store_read_job(tp_id_info(keeper.pool, task).tag, job) && task_of(job) == task;
 }
 
 void abandon_task(tp_id task)
@@ -54,12 +60,11 @@ void abandon_task(tp_id task)
 static void recover_job(const struct job *job)
 {
     if (job->state == JOB_RUNNING)
-        ledger_end(job->id, TP_LOST, 0, 0, LOST_REASON);
+        store_end(job->id, TP_LOST, 0, 0, LOST_REASON);
     else if (job->cancel_asked)
-        ledger_end(job->id, TP_CANCELLED, 0, 0, NULL);
+        store_end(job->id, TP_CANCELLED, 0, 0, NULL);
     else
-        SQL("UPDATE jobs SET state = " STATE_WAITING ", ready_at = 0, slot = NULL WHERE id = ?",
-            SQL_INT(job->id));
+        store_requeue(job->id);
 }
 
 /* A new pool has no tasks, and a restarted keeper has its predecessor's. */
@@ -68,18 +73,18 @@ static bool recover(void)
     struct buffer ids = {0}, strays = {0};
     struct job job;
     keeper.tasks = 0;
-    ledger_begin();
-    for (uint32_t slot = 0; slot < tp_pool_slots(keeper.pool); slot++) {
-        tp_id task = tp_task_at(keeper.pool, slot);
+    store_begin();
+    for (uint32_t slot = 0; slot < tp_pool_info(keeper.pool).slots; slot++) {
+        tp_id task = tp_task_in_slot(keeper.pool, slot);
         keeper.tasks += task != 0;
         if (task && !job_of(task, &job))
             add_id(&strays, task);
         else if (task && job.cancel_asked)
             tp_cancel(keeper.pool, task);
     }
-    store_collect_ids(QUERY("SELECT id FROM jobs WHERE " IS_UNFINISHED " AND state <> " STATE_WAITING), &ids);
-    for (size_t i = 0; i < id_count(bytes_of(ids)); i++)
-        if (ledger_read(id_at(bytes_of(ids), i), &job) && !state_has_ended(job.state) && !task_of(&job) &&
+    store_select(JOBS_IN_POOL, &ids);
+    FOR_EACH_ID (id, bytes_of(ids))
+        if (store_read_job(id, &job) && !state_has_ended(job.state) && !task_of(&job) &&
             !(job.state == JOB_RUNNING && job.caller_ran))
             recover_job(&job);
     keeper.is_recovered = commit();
@@ -106,32 +111,27 @@ static const char *reason_for(const struct job *job, const tp_result *result)
     case TP_CRASHED:
         break;
     }
-    return builtin_reason(result);
-}
-
-/* For a task whose job id has been scribbled on, which would leave the job unfinished for ever. */
-static bool job_by_slot(tp_id task, struct job *job)
-{
-    int64_t id = SQL("SELECT id FROM jobs WHERE " IS_UNFINISHED " AND slot = ?", SQL_INT(tp_id_slot(task)));
-    return ledger_read((uint64_t)id, job);
+    return task_reason(result);
 }
 
 static void save_outcome(tp_id task)
 {
     struct job job;
     tp_result result;
-    if (tp_wait(keeper.pool, task, 0, &result) < 0 || !(job_of(task, &job) || job_by_slot(task, &job)))
+    /* By its slot too, or a stray write to the task's tag would leave the job unfinished for ever. */
+    if (tp_wait(keeper.pool, task, 0, &result) < 0 ||
+        !(job_of(task, &job) || store_read_job(store_job_in_slot(slot_of(task)), &job)))
         return;
-    bool is_kept = result.outcome == TP_LOST
-                       ? job.state == JOB_QUEUED
-                       : result.outcome == TP_CANCELLED && tp_pool_job_fate(keeper.pool) == TP_JOBS_ARE_KEPT;
+    bool is_kept =
+        result.outcome == TP_LOST
+            ? job.state == JOB_QUEUED
+            : result.outcome == TP_CANCELLED && tp_pool_info(keeper.pool).stop_mode == TP_STOPPED_TO_RESUME;
     if (is_kept && !job.cancel_asked)
-        SQL("UPDATE jobs SET state = " STATE_QUEUED ", slot = NULL, started = NULL WHERE id = ?",
-            SQL_INT(job.id));
+        store_enqueue(job.id, NO_SLOT);
     else if (is_kept)
-        ledger_end(job.id, TP_CANCELLED, 0, 0, NULL);
+        store_end(job.id, TP_CANCELLED, 0, 0, NULL);
     else
-        ledger_end_attempt(&job, result.outcome, result.code, result.signal, reason_for(&job, &result));
+        store_end_attempt(&job, result.outcome, result.code, result.signal, reason_for(&job, &result));
 }
 
 static bool save_outcomes(void)
@@ -144,13 +144,13 @@ static bool save_outcomes(void)
         struct bytes tasks = bytes_of(keeper.unsaved);
         if (tasks.length == 0)
             break;
-        ledger_begin();
+        store_begin();
         for (size_t i = 0; i < id_count(tasks); i++)
             save_outcome(id_at(tasks, i));
         if (!commit())
             return false;
-        for (size_t i = 0; i < id_count(tasks); i++)
-            tp_release(keeper.pool, id_at(tasks, i));
+        FOR_EACH_ID (id, tasks)
+            tp_release(keeper.pool, id);
         keeper.tasks -= id_count(tasks);
         keeper.unsaved.length = 0;
     }
@@ -160,22 +160,16 @@ static bool save_outcomes(void)
 /* Returns TP_ACCEPTED, TP_MUST_WAIT, -ENODATA if none is ready, or an error. */
 static int admit_first(struct buffer *admitted)
 {
-    sqlite3_stmt *row =
-        QUERY("SELECT id, timeout_ms FROM jobs WHERE " IS_WAITING " AND ready_at = 0 ORDER BY id LIMIT 1");
-    if (!store_next(row))
-        return -ENODATA;
-    uint64_t id = (uint64_t)sqlite3_column_int64(row, 0);
-    uint32_t timeout_ms = (uint32_t)sqlite3_column_int64(row, 1);
-    sqlite3_reset(row);
-
+    struct job job;
     tp_id task;
-    int verdict = tp_submit_job(keeper.pool, JOB_HANDLER, id, timeout_ms, true, &task);
+    if (!store_read_job(store_first_ready(), &job))
+        return -ENODATA;
+    int verdict = offer_job(job.id, job.timeout_ms, false, &task);
     if (verdict == TP_ACCEPTED) {
         TP_FAULT_POINT("keeper.admitted");
         keeper.tasks++;
         add_id(admitted, task);
-        SQL("UPDATE jobs SET state = " STATE_QUEUED ", slot = ?, ready_at = NULL WHERE id = ?",
-            SQL_INT(tp_id_slot(task)), SQL_INT(id));
+        store_enqueue(job.id, slot_of(task));
     }
     return verdict;
 }
@@ -184,14 +178,13 @@ static int admit_batch(void)
 {
     struct buffer admitted = {0};
     int verdict = TP_ACCEPTED;
-    ledger_begin();
-    SQL("UPDATE jobs SET ready_at = 0 WHERE " IS_WAITING " AND ready_at BETWEEN 1 AND ?",
-        SQL_INT(tp_now() / TP_NS_PER_MS));
+    store_begin();
+    store_end_delays(tp_now());
     while (verdict == TP_ACCEPTED && id_count(bytes_of(admitted)) < BATCH)
         verdict = admit_first(&admitted);
     if (!commit()) {
-        for (size_t i = 0; i < id_count(bytes_of(admitted)); i++)
-            abandon_task(id_at(bytes_of(admitted), i));
+        FOR_EACH_ID (id, bytes_of(admitted))
+            abandon_task(id);
         verdict = -EIO;
     }
     buffer_free(&admitted);
@@ -200,7 +193,7 @@ static int admit_batch(void)
 
 void admit_waiting(void)
 {
-    if (!ledger_may_have_ready || !keeper.is_recovered || tp_pool_ctl(keeper.pool).state != TP_RUNNING)
+    if (!store_may_have_ready || !keeper.is_recovered || tp_pool_info(keeper.pool).state != TP_RUNNING)
         return;
     int verdict;
     while ((verdict = admit_batch()) == TP_ACCEPTED)
@@ -212,36 +205,36 @@ void admit_waiting(void)
     }
     if (verdict != -ENODATA && keeper.room_watch < 0)
         wake_in(AGAIN_MS);
-    uint64_t next_ms = (uint64_t)SQL("SELECT min(ready_at) FROM jobs WHERE " IS_WAITING " AND ready_at > 0");
-    if (next_ms)
-        keeper.wake_at = MIN(keeper.wake_at, next_ms * TP_NS_PER_MS);
-    ledger_may_have_ready = store_check() < 0 || verdict != -ENODATA || next_ms;
+    uint64_t next_retry = store_next_retry();
+    keeper.wake_at = MIN(keeper.wake_at, next_retry);
+    store_may_have_ready = store_check() < 0 || verdict != -ENODATA || next_retry != TP_NEVER;
 }
 
-/* Ends the jobs that a query names, unless an earlier one's end has ended them. */
+/* Ends those jobs, and frees the list. One may have ended already, since it was to run after an earlier one.
+ */
 static bool end_all(struct buffer *ids, enum tp_outcome outcome, const char *reason)
 {
     struct job job;
     if (ids->length == 0)
         return store_check() == 0;
-    ledger_begin();
-    for (size_t i = 0; i < id_count(bytes_of(*ids)); i++)
-        if (ledger_read(id_at(bytes_of(*ids), i), &job) && !state_has_ended(job.state))
-            ledger_end(job.id, outcome, 0, 0, reason);
+    store_begin();
+    FOR_EACH_ID (id, bytes_of(*ids))
+        if (store_read_job(id, &job) && !state_has_ended(job.state))
+            store_end(job.id, outcome, 0, 0, reason);
     buffer_free(ids);
     return commit();
 }
 
 static void check_callers(void)
 {
-    struct buffer dead = {0};
-    keeper.may_have_callers = false;
-    for (sqlite3_stmt *row = QUERY("SELECT id, token FROM jobs WHERE " IS_RUNNING " AND caller_ran");
-         store_next(row);) {
-        keeper.may_have_callers = true;
-        if (caller_of(keeper.dir, (uint64_t)sqlite3_column_int64(row, 1)) < 0)
-            add_id(&dead, (uint64_t)sqlite3_column_int64(row, 0));
-    }
+    struct buffer running = {0}, dead = {0};
+    struct job job;
+    store_select(JOBS_RUN_BY_CALLERS, &running);
+    keeper.may_have_callers = running.length;
+    FOR_EACH_ID (id, bytes_of(running))
+        if (store_read_job(id, &job) && caller_of(keeper.dir, job.token) < 0)
+            add_id(&dead, id);
+    buffer_free(&running);
     end_all(&dead, TP_LOST, "the submitter that ran it died");
     if (keeper.may_have_callers)
         wake_in(CALLER_CHECK_MS);
@@ -250,7 +243,7 @@ static void check_callers(void)
 static bool cancel_waiting(void)
 {
     struct buffer ids = {0};
-    store_collect_ids(QUERY("SELECT id FROM jobs WHERE " IS_WAITING), &ids);
+    store_select(JOBS_WAITING, &ids);
     sort_ids(&ids);
     return end_all(&ids, TP_CANCELLED, "the pool was stopped");
 }
@@ -258,20 +251,20 @@ static bool cancel_waiting(void)
 /* A paused pool with nothing running is idle, and costs nothing until the supervisor tells of its resume. */
 static bool may_expect_an_end(void)
 {
-    if (keeper.tasks == 0 || !tp_pool_ctl(keeper.pool).paused)
+    if (keeper.tasks == 0 || !tp_pool_info(keeper.pool).paused)
         return keeper.tasks > 0;
-    return SQL("SELECT 1 FROM jobs WHERE " IS_RUNNING " LIMIT 1") || store_check() < 0;
+    return store_has_running() || store_check() < 0;
 }
 
-static void nudge_now_and_then(void)
+static void check_progress_if_due(void)
 {
     if (!may_expect_an_end())
         return;
-    if (tp_now() >= keeper.nudge_at) {
-        tp_nudge(keeper.pool);
-        keeper.nudge_at = tp_deadline(NUDGE_MS);
+    if (tp_now() >= keeper.check_at) {
+        tp_check_progress(keeper.pool);
+        keeper.check_at = tp_deadline(CHECK_PROGRESS_MS);
     }
-    keeper.wake_at = MIN(keeper.wake_at, keeper.nudge_at);
+    keeper.wake_at = MIN(keeper.wake_at, keeper.check_at);
 }
 
 bool dispatch(void)
@@ -285,6 +278,6 @@ bool dispatch(void)
     if (keeper.may_have_callers)
         check_callers();
     admit_waiting();
-    nudge_now_and_then();
-    return tp_pool_job_fate(keeper.pool) != TP_JOBS_ARE_CANCELLED || cancel_waiting();
+    check_progress_if_due();
+    return tp_pool_info(keeper.pool).stop_mode != TP_STOPPED_FOR_GOOD || cancel_waiting();
 }

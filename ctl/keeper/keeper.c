@@ -1,9 +1,8 @@
 /* The keeper's event loop. */
 #include "keeper/keeper.h"
 
-#include "common/report.h"
-#include "keeper/store.h"
-#include "shared/clock.h"
+#include "cli/report.h"
+#include "os/clock.h"
 
 #include <signal.h>
 #include <sys/epoll.h>
@@ -14,8 +13,8 @@
 enum { LOCK_PATIENCE_MS = 10000 };
 
 struct keeper keeper = {
-    .dir = TP_KEEPER_DIR_FD,
-    .listener = TP_KEEPER_LISTENER_FD,
+    .dir = TP_COMPANION_DIR_FD,
+    .listener = TP_COMPANION_LISTENER_FD,
     .room_watch = -1,
     .peers = TAILQ_HEAD_INITIALIZER(keeper.peers),
     .awaiting = TAILQ_HEAD_INITIALIZER(keeper.awaiting),
@@ -25,12 +24,12 @@ struct keeper keeper = {
 
 static void set_up(void)
 {
-    sigset_t news;
-    sigemptyset(&news);
-    sigaddset(&news, SIGTERM);
+    sigset_t term;
+    sigemptyset(&term);
+    sigaddset(&term, SIGTERM);
     prctl(PR_SET_NAME, "tpool-keeper");
     keeper.epoll = epoll_create1(EPOLL_CLOEXEC);
-    keeper.signals = signalfd(-1, &news, SFD_CLOEXEC | SFD_NONBLOCK);
+    keeper.signals = signalfd(-1, &term, SFD_CLOEXEC | SFD_NONBLOCK);
     if (keeper.epoll < 0 || keeper.signals < 0)
         die(STATUS_FAILED, "cannot set up: %m");
     /* The pool first, so that a keeper whose supervisor is dead already never holds up the next pool's. */
@@ -40,7 +39,7 @@ static void set_up(void)
     watch_fd(keeper.listener, &keeper.listener);
     watch_fd(keeper.signals, &keeper.signals);
     watch_fd(keeper.feed, &keeper.feed);
-    ledger_on_end = tell_awaiting;
+    store_on_end = tell_awaiting;
 }
 
 static void handle_event(void *source)
@@ -65,7 +64,7 @@ int keep(void)
     set_up();
     for (;;) {
         /* Read first: once the pool is tidying, this round finds every task ended. */
-        bool is_last_round = tp_pool_ctl(keeper.pool).state >= TP_TIDYING;
+        bool is_last_round = tp_pool_info(keeper.pool).state >= TP_TIDYING;
         bool all_saved = dispatch();
         free_closed_peers();
         if (is_last_round || keeper.is_orphaned) {

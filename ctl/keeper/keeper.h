@@ -1,10 +1,10 @@
-/* The keeper owns the job store, and is the pool's client for every job. Workers wait for it, so it never
- * waits for the pool and never runs a job. It may be killed at any point: what it has not committed, it has
- * not told anybody, and its successor adopts its tasks. */
+/* The keeper writes the job store while a pool runs, and is the pool's client for every job. Workers wait for
+ * it, so it never waits for the pool and never runs a job. It may be killed at any point: what it has not
+ * committed, it has not told anybody, and its successor adopts its tasks. */
 #pragma once
 
-#include "keeper/ledger.h"
 #include "private.h"
+#include "store/store.h"
 
 #include <sys/queue.h>
 
@@ -33,7 +33,7 @@ struct keeper {
     struct buffer unsaved; /* tasks that have ended */
     bool is_recovered, is_orphaned;
     bool may_have_callers; /* false spares a query in each round */
-    uint64_t wake_at, nudge_at;
+    uint64_t wake_at, check_at;
 };
 
 extern struct keeper keeper;
@@ -46,6 +46,14 @@ int keep(void);
 /* Does whatever is due, and sets wake_at. Returns whether nothing is left unsaved. */
 bool dispatch(void);
 void admit_waiting(void);
+
+/* tp_offer, for the task that runs a job. */
+int offer_job(uint64_t id, uint64_t timeout_ms, bool meets_policy, tp_id *task);
+
+static inline uint32_t slot_of(tp_id task)
+{
+    return tp_id_info(keeper.pool, task).slot;
+}
 
 /* The job's task, or 0. */
 tp_id task_of(const struct job *job);

@@ -1,12 +1,11 @@
 /* What tpctl and workers ask of the keeper. Each answer follows its commit. */
 #include "keeper/keeper.h"
 
-#include "common/report.h"
-#include "jobs/builtins.h"
-#include "keeper/schema.h"
-#include "keeper/store.h"
-#include "shared/error.h"
-#include "shared/fault.h"
+#include "cli/report.h"
+#include "jobs/caller_runs.h"
+#include "jobs/log_files.h"
+#include "os/error.h"
+#include "os/fault.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -23,11 +22,10 @@ static int malformed(void)
 static int check_needs(struct bytes ids)
 {
     bool is_held = false;
-    for (size_t i = 0; i < id_count(ids); i++) {
+    FOR_EACH_ID (id, ids) {
         struct job job;
-        if (!ledger_read(id_at(ids, i), &job))
-            return store_check() < 0 ? -EIO
-                                     : tp_fail(EINVAL, "--after: there is no job %" PRIu64, id_at(ids, i));
+        if (!store_read_job(id, &job))
+            return store_check() < 0 ? -EIO : tp_fail(EINVAL, "--after: there is no job %" PRIu64, id);
         is_held |= job.state != TP_OK;
     }
     return is_held;
@@ -38,32 +36,29 @@ static bool find_earlier(struct keeper_head request, const struct submission *su
 {
     struct job job;
     if (request.is_repeat)
-        answer->job = (uint64_t)SQL("SELECT id FROM jobs WHERE token = ? ORDER BY id DESC LIMIT 1",
-                                    SQL_INT(request.token));
-    if (answer->job && ledger_read(answer->job, &job) && job.caller_ran && job.state == JOB_RUNNING)
+        answer->job = store_job_with_token(request.token);
+    if (answer->job && store_read_job(answer->job, &job) && job.caller_ran && job.state == JOB_RUNNING)
         answer->number = TP_RUN_HERE;
-    if (!answer->job && submission->unique_key)
-        answer->job = (uint64_t)SQL("SELECT id FROM jobs WHERE unique_key = ? AND " IS_UNFINISHED
-                                    " ORDER BY id LIMIT 1",
-                                    SQL_STRING(submission->unique_key));
+    if (!answer->job && submission->options.unique_key)
+        answer->job = store_job_with_key(submission->options.unique_key);
     return answer->job;
 }
 
 static int record(uint64_t id, const struct submission *submission, uint64_t token, int verdict, tp_id task)
 {
     bool is_waiting = verdict == TP_ACCEPTED && !task;
-    ledger_begin();
-    ledger_insert(id, submission, token, is_waiting ? JOB_WAITING : JOB_QUEUED,
-                  task ? (int64_t)tp_id_slot(task) : NO_SLOT);
+    store_begin();
+    store_add(id, submission, token, is_waiting ? JOB_WAITING : JOB_QUEUED,
+              task ? (int64_t)slot_of(task) : NO_SLOT);
     if (verdict == TP_DISCARD)
-        ledger_end(id, TP_DISCARDED, 0, 0,
-                   tp_pool_ctl(keeper.pool).state == TP_RUNNING ? "the pool was full"
+        store_end(id, TP_DISCARDED, 0, 0,
+                  tp_pool_info(keeper.pool).state == TP_RUNNING ? "the pool was full"
                                                                 : "the pool was shutting down");
     if (verdict == TP_RUN_HERE)
-        ledger_start(id, 0, true);
+        store_start(id, 0, true);
     keeper.may_have_callers |= verdict == TP_RUN_HERE;
     keeper.tasks += task != 0;
-    int rc = ledger_commit();
+    int rc = store_commit();
     if (rc < 0 && task)
         abandon_task(task);
     return rc;
@@ -76,8 +71,8 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
         return malformed();
     if (find_earlier(request, &submission, answer))
         return 0;
-    int rc, is_held = check_needs(submission.after);
-    uint64_t id = ledger_next_id();
+    int rc, is_held = check_needs(submission.options.after);
+    uint64_t id = store_next_id();
     if ((rc = is_held) < 0 || (rc = store_check()) < 0 || (rc = store_reserve_space()) < 0)
         return rc;
     if (!keeper.is_recovered)
@@ -87,8 +82,8 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
     admit_waiting();
     tp_id task = 0;
     int verdict = submission.runs_here ? TP_RUN_HERE : TP_ACCEPTED;
-    if (!submission.runs_here && (!is_held || tp_pool_ctl(keeper.pool).state != TP_RUNNING)) {
-        verdict = tp_submit_job(keeper.pool, JOB_HANDLER, id, submission.timeout_ms, false, &task);
+    if (!submission.runs_here && (!is_held || tp_pool_info(keeper.pool).state != TP_RUNNING)) {
+        verdict = offer_job(id, submission.options.timeout_ms, true, &task);
         TP_FAULT_POINT("keeper.submitted");
     }
     if (verdict < 0)
@@ -102,33 +97,19 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
     return record(id, &submission, request.token, verdict, verdict == TP_ACCEPTED ? task : 0);
 }
 
-static bool read_command(uint64_t id, struct buffer *packed)
-{
-    sqlite3_stmt *row = QUERY("SELECT argv, variables, cwd, umask FROM jobs"
-                              " JOIN environments ON environments.id = environment WHERE jobs.id = ?",
-                              SQL_INT(id));
-    if (!store_next(row))
-        return false;
-    command_pack(&(struct command){column_bytes(row, 0), column_bytes(row, 1), column_bytes(row, 2),
-                                   (uint32_t)sqlite3_column_int(row, 3)},
-                 packed);
-    sqlite3_reset(row);
-    return true;
-}
-
 static int claim(struct keeper_head request, struct keeper_head *answer, struct buffer *packed)
 {
     struct job job = {0};
-    ledger_begin();
+    store_begin();
     /* A claim may wait in the socket until its task has ended, and the job's next task has the same slot. */
-    bool is_its_task = ledger_read(request.job, &job) && job.slot == (int64_t)request.number &&
-                       task_of(&job) && tp_ticket_of(keeper.pool, task_of(&job)) == request.token;
+    bool is_its_task = store_read_job(request.job, &job) && job.slot == (int64_t)request.number &&
+                       task_of(&job) && tp_id_info(keeper.pool, task_of(&job)).ticket == request.token;
     bool is_granted = is_its_task && (job.state == JOB_QUEUED || job.claim == request.token) &&
-                      read_command(job.id, packed);
+                      store_pack_command(job.id, packed);
     if (is_granted && job.state == JOB_QUEUED)
-        ledger_start(job.id, request.token, false);
+        store_start(job.id, request.token, false);
     answer->number = job.attempts + (job.state == JOB_QUEUED);
-    int rc = ledger_commit();
+    int rc = store_commit();
     return rc < 0 || is_granted ? rc : tp_fail(ESRCH, "the job's record is missing");
 }
 
@@ -138,25 +119,25 @@ static int conclude(struct keeper_head request, struct bytes body)
     if (!bytes_take_copy(&body, &ending, sizeof ending) || request.number > TP_CANCELLED)
         return malformed();
     ending.reason[sizeof ending.reason - 1] = '\0';
-    ledger_begin();
-    ledger_conclude(request.job, (enum tp_outcome)request.number, &ending);
-    return ledger_commit();
+    store_begin();
+    store_conclude(request.job, (enum tp_outcome)request.number, &ending);
+    return store_commit();
 }
 
 static int cancel(struct bytes ids)
 {
     struct job job;
-    ledger_begin();
-    for (size_t i = 0; i < id_count(ids); i++)
-        SQL("UPDATE jobs SET cancel_asked = 1 WHERE id = ? AND " IS_UNFINISHED, SQL_INT(id_at(ids, i)));
-    for (size_t i = 0; i < id_count(ids); i++)
-        if (ledger_read(id_at(ids, i), &job) && !state_has_ended(job.state) && job.state != JOB_RUNNING &&
+    store_begin();
+    FOR_EACH_ID (id, ids)
+        store_ask_cancel(id);
+    FOR_EACH_ID (id, ids)
+        if (store_read_job(id, &job) && !state_has_ended(job.state) && job.state != JOB_RUNNING &&
             !task_of(&job))
-            ledger_end(job.id, TP_CANCELLED, 0, 0, NULL);
-    int rc = ledger_commit();
+            store_end(id, TP_CANCELLED, 0, 0, NULL);
+    int rc = store_commit();
     /* Last first, or a worker freed by one cancel could start a job that is about to get the next. */
     for (size_t i = id_count(ids); rc == 0 && i-- > 0;) {
-        if (!ledger_read(id_at(ids, i), &job))
+        if (!store_read_job(id_at(ids, i), &job))
             continue;
         pid_t caller = job.state == JOB_RUNNING && job.caller_ran ? caller_of(keeper.dir, job.token) : -1;
         if (caller > 0)
@@ -167,18 +148,32 @@ static int cancel(struct bytes ids)
     return rc < 0 ? rc : store_check();
 }
 
+static void forget(struct bytes ids)
+{
+    struct job job;
+    FOR_EACH_ID (id, ids) {
+        if (!store_read_job(id, &job) || !state_has_ended(job.state))
+            continue;
+        /* The files first: on a full disk that makes room, and a death leaves none that no record names. */
+        remove_logs(keeper.dir, id, job.attempts);
+        store_forget(id);
+    }
+    if (ids.length == 0)
+        store_forget_unused_environments();
+}
+
 static int change(enum keeper_verb verb, struct bytes ids)
 {
-    if (verb == KEEPER_RETRY && tp_pool_ctl(keeper.pool).state != TP_RUNNING)
+    if (verb == KEEPER_RETRY && tp_pool_info(keeper.pool).state != TP_RUNNING)
         return tp_fail(ESHUTDOWN, "the pool is shutting down");
-    ledger_begin();
+    store_begin();
     if (verb == KEEPER_RETRY)
-        ledger_retry(ids);
+        store_retry(ids);
     else if (verb == KEEPER_FORGET)
-        ledger_forget(keeper.dir, ids);
+        forget(ids);
     else
-        ledger_mark_reported(ids, true);
-    int rc = ledger_commit();
+        store_mark_reported(ids, true);
+    int rc = store_commit();
     if (rc == 0)
         admit_waiting();
     return rc;
@@ -202,13 +197,13 @@ static void await(struct peer *peer, struct bytes ids)
     peer->outcomes = must(malloc(id_count(ids) + 1));
     peer->awaited = 0;
     TAILQ_INSERT_TAIL(&keeper.awaiting, peer, awaiting_link);
-    ledger_begin();
+    store_begin();
     for (size_t i = 0; i < id_count(ids); i++) {
         struct job job = {.state = OUTCOME_FORGOTTEN};
-        peer->awaited += ledger_read(id_at(ids, i), &job) && !state_has_ended(job.state);
+        peer->awaited += store_read_job(id_at(ids, i), &job) && !state_has_ended(job.state);
         peer->outcomes[i] = (unsigned char)job.state;
     }
-    int rc = ledger_commit();
+    int rc = store_commit();
     if (rc < 0)
         reply_with_error(peer, rc);
     else
@@ -217,7 +212,7 @@ static void await(struct peer *peer, struct bytes ids)
 
 void tell_awaiting(uint64_t id, enum tp_outcome outcome)
 {
-    /* That the pool has died is the greater news, and hanging up tells it. */
+    /* If the pool has died, the waiter should learn that instead. It will when this process hangs up. */
     if (outcome == TP_LOST && tp_await_termination(keeper.pool, 0) == -EPIPE)
         return;
     for (struct peer *next, *peer = TAILQ_FIRST(&keeper.awaiting); peer; peer = next) {

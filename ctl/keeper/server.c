@@ -1,10 +1,10 @@
 /* The keeper's end of its peers' sockets. Nothing here blocks, so a peer that stalls holds up nobody. */
 #include "keeper/keeper.h"
 
-#include "common/report.h"
-#include "shared/error.h"
-#include "shared/fault.h"
-#include "shared/home.h"
+#include "cli/report.h"
+#include "control/home.h"
+#include "control/protocol.h"
+#include "os/fault.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -97,13 +97,12 @@ static void take_request(struct peer *peer)
 {
     struct keeper_head head = {.protocol = KEEPER_PROTOCOL};
     struct bytes rest = bytes_of(peer->in);
-    /* The protocol is checked as soon as it has come, since another release's head may be shorter. */
+    /* The protocol is checked as soon as it has come, so that garbage is refused at once. */
     memcpy(&head, rest.at, MIN(rest.length, sizeof head));
     if (head.protocol >> KEEPER_VERSION_BITS != KEEPER_PROTOCOL >> KEEPER_VERSION_BITS)
         turn_away(peer, tp_fail(EPROTO, "that is not a tpool request"));
     else if (head.protocol != KEEPER_PROTOCOL)
-        turn_away(peer, tp_fail(EPROTO, "the pool's keeper is from another release: stop the pool with the "
-                                        "release that started it"));
+        turn_away(peer, tp_other_release());
     else if (!bytes_take_copy(&rest, &head, sizeof head))
         return;
     else if (head.body_bytes > MOST_BODY_BYTES || rest.length > head.body_bytes)

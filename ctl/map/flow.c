@@ -3,10 +3,10 @@
  * would cost more than the task. */
 #include "map/flow.h"
 
-#include "common/report.h"
+#include "cli/report.h"
 #include "map/halt.h"
 #include "map/tally.h"
-#include "shared/clock.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -21,13 +21,13 @@ enum {
     MOST_OUTSTANDING_BYTES = 8 << 20,
     LINES_A_ROUND = 4096,       /* so that a run of skipped lines keeps nothing else waiting */
     READ_AHEAD_BYTES = 8 << 20, /* for progress, which needs the list's end to tell the time left */
-    NUDGE_MS = 1000,
+    CHECK_PROGRESS_MS = 1000,
 };
 
 TAILQ_HEAD(inputs, input);
 
 struct flow {
-    const struct venue *venue;
+    const struct map_pool *map_pool;
     const struct work *work;
     struct lines *lines;
     struct output *output;
@@ -49,7 +49,7 @@ static void size_window(struct flow *flow)
     uint64_t now = tp_now(), elapsed = now - flow->beat_began;
     if (elapsed < BEAT_MS * TP_NS_PER_MS)
         return;
-    flow->workers = MAX(tp_pool_ctl(flow->venue->pool).max, 1U);
+    flow->workers = MAX(tp_pool_info(flow->map_pool->handle).max, 1U);
     size_t pace = flow->ended_in_beat * BEAT_MS * TP_NS_PER_MS / elapsed;
     size_t most = flow->workers * (flow->work->command ? MOST_COMMANDS_A_WORKER : MOST_CALLS_A_WORKER);
     flow->window = MAX(MIN(pace, most), flow->workers * LEAST_A_WORKER);
@@ -69,18 +69,18 @@ static bool has_space(const struct flow *flow)
 /* The tasks that the pool has accepted still get their outcomes. */
 static void note_refusal(struct flow *flow, int error)
 {
-    const struct venue *venue = flow->venue;
-    bool is_stopping = tp_pool_ctl(venue->pool).state != TP_RUNNING;
+    const struct map_pool *map_pool = flow->map_pool;
+    bool is_stopping = tp_pool_info(map_pool->handle).state != TP_RUNNING;
     int status = STATUS_FAILED;
     hide_progress();
     if (error != -EPIPE && error != -ESHUTDOWN) {
         complain("cannot submit a task: %s", error == -ENOSPC   ? "there is no space left in /dev/shm"
                                              : error == -ENOENT ? "the pool no longer has the handler"
                                                                 : strerror(-error));
-    } else if (venue->is_private) {
+    } else if (map_pool->is_private) {
         complain("map's private pool was ended before the list was done");
     } else {
-        complain("pool \"%s\" %s before the list was done", venue->name,
+        complain("pool \"%s\" %s before the list was done", map_pool->name,
                  is_stopping ? "was stopped" : "died");
         status = is_stopping ? STATUS_REJECTED : STATUS_NOT_RUNNING;
     }
@@ -91,16 +91,20 @@ static void note_refusal(struct flow *flow, int error)
 /* Returns false if the input has to wait. */
 static bool submit(struct flow *flow, struct input *input)
 {
-    tp_pool *pool = flow->venue->pool;
+    tp_pool *pool = flow->map_pool->handle;
     struct bytes task = task_for(flow->work, input);
-    int rc = tp_offer(pool, flow->work->handler, task.at, task.length, flow->work->limit_ms, &input->task);
+    struct tp_offer offer = {.handler = flow->work->handler,
+                             .in = task.at,
+                             .len = task.length,
+                             .timeout_ms = flow->work->limit_ms};
+    int rc = tp_offer(pool, &offer, &input->task);
     /* Shared memory comes back as tasks end. */
     bool may_pass = (rc == -ENOSPC || rc == -ENOBUFS) && flow->outstanding_count;
-    if (rc == -EAGAIN)
+    if (rc == TP_MUST_WAIT)
         flow->room = tp_watch_for_room(pool);
     else if (rc < 0 && !may_pass)
         note_refusal(flow, rc);
-    if (rc < 0)
+    if (rc != TP_ACCEPTED)
         return false;
     TAILQ_REMOVE(&flow->unsent, input, in_flow);
     TAILQ_INSERT_TAIL(&flow->outstanding, input, in_flow);
@@ -145,7 +149,7 @@ static bool feed(struct flow *flow)
 
 static void collect(struct flow *flow)
 {
-    tp_pool *pool = flow->venue->pool;
+    tp_pool *pool = flow->map_pool->handle;
     size_t before = flow->outstanding_count;
     tp_result result;
     for (struct input *next, *input = TAILQ_FIRST(&flow->outstanding); input; input = next) {
@@ -174,7 +178,7 @@ static void wind_down(struct flow *flow)
         /* Last first, or a worker freed by one cancel could start a task that is about to get the next. */
         for (input = TAILQ_LAST(&flow->outstanding, inputs); input;
              input = TAILQ_PREV(input, inputs, in_flow))
-            tp_cancel(flow->venue->pool, input->task);
+            tp_cancel(flow->map_pool->handle, input->task);
     }
     while ((input = TAILQ_FIRST(&flow->unsent))) {
         TAILQ_REMOVE(&flow->unsent, input, in_flow);
@@ -202,7 +206,7 @@ static bool await_batch(struct flow *flow)
     const struct input *middle = TAILQ_FIRST(&flow->outstanding);
     for (size_t steps = (flow->outstanding_count - flow->workers) / 2; steps > 0; steps--)
         middle = TAILQ_NEXT(middle, in_flow);
-    tp_wait(flow->venue->pool, middle->task, BEAT_MS / 2, NULL);
+    tp_wait(flow->map_pool->handle, middle->task, BEAT_MS / 2, NULL);
     return true;
 }
 
@@ -211,7 +215,7 @@ static bool arm(struct flow *flow)
 {
     bool is_quiet = true;
     int rc;
-    for (tp_id task; (rc = tp_next(flow->venue->pool, 0, &task, NULL)) == 0;)
+    for (tp_id task; (rc = tp_next(flow->map_pool->handle, 0, &task, NULL)) == 0;)
         is_quiet = false;
     if (rc != -EPIPE || flow->has_pool_ended)
         return is_quiet;
@@ -242,10 +246,10 @@ static void await_event(struct flow *flow, bool is_busy)
         [ROOM] = {.fd = flow->room, .events = POLLIN},
     };
     bool is_idle = flow->outstanding_count == 0 && TAILQ_EMPTY(&flow->unsent);
-    uint64_t nudge_at = is_idle ? TP_NEVER : tp_deadline(NUDGE_MS);
-    if (poll(fds, WATCHES, sleeps ? tp_ms_until(MIN(nudge_at, progress_due())) : 0) == 0 && sleeps &&
+    uint64_t check_at = is_idle ? TP_NEVER : tp_deadline(CHECK_PROGRESS_MS);
+    if (poll(fds, WATCHES, sleeps ? tp_ms_until(MIN(check_at, progress_due())) : 0) == 0 && sleeps &&
         !is_idle)
-        tp_nudge(flow->venue->pool);
+        tp_check_progress(flow->map_pool->handle);
     if (fds[LIST].revents)
         read_stdin(flow);
     /* Found out here, since the next write may be a long way off. */
@@ -266,13 +270,17 @@ static void tell_progress(const struct flow *flow)
     show_progress(unread < 0 ? -1 : unread + (int64_t)under_way);
 }
 
-void run_flow(const struct venue *venue, struct lines *lines, struct output *output, uint32_t jobs)
+void run_flow(const struct map_pool *map_pool, struct lines *lines, struct output *output, uint32_t jobs)
 {
-    struct flow flow = {
-        .venue = venue, .work = output->work, .lines = lines, .output = output, .jobs = jobs, .room = -1};
+    struct flow flow = {.map_pool = map_pool,
+                        .work = output->work,
+                        .lines = lines,
+                        .output = output,
+                        .jobs = jobs,
+                        .room = -1};
     TAILQ_INIT(&flow.unsent);
     TAILQ_INIT(&flow.outstanding);
-    if (tp_poll_fd(venue->pool, &flow.ends) < 0)
+    if (tp_poll_fd(map_pool->handle, &flow.ends) < 0)
         die(STATUS_FAILED, "%s", tp_last_error());
     for (;;) {
         size_window(&flow);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "map/output.h"
-#include "map/venue.h"
+#include "map/pool.h"
 
 /* Returns when the list is done, or map has halted and its tasks have ended. `jobs` is -j, or 0. */
-void run_flow(const struct venue *venue, struct lines *lines, struct output *output, uint32_t jobs);
+void run_flow(const struct map_pool *map_pool, struct lines *lines, struct output *output, uint32_t jobs);

@@ -1,6 +1,6 @@
 #include "map/halt.h"
 
-#include "common/report.h"
+#include "cli/report.h"
 
 #include <errno.h>
 #include <poll.h>

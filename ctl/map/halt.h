@@ -1,7 +1,7 @@
 /* Ending early. Whatever the cause, map takes no more input, sees its tasks end, and reports on them. */
 #pragma once
 
-#include "common/bytes.h"
+#include "cli/bytes.h"
 
 /* From now on SIGINT, SIGTERM and SIGHUP halt map, and a failed write is an error instead of a signal. */
 void catch_signals(void);

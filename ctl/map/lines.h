@@ -1,7 +1,7 @@
 /* The list on stdin, one line at a time, in bounded memory and without ever blocking. */
 #pragma once
 
-#include "common/bytes.h"
+#include "cli/bytes.h"
 
 #include <stdint.h>
 

@@ -1,11 +1,10 @@
 #include "map/map.h"
 
-#include "common/link.h"
-#include "common/report.h"
+#include "cli/link.h"
+#include "cli/report.h"
 #include "map/flow.h"
 #include "map/halt.h"
 #include "map/tally.h"
-#include "shared/names.h"
 
 #include <errno.h>
 
@@ -27,18 +26,18 @@ static void check_options(const struct arguments *arguments)
         misuse(arguments, "-j needs at least 1");
 }
 
-static void prepare_work(struct work *work, const struct venue *venue)
+static void prepare_work(struct work *work, const struct map_pool *map_pool)
 {
     if (!work->command) {
-        if (venue->is_private &&
-            (*work->handler == TP_BUILTIN_MARK || !tp_pool_serves(venue->pool, work->handler)))
+        if (map_pool->is_private &&
+            (*work->handler == TP_BUILTIN_MARK || !tp_pool_serves(map_pool->handle, work->handler)))
             die(STATUS_MISUSE, "no module registers a handler \"%.200s\"", work->handler);
-        require_handler(venue->name, venue->dir, venue->pool, work->handler);
+        require_handler(map_pool->name, map_pool->dir, map_pool->handle, work->handler);
         return;
     }
-    if (!tp_pool_serves(venue->pool, work->handler))
-        die_of_submit_error(venue->name, -ENOENT);
-    work->scratch = open_subdir(venue->dir, SCRATCH_DIR);
+    if (!tp_pool_serves(map_pool->handle, work->handler))
+        die_of_submit_error(map_pool->name, -ENOENT);
+    work->scratch = open_subdir(map_pool->dir, SCRATCH_DIR);
     if (work->scratch < 0)
         die(STATUS_FAILED, "cannot create a directory in the pool's: %m");
     sweep_spools(work->scratch);
@@ -60,17 +59,17 @@ int command_map(const struct arguments *arguments)
     };
 
     /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
-    const struct venue *venue = open_venue(arguments, jobs);
-    prepare_work(&work, venue);
+    const struct map_pool *map_pool = open_map_pool(arguments, jobs);
+    prepare_work(&work, map_pool);
     struct results *results = results_path ? open_results(results_path, option(arguments, "resume")) : NULL;
     lines = open_lines(option(arguments, "null") ? '\0' : '\n', longest_input(&work));
     start_output(&output, &work, results, option(arguments, "keep-order"));
     start_tally();
     catch_signals();
 
-    run_flow(venue, &lines, &output, jobs);
+    run_flow(map_pool, &lines, &output, jobs);
     if (results)
         close_results(results);
-    close_venue();
+    close_map_pool();
     return final_status(summarise() ? STATUS_OK : STATUS_FAILED);
 }

@@ -1,6 +1,6 @@
 /* tpctl map: a command or a handler for each line of stdin. */
 #pragma once
 
-#include "common/options.h"
+#include "cli/options.h"
 
 int command_map(const struct arguments *arguments);

@@ -1,7 +1,6 @@
 #include "map/output.h"
 
-#include "common/report.h"
-#include "jobs/builtins.h"
+#include "cli/report.h"
 #include "map/halt.h"
 #include "map/tally.h"
 
@@ -102,7 +101,7 @@ static void print_command_output(struct output *output, const struct input *inpu
 {
     struct map_reply reply;
     bool has_reply = read_map_reply(result, &reply);
-    record->reason = builtin_reason(result);
+    record->reason = task_reason(result);
     record->started_ms = reply.started_ms;
     record->ended_ms = has_reply ? reply.ended_ms : record->ended_ms;
     for (enum stream stream = 0; stream < STREAMS; stream++) {

@@ -1,6 +1,6 @@
 #include "map/results.h"
 
-#include "common/report.h"
+#include "cli/report.h"
 #include "map/halt.h"
 
 #include <errno.h>
@@ -220,7 +220,7 @@ void add_result(struct results *results, const struct record *record, struct byt
 {
     json_t *object = record_json(record), *text = json_stringn(input.at, input.length);
     if (handler)
-        json_object_set_new(object, "handler", json_text(handler, strlen(handler)));
+        json_object_set_new(object, "handler", json_c_string(handler));
     json_object_set_new(object, "input", text ? text : json_text(input.at, input.length));
     if (!text)
         json_object_set_new(object, "input_base64", json_base64(input));

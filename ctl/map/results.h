@@ -1,7 +1,7 @@
 /* The file of --results: a JSON object a line. For --resume, it also says which inputs were ok. */
 #pragma once
 
-#include "common/record.h"
+#include "cli/record.h"
 
 struct results;
 

@@ -1,9 +1,9 @@
 #include "map/tally.h"
 
-#include "common/report.h"
-#include "common/units.h"
+#include "cli/report.h"
+#include "cli/units.h"
 #include "map/halt.h"
-#include "shared/clock.h"
+#include "os/clock.h"
 
 #include <inttypes.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* What map says on stderr: each bad input as it ends, progress on a terminal, and a summary. */
 #pragma once
 
-#include "common/record.h"
+#include "cli/record.h"
 
 /* Progress is shown if stderr is a terminal, and the list is not being typed on one. */
 void start_tally(void);

@@ -1,6 +1,6 @@
 #include "map/work.h"
 
-#include "common/report.h"
+#include "cli/report.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* What map does to each input, and an input on its way through. */
 #pragma once
 
-#include "jobs/map_task.h"
 #include "map/lines.h"
+#include "map/map_task.h"
 
 #include <sys/queue.h>
 

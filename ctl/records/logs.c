@@ -1,10 +1,10 @@
 /* logs. */
 #include "records/records.h"
 
-#include "common/link.h"
-#include "common/report.h"
+#include "cli/link.h"
+#include "cli/report.h"
+#include "control/home.h"
 #include "jobs/log_files.h"
-#include "shared/home.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,12 +2,12 @@
  * which jobs/helper_calls.h describes. */
 #include "records/records.h"
 
-#include "common/report.h"
-#include "common/tpctl_spec.h"
+#include "cli/report.h"
+#include "cli/tpctl_spec.h"
+#include "jobs/caller_runs.h"
 #include "jobs/helper_calls.h"
 #include "keeper/keeper.h"
-#include "keeper/schema.h"
-#include "shared/clock.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -19,13 +19,13 @@ enum { LOCK_PATIENCE_MS = 30000 };
 
 static int prepare(void)
 {
-    int rc = store_open_to_write(TP_KEEPER_DIR_FD, true, tp_deadline(LOCK_PATIENCE_MS));
+    int rc = store_open_to_write(TP_COMPANION_DIR_FD, true, tp_deadline(LOCK_PATIENCE_MS));
     bool has_unfinished = false;
     for (bool again = rc == 0; again; again = store_should_retry(rc)) {
         store_begin();
-        /* After a reboot the clock that these go by has started again. */
-        SQL("UPDATE jobs SET ready_at = 0 WHERE " IS_WAITING " AND ready_at > 0");
-        has_unfinished = SQL("SELECT 1 FROM jobs WHERE " IS_UNFINISHED " LIMIT 1");
+        /* Delays go by the monotonic clock, which a reboot starts again. */
+        store_end_delays(TP_NEVER);
+        has_unfinished = store_has_unfinished();
         rc = store_commit();
     }
     store_close();
@@ -55,7 +55,7 @@ int main(int argc, char **argv)
         {"clean", command_clean},   {0},
     };
     const char *call = argc > 1 ? argv[1] : "";
-    if (strcmp(call, TP_KEEPER_ARGUMENT) == 0)
+    if (strcmp(call, CALL_KEEP) == 0)
         return keep();
     if (strcmp(call, CALL_PREPARE) == 0)
         return prepare();

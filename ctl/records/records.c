@@ -1,15 +1,14 @@
 /* Reading job records, and asking for changes to them. */
 #include "records/records.h"
 
-#include "common/link.h"
-#include "common/report.h"
-#include "keeper/ledger.h"
-#include "shared/clock.h"
-#include "shared/home.h"
+#include "cli/link.h"
+#include "cli/report.h"
+#include "control/home.h"
+#include "jobs/caller_runs.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <string.h>
 
 static int records_dir;
 
@@ -29,63 +28,22 @@ void check_records(void)
         die(STATUS_FAILED, "%s", tp_last_error());
 }
 
-/* A record that says running when nothing can be running it. The next start makes that official. */
-static bool is_lost(const struct record *record, uint64_t token)
+void mark_if_lost(struct record *record)
 {
-    if (record->state != JOB_RUNNING || tp_lock_holder(records_dir, TP_LOCK_FILE) >= 0)
-        return false;
-    return !record->caller_ran || caller_of(records_dir, token) < 0;
-}
-
-void record_from_row(sqlite3_stmt *row, struct record *record)
-{
-    *record = (struct record){
-        .id = (uint64_t)sqlite3_column_int64(row, 0),
-        .state = sqlite3_column_int(row, 1),
-        .code = sqlite3_column_int(row, 2),
-        .signal = sqlite3_column_int(row, 3),
-        .reason = (const char *)sqlite3_column_text(row, 4),
-        .label = (const char *)sqlite3_column_text(row, 5),
-        .argv = column_bytes(row, 6),
-        .cwd = (const char *)sqlite3_column_text(row, 7),
-        .attempts = (uint32_t)sqlite3_column_int(row, 8),
-        .caller_ran = sqlite3_column_int(row, 9),
-        .submitted_ms = sqlite3_column_int64(row, 10),
-        .started_ms = sqlite3_column_int64(row, 11),
-        .ended_ms = sqlite3_column_int64(row, 12),
-    };
-    if (record->state < 0 || record->state >= JOB_STATES || !record->cwd || !bytes_are_strings(record->argv))
-        die(STATUS_FAILED, "the job store is damaged: the record of job %" PRIu64 " makes no sense",
-            record->id);
-    if (is_lost(record, (uint64_t)sqlite3_column_int64(row, 13))) {
-        record->state = TP_LOST;
-        record->reason = LOST_REASON;
-    }
+    if (record->state != JOB_RUNNING || tp_lock_holder(records_dir, TP_LOCK_FILE) >= 0 ||
+        (record->caller_ran && caller_of(records_dir, record->token) >= 0))
+        return;
+    record->state = TP_LOST;
+    record->reason = LOST_REASON;
 }
 
 bool find_record(uint64_t id, struct record *record)
 {
-    /* A copy, because an open row would keep the keeper from recycling its log for as long as we wait. */
-    static struct buffer copy;
-    sqlite3_stmt *row = QUERY("SELECT " RECORD_COLUMNS " FROM jobs WHERE id = ?", SQL_INT(id));
-    if (!store_next(row)) {
-        check_records();
-        return false;
-    }
-    record_from_row(row, record);
-    const char **strings[] = {&record->reason, &record->label, &record->cwd};
-    size_t bytes = record->argv.length;
-    for (size_t i = 0; i < 3; i++)
-        bytes += *strings[i] ? strlen(*strings[i]) + 1 : 0;
-    char *at = buffer_reserve(&copy, bytes);
-    for (size_t i = 0; i < 3; i++) {
-        const char *original = *strings[i];
-        *strings[i] = original ? at : NULL;
-        at = original ? stpcpy(at, original) + 1 : at;
-    }
-    record->argv.at = record->argv.length ? memcpy(at, record->argv.at, record->argv.length) : at;
-    sqlite3_reset(row);
-    return true;
+    bool exists = store_read_record(id, record);
+    check_records();
+    if (exists)
+        mark_if_lost(record);
+    return exists;
 }
 
 void require_record(uint64_t id, struct record *record)
@@ -103,7 +61,7 @@ void select_jobs(const struct arguments *arguments, struct buffer *ids)
         add_id(ids, record.id);
     }
     if (label)
-        store_collect_ids(QUERY("SELECT id FROM jobs WHERE label = ?", SQL_STRING(label)), ids);
+        store_select_labelled(label, ids);
     check_records();
     if (label && ids->length == 0)
         complain("no job has the label \"%s\"", label);
@@ -126,12 +84,12 @@ static int change_offline(int dir, struct keeper_head request, struct bytes body
     if (rc < 0)
         return rc;
     do {
-        ledger_begin();
+        store_begin();
         if (request.verb == KEEPER_CONCLUDE)
-            ledger_conclude(request.job, (enum tp_outcome)request.number, (const struct ending *)body.at);
+            store_conclude(request.job, (enum tp_outcome)request.number, (const struct ending *)body.at);
         else
-            ledger_mark_reported(body, false);
-    } while (store_should_retry(rc = ledger_commit()));
+            store_mark_reported(body, false);
+    } while (store_should_retry(rc = store_commit()));
     store_close();
     return rc;
 }

@@ -1,11 +1,8 @@
 /* The commands that read job records. They read the store themselves, so they work with no pool and cannot
- * hold up the keeper, and leave every change to it. */
+ * hold up the keeper, which makes every change while it runs. */
 #pragma once
 
-#include "common/options.h"
-#include "common/record.h"
-#include "jobs/messages.h"
-#include "keeper/store.h"
+#include "store/store.h"
 
 /* Opens the pool's directory and its store, or dies. Returns the directory. */
 int open_records(const char *pool);
@@ -13,12 +10,8 @@ int open_records(const char *pool);
 /* Dies if reading the store has failed. */
 void check_records(void);
 
-#define RECORD_COLUMNS                                                                                     \
-    "id, state, code, signal, reason, label, argv, cwd, attempts, caller_ran, submitted, started, ended, " \
-    "token"
-
-/* From a row of those columns. The record points into the row. */
-void record_from_row(sqlite3_stmt *row, struct record *record);
+/* For a record that says running when nothing can be running it. The next start makes that official. */
+void mark_if_lost(struct record *record);
 
 /* The record is valid until the next call. False if there is none. */
 bool find_record(uint64_t id, struct record *record);

@@ -1,8 +1,8 @@
 /* show and list. */
 #include "records/records.h"
 
-#include "common/report.h"
-#include "common/units.h"
+#include "cli/report.h"
+#include "cli/units.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 #include <strings.h>
 #include <sys/param.h>
 
-enum { PAGE_ROWS = 500, PAGE_BYTES = 1 << 20, SHOWN_COMMAND_BYTES = 120 };
+enum { PAGE_BYTES = 1 << 20, SHOWN_COMMAND_BYTES = 120 };
 
 /* How long its latest attempt has run, to the precision that is worth reading. */
 static const char *run_time(const struct record *record, char text[UNIT_TEXT_BYTES])
@@ -59,7 +59,7 @@ int command_show(const struct arguments *arguments)
     print_words(stdout, record.argv);
     putchar('\n');
     show_line("directory", record.cwd);
-    show_line("label", record.label);
+    show_line("label", record.options.label);
     printf("%-10s %u%s\n", "attempts", record.attempts, record.caller_ran ? ", run by its submitter" : "");
     show_time("submitted", record.submitted_ms);
     show_time("started", record.started_ms);
@@ -123,7 +123,8 @@ static void print_row(FILE *out, const struct record *record)
     fprintf(out, "%-7" PRIu64 " %-9s %-7s %8s  ", record->id, state_name(record->state), code,
             run_time(record, time));
     long label_start = ftell(out);
-    print_visibly(out, record->label ? record->label : "-", record->label ? strlen(record->label) : 1);
+    print_visibly(out, record->options.label ? record->options.label : "-",
+                  record->options.label ? strlen(record->options.label) : 1);
     fprintf(out, "%*s ", (int)MAX(10 - (ftell(out) - label_start), 0), "");
     print_command(out, record->argv);
     fputc('\n', out);
@@ -131,49 +132,32 @@ static void print_row(FILE *out, const struct record *record)
 
 struct listing {
     unsigned states;
-    const char *label;
     bool as_json;
-    uint64_t last_id, shown;
+    uint64_t shown;
+    FILE *page;
 };
 
-#define LIST_QUERY(more) \
-    "SELECT " RECORD_COLUMNS " FROM jobs WHERE id > ? AND (1 << state) & ? " more " ORDER BY id LIMIT ?4"
-
-/* A page is formatted before any of it is written, so that a pager cannot keep the store's log from being
- * recycled. Returns whether it read a row. */
-static bool list_page(struct listing *listing, FILE *out)
+static bool add_to_page(struct record *record, void *context)
 {
-    /* A record that says running may turn out to be lost. */
-    unsigned stored = listing->states | (listing->states >> TP_LOST & 1) << JOB_RUNNING;
-    uint64_t first_id = listing->last_id;
-    sqlite3_stmt *row =
-        QUERY(listing->label ? LIST_QUERY("AND label = ?") : LIST_QUERY(""), SQL_INT(first_id),
-              SQL_INT(stored), SQL_STRING(listing->label), SQL_INT(PAGE_ROWS));
-    while (ftell(out) < PAGE_BYTES && store_next(row)) {
-        struct record record;
-        record_from_row(row, &record);
-        listing->last_id = record.id;
-        if (!(listing->states >> record.state & 1))
-            continue;
-        if (listing->as_json) {
-            fputs(listing->shown++ ? ",\n " : "", out);
-            print_json(out, record_json(&record));
-        } else {
-            print_row(out, &record);
-        }
+    struct listing *listing = context;
+    mark_if_lost(record);
+    if (!(listing->states >> record->state & 1))
+        return true;
+    if (listing->as_json) {
+        fputs(listing->shown++ ? ",\n " : "", listing->page);
+        print_json(listing->page, record_json(record));
+    } else {
+        print_row(listing->page, record);
     }
-    sqlite3_reset(row);
-    check_records();
-    return listing->last_id != first_id;
+    return ftell(listing->page) < PAGE_BYTES;
 }
 
 int command_list(const struct arguments *arguments)
 {
-    struct listing listing = {
-        .states = wanted_states(arguments),
-        .label = option(arguments, "label"),
-        .as_json = option(arguments, "json"),
-    };
+    struct listing listing = {.states = wanted_states(arguments), .as_json = option(arguments, "json")};
+    /* A record that says running may turn out to be lost. */
+    struct record_filter filter = {.states = listing.states | (listing.states >> TP_LOST & 1) << JOB_RUNNING,
+                                   .label = option(arguments, "label")};
     open_records(arguments->pool);
     if (listing.as_json)
         putchar('[');
@@ -182,9 +166,12 @@ int command_list(const struct arguments *arguments)
     for (bool has_more = true; has_more && !ferror(stdout);) {
         char *page = NULL;
         size_t bytes = 0;
-        FILE *out = must(open_memstream(&page, &bytes));
-        has_more = list_page(&listing, out);
-        fclose(out);
+        /* Formatted before any of it is written, so that a pager cannot keep the store's log from being
+         * recycled. */
+        listing.page = must(open_memstream(&page, &bytes));
+        has_more = store_visit_records(&filter, add_to_page, &listing);
+        check_records();
+        fclose(listing.page);
         fwrite(must(page), 1, bytes, stdout);
         free(page);
     }

@@ -1,8 +1,8 @@
 /* wait and cancel. */
 #include "records/records.h"
 
-#include "common/report.h"
-#include "shared/clock.h"
+#include "cli/report.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -33,7 +33,7 @@ static bool look_at_records(struct awaited *jobs, struct buffer *unfinished)
 {
     bool found_lost = false;
     unfinished->length = 0;
-    SQL("BEGIN");
+    store_begin_reading();
     for (size_t i = 0; i < jobs->count; i++) {
         struct record record;
         if (is_settled(jobs->states[i]))
@@ -44,7 +44,7 @@ static bool look_at_records(struct awaited *jobs, struct buffer *unfinished)
         if (!is_settled(jobs->states[i]))
             add_id(unfinished, id_of(jobs, i));
     }
-    SQL("COMMIT");
+    store_end_reading();
     return found_lost;
 }
 
@@ -111,7 +111,7 @@ int command_wait(const struct arguments *arguments)
     bool uses_marks = arguments->operand_count == 0 && !option(arguments, "label");
     int dir = open_records(arguments->pool);
     if (uses_marks)
-        store_collect_ids(QUERY("SELECT id FROM jobs WHERE reported = 0"), &jobs.ids);
+        store_select(JOBS_UNREPORTED, &jobs.ids);
     select_jobs(arguments, &jobs.ids);
 
     int status = await_jobs(arguments->pool, dir, &jobs, deadline);

@@ -1,6 +1,6 @@
 #include "top/canvas.h"
 
-#include "common/report.h"
+#include "cli/report.h"
 
 #include <curses.h>
 #include <langinfo.h>

@@ -1,9 +1,9 @@
 /* tpool-top: `tpctl top`. It never waits for the supervisor alone, so keys work whatever the pool does. */
-#include "common/link.h"
-#include "common/report.h"
-#include "common/tpctl_spec.h"
-#include "shared/clock.h"
-#include "shared/home.h"
+#include "cli/link.h"
+#include "cli/report.h"
+#include "cli/tpctl_spec.h"
+#include "control/home.h"
+#include "os/clock.h"
 #include "top/canvas.h"
 #include "top/screen.h"
 
@@ -113,11 +113,10 @@ static int watch(struct top *top, const sigset_t *mask)
 
 static uint64_t interval_option(const struct arguments *arguments)
 {
-    const char *value = option(arguments, "interval");
-    uint64_t ms = value ? duration_value((struct given_option){"interval", value}, LONGEST_DURATION_MS)
-                        : DEFAULT_INTERVAL_MS;
+    uint64_t ms = duration_option(arguments, "interval", 0, LONGEST_DURATION_MS, DEFAULT_INTERVAL_MS);
     if (ms < LEAST_INTERVAL_MS)
-        misuse(arguments, "--interval is %s, but the least is %dms", value, LEAST_INTERVAL_MS);
+        misuse(arguments, "--interval is %s, but the least is %dms", option(arguments, "interval"),
+               LEAST_INTERVAL_MS);
     return ms;
 }
 

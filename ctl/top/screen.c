@@ -1,8 +1,8 @@
 #include "top/screen.h"
 
-#include "common/record.h"
-#include "common/units.h"
-#include "shared/error.h"
+#include "cli/record.h"
+#include "cli/units.h"
+#include "os/error.h"
 #include "top/canvas.h"
 
 #include <curses.h>
@@ -49,7 +49,7 @@ static void draw_title(const struct view *view)
 static void draw_outcomes(int y, const struct tp_status *status)
 {
     int x = put(y, VALUE_X, STYLE_PLAIN, "%" PRIu64 " ok", status->outcomes[TP_OK]);
-    for (int outcome = TP_FAILED; outcome < TP_OUTCOMES; outcome++)
+    for (int outcome = TP_FAILED; outcome < TP_STATUS_OUTCOMES; outcome++)
         if (status->outcomes[outcome])
             x = put(y, put(y, x, STYLE_PLAIN, ", "), outcome <= TP_TIMEOUT ? STYLE_BAD : STYLE_PLAIN,
                     "%" PRIu64 " %s", status->outcomes[outcome], state_name(outcome));

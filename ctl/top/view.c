@@ -1,10 +1,9 @@
 /* From a status and the job store to top's rows and histories. */
 #include "top/view.h"
 
-#include "common/link.h"
-#include "common/record.h"
-#include "common/report.h"
-#include "keeper/store.h"
+#include "cli/link.h"
+#include "cli/report.h"
+#include "store/store.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +32,13 @@ void set_cell(char cell[CELL_BYTES], const char *text)
     fclose(out);
 }
 
+static void set_command(char cell[CELL_BYTES], struct bytes argv)
+{
+    FILE *out = must(fmemopen(memset(cell, 0, CELL_BYTES), CELL_BYTES - 1, "w"));
+    print_words(out, argv);
+    fclose(out);
+}
+
 static void extend_histories(struct view *view)
 {
     history_add(&view->depth, view->status.stats.queued);
@@ -57,8 +63,11 @@ static void list_workers(struct view *view, bool has_store)
         struct worker_row *row = &view->workers[i];
         *row = (struct worker_row){.pid = worker->pid, .active = worker->active};
         set_cell(row->doing, describe_worker(&view->status, worker));
-        if (has_store && worker->job)
-            read_running_job(worker->job, row);
+        struct record job;
+        if (has_store && worker->tag && store_read_record(worker->tag, &job)) {
+            set_command(row->command, job.argv);
+            row->started_ms = job.state == JOB_RUNNING ? job.started_ms : 0;
+        }
     }
     qsort(view->workers, view->status.worker_count, sizeof *view->workers, active_first);
 }
@@ -71,40 +80,54 @@ static bool is_listed(const struct view *view, uint64_t job)
     return false;
 }
 
-static void add_casualty(struct view *view, const struct tp_casualty *casualty)
+static void add_crash(struct view *view, const struct tp_crash *crash)
 {
-    int status = casualty->wait_status;
+    int status = crash->wait_status;
     size_t place = 0;
     /* Its time is in whole seconds, so it goes below whatever ended in the same one. */
-    while (place < view->failure_count && view->failures[place].ended_ms >= casualty->time * 1000)
+    while (place < view->failure_count && view->failures[place].ended_ms >= crash->time * 1000)
         place++;
     struct failure_row *row = &view->failures[place];
     memmove(row + 1, row, (view->failure_count++ - place) * sizeof *row);
-    *row = (struct failure_row){.ended_ms = casualty->time * 1000, .job = casualty->job};
-    set_cell(row->task, describe_task(&view->status, casualty->handler, casualty->job));
-    set_cell(row->outcome, describe_outcome(casualty->outcome, WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+    *row = (struct failure_row){.ended_ms = crash->time * 1000, .job = crash->tag};
+    set_cell(row->task, describe_task(&view->status, crash->handler, crash->tag));
+    set_cell(row->outcome, describe_outcome(crash->outcome, WIFEXITED(status) ? WEXITSTATUS(status) : 0,
                                             WIFSIGNALED(status) ? WTERMSIG(status) : 0, NULL));
 }
 
 static void list_failures(struct view *view, bool has_store)
 {
-    view->failure_count = has_store ? read_failed_jobs(view->failures) : 0;
-    for (uint32_t i = 0; i < view->status.casualty_count; i++)
-        if (!is_listed(view, view->status.casualties[i].job))
-            add_casualty(view, &view->status.casualties[i]);
+    struct buffer ids = {0};
+    struct record job;
+    view->failure_count = 0;
+    if (has_store)
+        store_select_latest_failures(MOST_FAILURES, &ids);
+    FOR_EACH_ID (id, bytes_of(ids)) {
+        if (!store_read_record(id, &job) || !state_has_ended(job.state))
+            continue;
+        struct failure_row *row = &view->failures[view->failure_count++];
+        *row = (struct failure_row){.ended_ms = job.ended_ms, .job = id};
+        set_cell(row->task, describe_task(&view->status, 0, id));
+        set_cell(row->outcome, describe_outcome(job.state, job.code, job.signal, NULL));
+        set_command(row->command, job.argv);
+    }
+    buffer_free(&ids);
+    for (uint32_t i = 0; i < view->status.crash_count; i++)
+        if (!is_listed(view, view->status.crashes[i].tag))
+            add_crash(view, &view->status.crashes[i]);
 }
 
 void update_view(struct view *view)
 {
     const struct tp_status *status = &view->status;
     /* Opened afresh each time, so that a top that is left suspended holds nothing of the store's. */
-    bool has_store = status->has_keeper && store_open_to_read(view->dir) == 0;
+    bool has_store = status->has_companion && store_open_to_read(view->dir) == 0;
     extend_histories(view);
     list_workers(view, has_store);
     list_failures(view, has_store);
 
     char trouble[CELL_BYTES] = "";
-    if (status->has_keeper && (!has_store || store_check() < 0))
+    if (status->has_companion && (!has_store || store_check() < 0))
         snprintf(trouble, sizeof trouble, "%s", tp_last_error());
     if (status->start_error[0])
         snprintf(trouble, sizeof trouble, "workers cannot start: %.400s", status->start_error);

@@ -1,7 +1,7 @@
 /* What top knows of a pool. Its text has been made safe for a terminal, and may be cut short. */
 #pragma once
 
-#include "shared/protocol.h"
+#include "control/protocol.h"
 
 enum { HISTORY_LENGTH = 512, MOST_FAILURES = 32, CELL_BYTES = 512 };
 
@@ -29,8 +29,8 @@ struct view {
     int dir;
     struct tp_status status;
     struct history depth, rate, completed, seconds;
-    struct worker_row workers[TP_SEATS]; /* status.worker_count of them, active ones first */
-    struct failure_row failures[MOST_FAILURES + TP_CASUALTIES]; /* newest first */
+    struct worker_row workers[TP_STATUS_WORKERS]; /* status.worker_count of them, active ones first */
+    struct failure_row failures[MOST_FAILURES + TP_STATUS_CRASHES]; /* newest first */
     size_t failure_count;
     char trouble[CELL_BYTES]; /* or empty */
 };
@@ -42,7 +42,3 @@ void update_view(struct view *view);
 double history_at(const struct history *history, size_t age);
 
 void set_cell(char cell[CELL_BYTES], const char *text);
-
-/* From the job store, which is open. */
-void read_running_job(uint64_t job, struct worker_row *row);
-size_t read_failed_jobs(struct failure_row rows[MOST_FAILURES]);

@@ -1,13 +1,13 @@
 /* ThreadPoolExecutor's execute and its rejection policies. Runs in clients. */
 #include "client/pool.h"
 
-#include "shared/doorbell.h"
-#include "shared/fault.h"
-#include "shared/home.h"
-#include "shared/mailbox.h"
-#include "shared/ring.h"
-#include "shared/slot.h"
-#include "shared/spin.h"
+#include "control/home.h"
+#include "os/fault.h"
+#include "os/spin.h"
+#include "shm/doorbell.h"
+#include "shm/mailbox.h"
+#include "shm/ring.h"
+#include "shm/slot.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -20,11 +20,11 @@ static __attribute__((noinline)) int add_worker(tp_pool *pool, enum tp_verb verb
 {
     struct tp_shm *shm = &pool->shm;
     struct tp_answer answer = {0};
-    uint64_t letter = tp_mailbox_address(shm, index, held);
-    int rc = tp_pool_ask(pool, (struct tp_request){.verb = verb, .argument = letter}, &answer);
+    uint64_t handoff = tp_make_handoff(shm, index, held);
+    int rc = tp_pool_ask(pool, (struct tp_request){.verb = verb, .argument = handoff}, &answer);
     TP_FAULT_POINT("submit.worker_asked");
     /* With no answer, the word tells whether a worker got the task. */
-    uint64_t word = tp_letter_task(shm, letter);
+    uint64_t word = tp_handoff_task(shm, handoff);
     if (rc == 0 || !word || !tp_cas(&shm->slots[index].word, &word, held))
         return 0;
     if (tp_ctl(shm).state != TP_RUNNING)
@@ -35,14 +35,14 @@ static __attribute__((noinline)) int add_worker(tp_pool *pool, enum tp_verb verb
 TP_HOT int enqueue(struct tp_shm *shm, uint32_t index, uint64_t held)
 {
     enum tp_ring_status status = tp_ring_push(shm, index, held);
-    /* Also when it is full: whoever filled it may have been stopped short of its own kick. */
-    tp_kick(shm);
-    TP_FAULT_POINT("submit.kicked");
+    /* Also when it is full: whoever filled it may have been stopped short of waking a worker. */
+    tp_wake_idle_worker(shm);
+    TP_FAULT_POINT("submit.worker_woken");
     if (tp_likely(status == TP_RING_OK)) {
         /* The supervisor lowers the count and then looks at the queue, so one of us sees the other. */
         union tp_ctl ctl = tp_ctl(shm);
         if (tp_unlikely(ctl.workers == 0 && !ctl.paused))
-            tp_poke(shm);
+            tp_wake_supervisor(shm);
         return 0;
     }
     if (status != TP_RING_DAMAGED)
@@ -60,7 +60,7 @@ TP_HOT int execute(tp_pool *pool, uint32_t index, uint64_t held)
         return -ESHUTDOWN;
     TP_FAULT_POINT("submit.state_read");
     /* The supervisor is gone after an orderly end too, which may have come since the state was read. */
-    if (tp_unlikely(tp_supervisor_died(shm) || tp_peek(&pool->ended)))
+    if (tp_unlikely(tp_supervisor_died(shm) || tp_load_relaxed(&pool->ended)))
         return tp_ctl(shm).state == TP_RUNNING ? -EPIPE : -ESHUTDOWN;
     if (tp_unlikely(ctl.workers < ctl.core && !ctl.paused) &&
         (rc = add_worker(pool, TP_ASK_CORE_WORKER, index, held)) != -EAGAIN)
@@ -127,7 +127,7 @@ int tp_watch_for_room(tp_pool *pool)
 void tp_await_room(tp_pool *pool)
 {
     struct tp_shm *shm = &pool->shm;
-    struct tp_spin spin = tp_spin_start(tp_peek(&pool->worker_cpu), shm->capacity / 64);
+    struct tp_spin spin = tp_spin_start(tp_load_relaxed(&pool->worker_cpu), shm->capacity / 64);
     while (!tp_ctl(shm).paused && tp_spin_again(&spin))
         if (shm->capacity ? tp_ring_has_room(shm) : tp_mailbox_any_open(shm))
             return;
@@ -136,7 +136,7 @@ void tp_await_room(tp_pool *pool)
     int watch = tp_watch_for_room(pool);
     TP_FAULT_POINT("submit.awaiting_room");
     while (watch >= 0 && !tp_await_fd(watch, POLLIN, tp_deadline(5 * (int64_t)TP_SLICE_MS)))
-        tp_nudge(pool);
+        tp_check_progress(pool);
     /* Short of descriptors, here or in the supervisor, there is only looking again a little later. */
     if (watch < 0 || tp_answer_receive(watch, &answer) < 0)
         tp_pool_has_ended(pool, tp_deadline(10));

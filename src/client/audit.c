@@ -1,9 +1,10 @@
-/* Finding tasks that a scribble has stranded, so that nobody waits for them for ever. Runs in clients. */
+/* Finding tasks that a stray write has stranded, so that nobody waits for them for ever. Runs in clients. */
 #include "client/pool.h"
 
-#include "shared/clock.h"
-#include "shared/mailbox.h"
-#include "shared/ring.h"
+#include "os/clock.h"
+#include "shm/doorbell.h"
+#include "shm/mailbox.h"
+#include "shm/ring.h"
 
 /* The more tasks a handle has, the less often they are looked at. */
 enum { TASKS_PER_MS = 16 };
@@ -35,38 +36,50 @@ bool tp_is_stranded(struct tp_shm *shm, uint32_t index, uint64_t word)
     return !is_on_its_way(shm, index, word) && tp_load(&shm->slots[index].word) == word;
 }
 
-static void audit_task(tp_pool *pool, uint32_t index, uint32_t hold)
+static void audit_task(tp_pool *pool, uint32_t index, uint32_t state)
 {
     struct tp_shm *shm = &pool->shm;
     uint64_t word = tp_load(&shm->slots[index].word);
     /* Halfway through another thread's submit, a task looks just like a stranded one. */
     bool may_be_entering =
-        tp_may_be_unsubmitted(pool, hold, word) || (tp_word_is_pending(word) && !__libc_single_threaded);
+        tp_may_be_unsubmitted(pool, state, word) || (tp_word_is_pending(word) && !__libc_single_threaded);
     if (tp_word_phase(word) == TP_PHASE_ENDED) {
         /* Its mark is lost, or whoever ended it is frozen short of making one. */
         tp_note_end(pool, index);
-    } else if (!may_be_entering && tp_is_stranded(shm, index, word) && tp_load(&pool->holds[index]) == hold) {
+    } else if (!may_be_entering && tp_is_stranded(shm, index, word) &&
+               tp_load(&pool->id_states[index]) == state) {
         tp_report_damage(shm);
     }
 }
 
-void tp_audit(tp_pool *pool)
+static void audit(tp_pool *pool)
 {
-    uint32_t left = tp_peek(&pool->live_ids);
-    if (tp_now() < tp_peek(&pool->audit_at))
+    uint32_t left = tp_load_relaxed(&pool->live_ids);
+    if (tp_now() < tp_load_relaxed(&pool->audit_at))
         return;
-    tp_jot(&pool->audit_at, tp_deadline(left / TASKS_PER_MS));
+    tp_store_relaxed(&pool->audit_at, tp_deadline(left / TASKS_PER_MS));
     if (pool->feed_fd >= 0)
         tp_store(&pool->shm.header->has_feed[pool->client], 1);
-    /* By the holds alone, since the count of slots is in shared memory too. */
+    /* By the ids' states alone, since the count of slots is in shared memory too. */
     for (uint32_t index = 0; left > 0 && index < TP_SLOTS; index++) {
-        uint32_t hold = tp_load(&pool->holds[index]);
-        if (hold & TP_HOLD_LIVE) {
-            audit_task(pool, index, hold);
+        uint32_t state = tp_load(&pool->id_states[index]);
+        if (state & TP_ID_LIVE) {
+            audit_task(pool, index, state);
             left--;
         }
     }
-    /* A slot that was cleared has been claimed again, and its first id has gone with the old hold. */
+    /* A slot that was cleared has been claimed again, and its first id has gone with the old state. */
     if (left > 0 && __libc_single_threaded)
         tp_report_damage(&pool->shm);
+}
+
+void tp_check_progress(tp_pool *pool)
+{
+    struct tp_shm *shm = &pool->shm;
+    struct tp_front front;
+    audit(pool);
+    if (tp_ctl(shm).paused || (shm->capacity && tp_ring_front(shm, &front) == TP_RING_EMPTY))
+        return;
+    tp_wake_all_workers(shm);
+    tp_wake_supervisor(shm);
 }

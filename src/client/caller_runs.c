@@ -42,7 +42,7 @@ static void return_task(tp_pool *pool, tp_task *task)
 int tp_run_here(tp_pool *pool, uint32_t index)
 {
     tp_module *module = load_modules(pool);
-    if (!module || !tp_module_find(module, &pool->shm, tp_peek(&pool->shm.slots[index].handler)))
+    if (!module || !tp_module_find(module, &pool->shm, tp_load_relaxed(&pool->shm.slots[index].handler)))
         return -EAGAIN;
     tp_task *task = borrow_task(pool);
     if (!task)

@@ -1,9 +1,10 @@
 /* Settings, statistics and shutdown: requests to the supervisor. Runs in clients. */
 #include "client/pool.h"
 
-#include "shared/clock.h"
-#include "shared/error.h"
-#include "shared/settings.h"
+#include "control/settings.h"
+#include "control/sized.h"
+#include "os/clock.h"
+#include "os/error.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -29,34 +30,45 @@ static int read_status(tp_pool *pool, tp_stats *stats, tp_settings *settings)
     if (!answer.status)
         return tp_fail(ENOMEM, "out of memory");
     int rc = ask(pool, (struct tp_request){.verb = TP_ASK_STATUS}, &answer);
-    if (rc == 0 || rc == -ESHUTDOWN) {
-        *stats = rc == 0 ? answer.status->stats : pool->shm.header->final_stats;
-        *settings = rc == 0 ? answer.status->settings : pool->shm.header->final_settings;
-        rc = 0;
+    if (rc == 0) {
+        TP_COPY_SIZED(stats, &answer.status->stats);
+        TP_COPY_SIZED(settings, &answer.status->settings);
+    } else if (rc == -ESHUTDOWN) {
+        *stats = pool->shm.header->final_stats;
+        *settings = pool->shm.header->final_settings;
     }
     free(answer.status);
-    return rc;
+    return rc == -ESHUTDOWN ? 0 : rc;
 }
 
 int tp_get_stats(tp_pool *pool, tp_stats *stats)
 {
     tp_stats ours;
     int rc = read_status(pool, &ours, &(tp_settings){0});
-    return rc < 0 ? rc : tp_struct_export(stats, &ours, sizeof ours);
+    return rc < 0 ? rc : TP_EXPORT(stats, &ours);
 }
 
 int tp_get_settings(tp_pool *pool, tp_settings *settings)
 {
     tp_settings ours;
     int rc = read_status(pool, &(tp_stats){0}, &ours);
-    return rc < 0 ? rc : tp_struct_export(settings, &ours, sizeof ours);
+    if (rc < 0 || (rc = TP_EXPORT(settings, &ours)) < 0)
+        return rc;
+    /* The caller may pass the struct back, and must not then give settings that it has no fields for. */
+    TP_FOR_EACH_SETTING (setting)
+        if (setting->offset >= settings->size)
+            settings->given &= ~setting->bit;
+    return 0;
 }
 
 int tp_set_settings(tp_pool *pool, const tp_settings *settings)
 {
     struct tp_request request = {.verb = TP_ASK_SET};
-    int rc = tp_struct_import(&request.settings, sizeof request.settings, settings);
-    return rc < 0 ? rc : ask(pool, request, &(struct tp_answer){0});
+    tp_settings ours;
+    if (TP_IMPORT(&ours, settings) < 0)
+        return -EINVAL;
+    TP_COPY_SIZED(&request.settings, &ours);
+    return ask(pool, request, &(struct tp_answer){0});
 }
 
 int tp_prestart(tp_pool *pool, uint32_t limit, uint32_t *started)

@@ -1,11 +1,9 @@
 /* Opening and closing a handle. Runs in clients. */
 #include "client/pool.h"
 
-#include "shared/doorbell.h"
-#include "shared/error.h"
-#include "shared/home.h"
-#include "shared/names.h"
-#include "shared/ring.h"
+#include "control/home.h"
+#include "os/error.h"
+#include "shm/names.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,24 +12,24 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define HOLDS_BYTES (TP_SLOTS * sizeof(uint32_t))
+#define ID_STATES_BYTES (TP_SLOTS * sizeof(uint32_t))
 
 /* Beyond the queue and the workers, a handle may keep this many results. */
 enum { SPARE_RESULTS = 4096 };
 
-/* Recovery has freed whatever the last keeper had not got accepted, so the rest is work to carry on. */
+/* Recovery has freed whatever the last companion had not got accepted, so the rest is work to carry on. */
 static void adopt_tasks(tp_pool *pool)
 {
     for (uint32_t index = 0, count = tp_slot_count(&pool->shm); index < count; index++) {
         const struct tp_slot *slot = &pool->shm.slots[index];
         uint64_t word = tp_load(&slot->word);
         if (tp_word_phase(word) >= TP_PHASE_QUEUED && !(word & TP_WORD_DETACHED) &&
-            tp_peek(&slot->submitter) == TP_KEEPER_CLIENT)
-            tp_hold_begin(pool, index, 0);
+            tp_load_relaxed(&slot->submitter) == TP_COMPANION_CLIENT)
+            tp_id_issue(pool, index, 0);
     }
 }
 
-static int attach(tp_pool *pool, int dir, bool as_keeper)
+static int attach(tp_pool *pool, int dir, bool as_companion)
 {
     pool->dir = fcntl(dir, F_DUPFD_CLOEXEC, 3);
     if (pool->dir < 0)
@@ -41,26 +39,32 @@ static int attach(tp_pool *pool, int dir, bool as_keeper)
         return pool->socket;
 
     struct tp_answer answer = {0};
-    int rc = tp_ask(pool->socket,
-                    (struct tp_request){.verb = as_keeper ? TP_ASK_ATTACH_KEEPER : TP_ASK_ATTACH}, &answer);
+    struct tp_request request = {.verb = as_companion ? TP_ASK_ATTACH_COMPANION : TP_ASK_ATTACH,
+                                 .argument = TP_LAYOUT_VERSION};
+    int rc = tp_ask(pool->socket, request, &answer);
     if (rc < 0)
         return rc == -EPIPE ? tp_fail(ENOENT, "the pool is not running") : rc;
+    if (answer.reply.value != TP_LAYOUT_VERSION) {
+        while (answer.fd_count)
+            close(answer.fds[--answer.fd_count]);
+        return tp_other_release();
+    }
     struct tp_attachment given = answer.reply.attachment;
-    void *holds = MAP_FAILED;
+    void *id_states = MAP_FAILED;
     if (tp_shm_attach(&pool->shm, answer.fds, given.capacity) == 0)
-        holds = mmap(NULL, HOLDS_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (holds == MAP_FAILED)
+        id_states = mmap(NULL, ID_STATES_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (id_states == MAP_FAILED)
         return tp_fail(ENOMEM, "cannot map the pool's shared memory: %m");
-    pool->holds = holds;
+    pool->id_states = id_states;
     pool->client = given.client;
     pool->id_base = (uint64_t)given.serial << 48;
-    pool->quota = as_keeper ? TP_SLOTS : given.capacity + TP_MAX_WORKERS + SPARE_RESULTS;
-    if (as_keeper)
+    pool->quota = as_companion ? TP_SLOTS : given.capacity + TP_MAX_WORKERS + SPARE_RESULTS;
+    if (as_companion)
         adopt_tasks(pool);
     return 0;
 }
 
-int tp_open_at(int dir, bool as_keeper, tp_pool **pool)
+int tp_open_at(int dir, bool as_companion, tp_pool **pool)
 {
     tp_pool *opened = malloc(sizeof *opened);
     if (!opened)
@@ -75,7 +79,7 @@ int tp_open_at(int dir, bool as_keeper, tp_pool **pool)
         .feed_lock = PTHREAD_MUTEX_INITIALIZER,
         .module_lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    int rc = attach(opened, dir, as_keeper);
+    int rc = attach(opened, dir, as_companion);
     if (rc < 0)
         tp_close(opened);
     *pool = rc < 0 ? NULL : opened;
@@ -101,7 +105,7 @@ void tp_close(tp_pool *pool)
 {
     if (!pool)
         return;
-    /* A forked child may hold the socket too. It must neither keep the handle open nor close it. */
+    /* A forked child may state the socket too. It must neither keep the handle open nor close it. */
     if (pool->socket >= 0 && getpid() == pool->opener)
         shutdown(pool->socket, SHUT_RDWR);
     const int fds[] = {pool->socket, pool->dir, pool->feed_fd};
@@ -112,8 +116,8 @@ void tp_close(tp_pool *pool)
         tp_task_destroy(pool->spare_task);
     free(pool->spare_task);
     tp_module_free(pool->module);
-    if (pool->holds)
-        munmap((void *)pool->holds, HOLDS_BYTES);
+    if (pool->id_states)
+        munmap((void *)pool->id_states, ID_STATES_BYTES);
     if (pool->shm.segment)
         tp_shm_detach(&pool->shm);
     free(pool);
@@ -134,19 +138,16 @@ bool tp_pool_has_ended(tp_pool *pool, uint64_t deadline)
     return tp_load(&pool->ended);
 }
 
-union tp_ctl tp_pool_ctl(const tp_pool *pool)
+struct tp_pool_info tp_pool_info(const tp_pool *pool)
 {
-    return tp_ctl(&pool->shm);
-}
-
-uint64_t tp_pool_grace_ms(const tp_pool *pool)
-{
-    return tp_load(&pool->shm.header->notices.grace_ms);
-}
-
-enum tp_job_fate tp_pool_job_fate(const tp_pool *pool)
-{
-    return (enum tp_job_fate)tp_load(&pool->shm.header->notices.job_fate);
+    union tp_ctl ctl = tp_ctl(&pool->shm);
+    return (struct tp_pool_info){ctl.state,
+                                 tp_load(&pool->shm.header->published.stop_mode),
+                                 ctl.paused,
+                                 ctl.workers,
+                                 ctl.core,
+                                 ctl.max,
+                                 tp_slot_count(&pool->shm)};
 }
 
 bool tp_pool_serves(const tp_pool *pool, const char *handler)
@@ -154,34 +155,13 @@ bool tp_pool_serves(const tp_pool *pool, const char *handler)
     return tp_name_find(&pool->shm, handler) >= 0;
 }
 
-uint32_t tp_pool_slots(const tp_pool *pool)
+tp_id tp_task_in_slot(const tp_pool *pool, uint32_t slot)
 {
-    return tp_slot_count(&pool->shm);
+    uint32_t state = tp_load(&pool->id_states[slot % TP_SLOTS]);
+    return state & TP_ID_LIVE ? tp_id_of(pool, slot % TP_SLOTS, state) : 0;
 }
 
-tp_id tp_task_at(const tp_pool *pool, uint32_t slot)
+struct tp_task_info tp_id_info(const tp_pool *pool, tp_id id)
 {
-    uint32_t hold = tp_load(&pool->holds[slot % TP_SLOTS]);
-    return hold & TP_HOLD_LIVE ? tp_id_of(pool, slot % TP_SLOTS, hold) : 0;
-}
-
-uint64_t tp_job_of(const tp_pool *pool, tp_id id)
-{
-    return tp_peek(&pool->shm.slots[tp_id_slot(id)].tag);
-}
-
-uint64_t tp_ticket_of(const tp_pool *pool, tp_id id)
-{
-    return tp_word_ticket(tp_load(&pool->shm.slots[tp_id_slot(id)].word));
-}
-
-void tp_nudge(tp_pool *pool)
-{
-    struct tp_shm *shm = &pool->shm;
-    struct tp_front front;
-    tp_audit(pool);
-    if (tp_ctl(shm).paused || (shm->capacity && tp_ring_front(shm, &front) == TP_RING_EMPTY))
-        return;
-    tp_wake_all(shm);
-    tp_poke(shm);
+    return tp_slot_info(&pool->shm, tp_id_slot(id));
 }

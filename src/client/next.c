@@ -1,8 +1,8 @@
-/* Tasks as they end, and the descriptor that says so. Runs in clients. See shared/feed.h. */
+/* Tasks as they end, and the descriptor that says so. Runs in clients. See shm/feed.h. */
 #include "client/pool.h"
 
-#include "shared/fault.h"
-#include "shared/spin.h"
+#include "os/fault.h"
+#include "os/spin.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -13,26 +13,26 @@ static struct tp_feed *feed_of(tp_pool *pool)
     return &pool->shm.segment->feeds[pool->client];
 }
 
-static bool awaits_yield(uint32_t hold)
+static bool awaits_yield(uint32_t state)
 {
-    return (hold & (TP_HOLD_LIVE | TP_HOLD_YIELDED | TP_HOLD_DRAFT)) == TP_HOLD_LIVE;
+    return (state & (TP_ID_LIVE | TP_ID_YIELDED | TP_ID_DRAFT)) == TP_ID_LIVE;
 }
 
 void tp_mark_for_next(tp_pool *pool, uint32_t index)
 {
-    if (awaits_yield(tp_load(&pool->holds[index])) &&
+    if (awaits_yield(tp_load(&pool->id_states[index])) &&
         tp_word_phase(tp_load(&pool->shm.slots[index].word)) == TP_PHASE_ENDED)
         tp_feed_mark(&pool->shm, pool->client, index);
 }
 
 static bool yield(tp_pool *pool, uint32_t index, tp_id *id, tp_result *result)
 {
-    for (uint32_t hold; awaits_yield(hold = tp_load(&pool->holds[index]));) {
+    for (uint32_t state; awaits_yield(state = tp_load(&pool->id_states[index]));) {
         uint64_t word = tp_load(&pool->shm.slots[index].word);
         if (tp_word_phase(word) != TP_PHASE_ENDED)
             break;
-        *id = tp_id_of(pool, index, hold);
-        if (tp_hold_change(pool, *id, hold, hold | TP_HOLD_YIELDED)) {
+        *id = tp_id_of(pool, index, state);
+        if (tp_id_change(pool, *id, state, state | TP_ID_YIELDED)) {
             tp_read_result(pool, index, word, result);
             return true;
         }
@@ -57,14 +57,14 @@ static int open_feed(tp_pool *pool)
     return 0;
 }
 
-/* With the supervisor gone the marks may be incomplete, so this goes by the holds. */
-static int yield_remains(tp_pool *pool, tp_id *id, tp_result *result)
+/* With the supervisor gone the marks may be incomplete, so this goes by the ids' states. */
+static int yield_leftovers(tp_pool *pool, tp_id *id, tp_result *result)
 {
     for (uint32_t count = tp_slot_count(&pool->shm), left = count; left > 0; left--) {
-        uint32_t index = pool->remains_at++ % count, hold = tp_load(&pool->holds[index]);
-        if (!awaits_yield(hold) || tp_may_be_unsubmitted(pool, hold, tp_load(&pool->shm.slots[index].word)))
+        uint32_t index = pool->leftovers_at++ % count, state = tp_load(&pool->id_states[index]);
+        if (!awaits_yield(state) || tp_may_be_unsubmitted(pool, state, tp_load(&pool->shm.slots[index].word)))
             continue;
-        tp_give_up(pool, index);
+        tp_mark_lost(pool, index);
         if (yield(pool, index, id, result))
             return 0;
     }
@@ -89,7 +89,7 @@ static int take(tp_pool *pool, bool then_arm, tp_id *id, tp_result *result)
     if (rc != -EPIPE)
         return rc < 0 ? rc : -ETIMEDOUT;
     tp_store(&pool->ended, true);
-    return yield_remains(pool, id, result);
+    return yield_leftovers(pool, id, result);
 }
 
 static int take_locked(tp_pool *pool, bool then_arm, tp_id *id, tp_result *result)
@@ -106,20 +106,20 @@ int tp_next(tp_pool *pool, int timeout_ms, tp_id *id, tp_result *result)
         return -EINVAL;
     int rc = take_locked(pool, timeout_ms == 0, id, result);
     if (rc != -ETIMEDOUT || timeout_ms == 0) {
-        tp_jot(&pool->streak, tp_peek(&pool->streak) + 1);
+        tp_store_relaxed(&pool->streak, tp_load_relaxed(&pool->streak) + 1);
         return rc;
     }
-    struct tp_spin spin = tp_spin_start(tp_peek(&pool->worker_cpu), tp_peek(&pool->streak));
-    tp_jot(&pool->streak, 0);
+    struct tp_spin spin = tp_spin_start(tp_load_relaxed(&pool->worker_cpu), tp_load_relaxed(&pool->streak));
+    tp_store_relaxed(&pool->streak, 0);
     while (tp_spin_again(&spin) && !tp_feed_has_marks(feed_of(pool)))
         continue;
 
     uint64_t deadline = tp_deadline(timeout_ms);
     while ((rc = take_locked(pool, true, id, result)) == -ETIMEDOUT && tp_now() < deadline) {
         /* With nothing outstanding, nobody waits in slices. */
-        uint64_t slice_end = tp_peek(&pool->live_ids) ? tp_deadline(TP_SLICE_MS) : TP_NEVER;
+        uint64_t slice_end = tp_load_relaxed(&pool->live_ids) ? tp_deadline(TP_SLICE_MS) : TP_NEVER;
         if (!tp_await_fd(pool->feed_fd, POLLIN, MIN(slice_end, deadline)) && slice_end < deadline)
-            tp_nudge(pool);
+            tp_check_progress(pool);
     }
     return rc;
 }

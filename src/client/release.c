@@ -1,18 +1,18 @@
 /* Cancelling and releasing. Runs in clients. */
 #include "client/pool.h"
 
-#include "shared/fault.h"
-#include "shared/slot.h"
+#include "os/fault.h"
+#include "shm/slot.h"
 
 #include <errno.h>
 
 int tp_cancel(tp_pool *pool, tp_id id)
 {
     uint32_t index = tp_id_slot(id);
-    while (tp_hold(pool, id)) {
+    while (tp_id_state(pool, id)) {
         uint64_t word = tp_load(&pool->shm.slots[index].word);
         /* If the id is still live, that word was its task's, and a CAS on it can hit no other. */
-        if (!tp_hold(pool, id))
+        if (!tp_id_state(pool, id))
             break;
         if (tp_word_is_pending(word)) {
             if (tp_slot_withdraw(&pool->shm, index, word, TP_CANCELLED, pool->client))
@@ -26,8 +26,8 @@ int tp_cancel(tp_pool *pool, tp_id id)
             return 0;
         } else if (tp_cas(&pool->shm.slots[index].word, &word,
                           tp_word_interrupted(word, TP_INTERRUPT_CANCEL))) {
-            TP_FAULT_POINT("cancel.before_poke");
-            tp_poke(&pool->shm);
+            TP_FAULT_POINT("cancel.before_wake");
+            tp_wake_supervisor(&pool->shm);
             return 0;
         }
     }
@@ -38,7 +38,7 @@ bool tp_withdraw(tp_pool *pool, tp_id id)
 {
     uint32_t index = tp_id_slot(id);
     for (uint64_t word;
-         tp_word_is_pending(word = tp_load(&pool->shm.slots[index].word)) && tp_hold(pool, id);)
+         tp_word_is_pending(word = tp_load(&pool->shm.slots[index].word)) && tp_id_state(pool, id);)
         if (tp_slot_withdraw(&pool->shm, index, word, TP_CANCELLED, pool->client))
             return true;
     return false;
@@ -58,15 +58,15 @@ inline void tp_dispose(tp_pool *pool, uint32_t index)
     }
     tp_slot_free(&pool->shm, index);
     /* This slot is in the cache, so it is the best one for the next task. */
-    tp_jot(&pool->shm.next_slot, index);
+    tp_store_relaxed(&pool->shm.next_slot, index);
 }
 
 void tp_release(tp_pool *pool, tp_id id)
 {
-    for (uint32_t hold; (hold = tp_hold(pool, id));) {
-        if (tp_hold_change(pool, id, hold, hold & ~(uint32_t)TP_HOLD_LIVE)) {
+    for (uint32_t state; (state = tp_id_state(pool, id));) {
+        if (tp_id_change(pool, id, state, state & ~(uint32_t)TP_ID_LIVE)) {
             /* A thread that is waiting for it still looks at the slot, and disposes of it when it notices. */
-            if (tp_likely(!(hold & TP_HOLD_WAITED_ON)))
+            if (tp_likely(!(state & TP_ID_WAITED_ON)))
                 tp_dispose(pool, tp_id_slot(id));
             return;
         }

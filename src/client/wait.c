@@ -1,11 +1,11 @@
 /* Waiting for tasks by id. Runs in clients. */
 #include "client/pool.h"
 
-#include "shared/arena.h"
-#include "shared/doorbell.h"
-#include "shared/fault.h"
-#include "shared/slot.h"
-#include "shared/spin.h"
+#include "os/fault.h"
+#include "os/spin.h"
+#include "shm/arena.h"
+#include "shm/doorbell.h"
+#include "shm/slot.h"
 
 #include <errno.h>
 
@@ -30,17 +30,17 @@ inline void tp_read_result(tp_pool *pool, uint32_t index, uint64_t word, tp_resu
 {
     tp_note_end(pool, index);
     struct tp_slot *slot = &pool->shm.slots[index];
-    tp_jot(&pool->worker_cpu, tp_peek(&slot->cpu));
+    tp_store_relaxed(&pool->worker_cpu, tp_load_relaxed(&slot->cpu));
     if (!result)
         return;
     *result = (tp_result){.outcome = outcome_of(word), .data = slot->bytes};
     if (tp_unlikely(!(tp_word_owner(word) & TP_ENDED_WITH_RESULT)))
         return;
     if (result->outcome == TP_FAILED || result->outcome == TP_CRASHED) {
-        result->code = (int)tp_peek(&slot->limit_or_code);
-        result->signal = tp_peek(&slot->signal);
+        result->code = (int)tp_load_relaxed(&slot->limit_or_code);
+        result->signal = tp_load_relaxed(&slot->signal);
     }
-    uint32_t extent = tp_peek(&slot->reply_extent), length = tp_peek(&slot->length);
+    uint32_t extent = tp_load_relaxed(&slot->reply_extent), length = tp_load_relaxed(&slot->length);
     if (tp_likely(!extent && length <= TP_INLINE_BYTES)) {
         result->len = length;
         return;
@@ -50,17 +50,17 @@ inline void tp_read_result(tp_pool *pool, uint32_t index, uint64_t word, tp_resu
         result->data = data;
         result->len = length;
     } else if (length) {
-        /* No address space for the reply, or a scribble: either way it must not pass for an empty one. */
+        /* No address space for the reply, or a stray write: either way it must not pass for an empty one. */
         *result = (tp_result){.outcome = TP_FAILED, .code = -ENOMEM, .data = slot->bytes};
     }
 }
 
-void tp_give_up(tp_pool *pool, uint32_t index)
+void tp_mark_lost(tp_pool *pool, uint32_t index)
 {
     _Atomic uint64_t *shared = &pool->shm.slots[index].word;
     for (uint64_t word = tp_load(shared); !has_ended(word);)
         if (tp_cas(shared, &word, tp_word(TP_PHASE_ENDED, TP_LOST, 0, 0)))
-            tp_slot_announce(&pool->shm, index, word = tp_load(shared), pool->client);
+            tp_wake_waiter(&pool->shm, index, word = tp_load(shared), pool->client);
 }
 
 /* One thread's wait for some tasks. */
@@ -68,56 +68,57 @@ struct watch {
     tp_pool *pool;
     const tp_id *ids;
     size_t count;
-    struct tp_bell *bell; /* NULL if all are taken */
+    struct tp_waiter *waiter; /* NULL if all are taken */
 };
 
 static void end_watch(const struct watch *watch)
 {
     TP_FAULT_POINT("wait.over");
-    if (watch->bell)
-        tp_store(&watch->bell->owner, 0);
+    if (watch->waiter)
+        tp_store(&watch->waiter->owner, 0);
     for (size_t i = 0; i < watch->count; i++) {
         uint32_t index = tp_id_slot(watch->ids[i]);
-        if (!(atomic_fetch_and(&watch->pool->holds[index], ~(uint32_t)TP_HOLD_WAITED_ON) & TP_HOLD_LIVE))
+        if (!(atomic_fetch_and(&watch->pool->id_states[index], ~(uint32_t)TP_ID_WAITED_ON) & TP_ID_LIVE))
             tp_dispose(watch->pool, index);
     }
 }
 
-static inline int check_waitable(uint32_t hold)
+static inline int check_waitable(uint32_t state)
 {
-    return !hold || hold & TP_HOLD_DRAFT ? -EINVAL : hold & TP_HOLD_WAITED_ON ? -EBUSY : 0;
+    return !state || state & TP_ID_DRAFT ? -EINVAL : state & TP_ID_WAITED_ON ? -EBUSY : 0;
 }
 
 static int begin_watch(struct watch *watch, tp_pool *pool, const tp_id *ids, size_t count)
 {
     *watch = (struct watch){pool, ids, 0, NULL};
     while (watch->count < count) {
-        uint32_t hold = tp_hold(pool, ids[watch->count]);
-        int rc = check_waitable(hold);
+        uint32_t state = tp_id_state(pool, ids[watch->count]);
+        int rc = check_waitable(state);
         if (rc < 0) {
             end_watch(watch);
             return rc;
         }
-        watch->count += tp_hold_change(pool, ids[watch->count], hold, hold | TP_HOLD_WAITED_ON);
+        watch->count += tp_id_change(pool, ids[watch->count], state, state | TP_ID_WAITED_ON);
     }
     return 0;
 }
 
-static void hang_bell(struct watch *watch)
+static void register_waiter(struct watch *watch)
 {
     struct tp_shm *shm = &watch->pool->shm;
     uint32_t number = 2 * watch->pool->client;
-    for (uint32_t tries = 0;; tries++, number = (number + 1) % TP_BELLS) {
+    for (uint32_t tries = 0;; tries++, number = (number + 1) % TP_WAITERS) {
         uint64_t vacant = 0;
-        if (tries == TP_BELLS)
+        if (tries == TP_WAITERS)
             return;
-        if (tp_cas(&shm->header->bells[number].owner, &vacant, watch->pool->client + 1))
+        if (tp_cas(&shm->header->waiters[number].owner, &vacant, watch->pool->client + 1))
             break;
     }
-    watch->bell = &shm->header->bells[number];
-    TP_FAULT_POINT("wait.bell_claimed");
-    /* Afresh, since its last sleeper may have died in it. A late ring for that one is only a false alarm. */
-    tp_doorbell_init(&watch->bell->doorbell);
+    watch->waiter = &shm->header->waiters[number];
+    TP_FAULT_POINT("wait.waiter_claimed");
+    /* Afresh, since its last sleeper may have died in it. A late wake-up for that one is only a false alarm.
+     */
+    tp_doorbell_init(&watch->waiter->doorbell);
     for (size_t i = 0; i < watch->count; i++) {
         struct tp_slot *slot = &shm->slots[tp_id_slot(watch->ids[i])];
         tp_store(&slot->waiter, (uint16_t)number);
@@ -129,8 +130,8 @@ static void hang_bell(struct watch *watch)
     TP_FAULT_POINT("wait.flagged");
 }
 
-/* Looks for what rings no bell. */
-static void look_around(const struct watch *watch)
+/* Looks for what wakes nobody. */
+static void check_pool(const struct watch *watch)
 {
     tp_pool *pool = watch->pool;
     bool ended = tp_pool_has_ended(pool, 0), pending = false;
@@ -139,12 +140,12 @@ static void look_around(const struct watch *watch)
         uint64_t word = word_of(pool, watch->ids[i]);
         pending |= tp_word_is_pending(word);
         if (ended)
-            tp_give_up(pool, index);
+            tp_mark_lost(pool, index);
         else if (tp_is_stranded(&pool->shm, index, word))
             tp_report_damage(&pool->shm);
     }
     if (pending && !ended)
-        tp_nudge(pool);
+        tp_check_progress(pool);
 }
 
 /* The first task that is OK, else the last if all have ended, else -EAGAIN; or -EINVAL after a release. */
@@ -153,7 +154,7 @@ static ssize_t find_decisive(const struct watch *watch)
     bool all_ended = true;
     for (size_t i = 0; i < watch->count; i++) {
         uint64_t word = word_of(watch->pool, watch->ids[i]);
-        if (!tp_hold(watch->pool, watch->ids[i]))
+        if (!tp_id_state(watch->pool, watch->ids[i]))
             return -EINVAL;
         if (has_ended(word) && outcome_of(word) == TP_OK)
             return (ssize_t)i;
@@ -167,17 +168,18 @@ static ssize_t sleep_until_decided(struct watch *watch, uint64_t deadline)
     tp_pool *pool = watch->pool;
     uint64_t now = tp_now(), slice_end = tp_after_ms(now, TP_SLICE_MS);
     if (now < deadline)
-        hang_bell(watch);
+        register_waiter(watch);
     for (;; now = tp_now()) {
-        if (now >= MIN(slice_end, deadline) || tp_supervisor_died(&pool->shm) || tp_peek(&pool->ended)) {
-            look_around(watch);
+        if (now >= MIN(slice_end, deadline) || tp_supervisor_died(&pool->shm) ||
+            tp_load_relaxed(&pool->ended)) {
+            check_pool(watch);
             slice_end = tp_after_ms(now, TP_SLICE_MS);
         }
         ssize_t found = find_decisive(watch);
         if (found != -EAGAIN || now >= deadline)
             return found == -EAGAIN ? -ETIMEDOUT : found;
-        if (watch->bell && tp_doorbell_check(&pool->shm, &watch->bell->doorbell))
-            tp_doorbell_wait(&watch->bell->doorbell, MIN(slice_end, deadline));
+        if (watch->waiter && tp_doorbell_check(&pool->shm, &watch->waiter->doorbell))
+            tp_doorbell_wait(&watch->waiter->doorbell, MIN(slice_end, deadline));
         else
             tp_pool_has_ended(pool, MIN(tp_after_ms(now, 1), deadline));
     }
@@ -202,13 +204,13 @@ static __attribute__((noinline)) int wait_slowly(tp_pool *pool, tp_id id, int ti
     /* A mere look must cost no system call. */
     if (timeout_ms == 0 && !tp_supervisor_died(&pool->shm))
         return -ETIMEDOUT;
-    struct tp_spin spin = tp_spin_start(tp_peek(&pool->worker_cpu), tp_peek(&pool->streak));
-    tp_jot(&pool->streak, 0);
+    struct tp_spin spin = tp_spin_start(tp_load_relaxed(&pool->worker_cpu), tp_load_relaxed(&pool->streak));
+    tp_store_relaxed(&pool->streak, 0);
     while (timeout_ms && tp_spin_again(&spin)) {
         uint64_t word = word_of(pool, id);
         if (has_ended(word)) {
             tp_read_result(pool, tp_id_slot(id), word, result);
-            return tp_hold(pool, id) ? 0 : -EINVAL;
+            return tp_id_state(pool, id) ? 0 : -EINVAL;
         }
     }
     return (int)await_decisive(pool, &id, 1, tp_deadline(timeout_ms), result);
@@ -216,16 +218,16 @@ static __attribute__((noinline)) int wait_slowly(tp_pool *pool, tp_id id, int ti
 
 int tp_wait(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
 {
-    int rc = check_waitable(tp_hold(pool, id));
+    int rc = check_waitable(tp_id_state(pool, id));
     if (tp_unlikely(rc < 0))
         return rc;
     uint64_t word = word_of(pool, id);
     if (!has_ended(word))
         return wait_slowly(pool, id, timeout_ms, result);
     /* A caller that finds one result after another ready is usually going through neighbouring slots. */
-    if (tp_peek(&pool->streak))
+    if (tp_load_relaxed(&pool->streak))
         tp_prefetch_to_write(&pool->shm.slots[(tp_id_slot(id) + LOOK_AHEAD) % TP_SLOTS]);
-    tp_jot(&pool->streak, tp_peek(&pool->streak) + 1);
+    tp_store_relaxed(&pool->streak, tp_load_relaxed(&pool->streak) + 1);
     tp_read_result(pool, tp_id_slot(id), word, result);
     return 0;
 }
@@ -241,7 +243,7 @@ int tp_wait_all(tp_pool *pool, const tp_id *ids, size_t count, int timeout_ms, t
 {
     int rc = !pool || (!ids && count) ? -EINVAL : 0;
     for (size_t i = 0; rc == 0 && i < count; i++)
-        rc = check_waitable(tp_hold(pool, ids[i]));
+        rc = check_waitable(tp_id_state(pool, ids[i]));
     uint64_t deadline = tp_deadline(timeout_ms);
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = tp_wait(pool, ids[i], tp_ms_until(deadline), results ? &results[i] : NULL);

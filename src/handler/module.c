@@ -2,8 +2,8 @@
  * one that loaded it. */
 #include "handler/module.h"
 
-#include "shared/error.h"
-#include "shared/settings.h"
+#include "control/sized.h"
+#include "os/error.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -54,7 +54,7 @@ int tp_register(tp_module *module, const char *name, tp_handler *handler, void *
 int tp_register_hooks(tp_module *module, const tp_hooks *hooks)
 {
     tp_hooks ours;
-    if (!module || !module->loading || tp_struct_import(&ours, sizeof ours, hooks) < 0)
+    if (!module || !module->loading || TP_IMPORT(&ours, hooks) < 0)
         return -EINVAL;
     tp_hooks *grown = reallocarray(module->hooks, module->hook_count + 1, sizeof *grown);
     if (!grown)
@@ -120,18 +120,10 @@ void tp_module_free(tp_module *module)
     free(module);
 }
 
-const struct tp_entry *tp_module_search(tp_module *module, const struct tp_shm *shm, uint32_t place)
+const struct tp_entry *tp_module_search(tp_module *module, const struct tp_shm *shm, uint32_t index)
 {
-    const struct tp_entry *entry = entry_named(module, shm->header->names[place].text);
+    const struct tp_entry *entry = entry_named(module, shm->header->names[index].text);
     if (entry)
-        tp_jot(&module->by_place[place], (uint16_t)(entry - module->entries + 1));
+        tp_store_relaxed(&module->by_name_index[index], (uint16_t)(entry - module->entries + 1));
     return entry;
-}
-
-size_t tp_module_paths_bytes(const char *paths)
-{
-    const char *end = paths;
-    while (*end)
-        end += strlen(end) + 1;
-    return (size_t)(end - paths) + 1;
 }

@@ -1,20 +1,8 @@
 /* Loading handlers. Workers and probes do it, and so does a submitter under caller-runs. */
 #pragma once
 
-#include "shared/shm.h"
-
-struct tp_entry {
-    char name[TP_MAX_NAME + 1];
-    tp_handler *handler;
-    void *arg;
-};
-
-/* Where a pool's handlers come from. */
-struct tp_sources {
-    const char *module_paths; /* NUL-separated, ending in an empty one; or NULL */
-    int (*init)(tp_module *module);
-    const struct tp_entry *builtins; /* ending in one with no handler; or NULL */
-};
+#include "private.h"
+#include "shm/shm.h"
 
 enum { TP_MAX_BUILTINS = 8, TP_MAX_ENTRIES = TP_MAX_HANDLERS + TP_MAX_BUILTINS };
 
@@ -24,7 +12,7 @@ struct tp_module {
     uint32_t count, limit, hook_count;
     tp_hooks *hooks;
     char refusal[160]; /* why the last registration failed, which is often why an init did */
-    _Atomic uint16_t by_place[TP_NAMES]; /* an entry's number plus 1, filled in as tasks come */
+    _Atomic uint16_t by_name_index[TP_NAMES]; /* an entry's number plus 1, filled in as tasks come */
     struct tp_entry entries[TP_MAX_ENTRIES];
 };
 
@@ -35,15 +23,12 @@ tp_module *tp_module_load(const struct tp_sources *sources, char progress[TP_CAU
 /* The code stays loaded, since it may have left threads or callbacks behind. */
 void tp_module_free(tp_module *module);
 
-const struct tp_entry *tp_module_search(tp_module *module, const struct tp_shm *shm, uint32_t place);
+const struct tp_entry *tp_module_search(tp_module *module, const struct tp_shm *shm, uint32_t index);
 
-/* NULL if this process has no handler of the name at that place. */
+/* NULL if this process has no handler of the name at that index. */
 static inline const struct tp_entry *tp_module_find(tp_module *module, const struct tp_shm *shm,
-                                                    uint32_t place)
+                                                    uint32_t index)
 {
-    uint32_t known = tp_peek(&module->by_place[place % TP_NAMES]);
-    return tp_likely(known) ? &module->entries[known - 1] : tp_module_search(module, shm, place % TP_NAMES);
+    uint32_t known = tp_load_relaxed(&module->by_name_index[index % TP_NAMES]);
+    return tp_likely(known) ? &module->entries[known - 1] : tp_module_search(module, shm, index % TP_NAMES);
 }
-
-/* The size of a list of module paths, with its ending. */
-size_t tp_module_paths_bytes(const char *paths);

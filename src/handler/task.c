@@ -1,10 +1,6 @@
 /* Inputs and replies, as a handler sees them. Runs in workers, and in a submitter under caller-runs. */
 #include "handler/task.h"
 
-#include "private.h"
-#include "shared/arena.h"
-#include "shared/slot.h"
-
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
@@ -31,7 +27,7 @@ void tp_task_destroy(tp_task *task)
 /* The one that shows this extent, else the one unused for longest, but never the input's. */
 static struct tp_window *choose_window(tp_task *task, uint32_t extent)
 {
-    uint32_t input = tp_peek(&task->slot->input_extent);
+    uint32_t input = tp_load_relaxed(&task->slot->input_extent);
     struct tp_window *oldest = NULL;
     for (struct tp_window *window = task->windows; window < task->windows + TP_WINDOWS; window++) {
         if (window->extent == extent)
@@ -86,7 +82,7 @@ static int fail_reply(tp_task *task, int error)
  * would have to be claimed here and freed by the submitter, which costs more than a small task does. */
 static size_t room_in_input(const tp_task *task)
 {
-    size_t size = tp_extent_size(tp_peek(&task->slot->input_extent));
+    size_t size = tp_extent_size(tp_load_relaxed(&task->slot->input_extent));
     return size < TP_MAPPABLE_BYTES ? MIN(size, roundup(task->input_length, TP_RESERVE_STEP)) : 0;
 }
 
@@ -94,17 +90,17 @@ static size_t room_in_input(const tp_task *task)
 static uint32_t make_room(tp_task *task, size_t length, size_t least_size)
 {
     _Atomic uint32_t *extent = &task->slot->reply_extent;
-    if (length <= task->reply_room && tp_extent_size(tp_peek(extent)) >= least_size)
-        return tp_peek(extent);
+    if (length <= task->reply_room && tp_extent_size(tp_load_relaxed(extent)) >= least_size)
+        return tp_load_relaxed(extent);
     tp_arena_free(task->shm, task->index, extent);
     task->reply_room = 0;
     length = MAX(length, 1);
     if (least_size == 0 && length <= room_in_input(task))
-        tp_jot(extent, tp_peek(&task->slot->input_extent));
+        tp_store_relaxed(extent, tp_load_relaxed(&task->slot->input_extent));
     else if (tp_arena_claim(task->shm, task->index, extent, length, least_size) < 0)
         return 0;
     task->reply_room = (uint32_t)length;
-    return tp_peek(extent);
+    return tp_load_relaxed(extent);
 }
 
 /* A handler may reply from its own reply buffer, and memmove sees an overlap only within one mapping. */
@@ -157,17 +153,14 @@ void tp_task_crashed(tp_task *task, int signal)
     task->signal = signal;
 }
 
-uint32_t tp_task_slot(const tp_task *task)
+struct tp_task_info tp_slot_info(const struct tp_shm *shm, uint32_t index)
 {
-    return task->index;
+    const struct tp_slot *slot = &shm->slots[index];
+    return (struct tp_task_info){index, tp_word_ticket(tp_load(&slot->word)), tp_slot_tag(slot),
+                                 tp_load(&shm->header->published.grace_ms)};
 }
 
-uint64_t tp_task_ticket(const tp_task *task)
+struct tp_task_info tp_task_info(const tp_task *task)
 {
-    return tp_word_ticket(tp_load(&task->slot->word));
-}
-
-uint64_t tp_task_grace_ms(const tp_task *task)
-{
-    return tp_load(&task->shm->header->notices.grace_ms);
+    return tp_slot_info(task->shm, task->index);
 }

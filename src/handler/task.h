@@ -3,9 +3,8 @@
 #pragma once
 
 #include "handler/module.h"
-#include "shared/arena.h"
-#include "shared/names.h"
-#include "shared/slot.h"
+#include "shm/arena.h"
+#include "shm/slot.h"
 
 #include <errno.h>
 
@@ -38,6 +37,8 @@ struct tp_task {
 int tp_task_init(tp_task *task, struct tp_shm *shm);
 void tp_task_destroy(tp_task *task);
 
+struct tp_task_info tp_slot_info(const struct tp_shm *shm, uint32_t index);
+
 /* ---- A call. The usual case is inline, and the rarer ones are in task.c. ---- */
 
 const void *tp_task_open_extent(tp_task *task, uint32_t extent, size_t length);
@@ -46,7 +47,7 @@ void tp_task_call_between_hooks(tp_task *task, const tp_module *module, const st
 
 TP_HOT const void *tp_task_open_input(tp_task *task, size_t length)
 {
-    uint32_t extent = tp_peek(&task->slot->input_extent);
+    uint32_t extent = tp_load_relaxed(&task->slot->input_extent);
     if (tp_unlikely(extent))
         return tp_task_open_extent(task, extent, length);
     return length <= TP_INLINE_BYTES ? memcpy(task->input_copy, task->slot->bytes, TP_INLINE_BYTES) : NULL;
@@ -60,8 +61,8 @@ TP_HOT void tp_task_call(tp_task *task, tp_module *module, uint32_t index, bool 
     task->signal = task->reply_error = 0;
     task->reply_length = task->reply_room = 0;
 
-    size_t length = task->input_length = tp_peek(&task->slot->length);
-    const struct tp_entry *entry = tp_module_find(module, task->shm, tp_peek(&task->slot->handler));
+    size_t length = task->input_length = tp_load_relaxed(&task->slot->length);
+    const struct tp_entry *entry = tp_module_find(module, task->shm, tp_load_relaxed(&task->slot->handler));
     const void *input = tp_task_open_input(task, length);
     if (tp_unlikely(!entry || !input))
         task->code = entry ? -ENOMEM : -ENOENT;
@@ -76,15 +77,15 @@ TP_HOT enum tp_outcome tp_task_commit(tp_task *task)
 {
     struct tp_slot *slot = task->slot;
     int code = task->code ? task->code : task->reply_error;
-    uint32_t input = tp_peek(&slot->input_extent);
+    uint32_t input = tp_load_relaxed(&slot->input_extent);
     /* A small one is left for the submitter, in whose cache its owner word is. */
-    if (tp_unlikely(input) && input != tp_peek(&slot->reply_extent) &&
+    if (tp_unlikely(input) && input != tp_load_relaxed(&slot->reply_extent) &&
         tp_extent_size(input) > TP_RESERVE_STEP)
         tp_arena_free(task->shm, task->index, &slot->input_extent);
     tp_copy(slot->bytes, task->short_reply, task->reply_room ? 0 : task->reply_length);
-    tp_jot(&slot->length, task->reply_length);
+    tp_store_relaxed(&slot->length, task->reply_length);
     TP_FAULT_POINT("commit.halfway");
-    tp_jot(&slot->limit_or_code, (uint32_t)code);
-    tp_jot(&slot->signal, (uint8_t)task->signal);
+    tp_store_relaxed(&slot->limit_or_code, (uint32_t)code);
+    tp_store_relaxed(&slot->signal, (uint8_t)task->signal);
     return task->signal ? TP_CRASHED : code ? TP_FAILED : TP_OK;
 }

@@ -2,8 +2,8 @@
  * is dropped. */
 #include "supervisor/supervisor.h"
 
-#include "shared/error.h"
-#include "shared/home.h"
+#include "control/home.h"
+#include "os/error.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -67,7 +67,7 @@ static bool drop_if_idle(struct tp_supervisor *sup, struct tp_connection *connec
 }
 
 /* Connections that only linger make way for a new one, whose socket moves to the lowest number left. */
-static int make_way(struct tp_supervisor *sup, int socket)
+static int drop_idle_connections(struct tp_supervisor *sup, int socket)
 {
     bool is_urgent = tp_is_reserve_fd(sup, socket - RESERVE_FDS / 2);
     uint64_t now = tp_now();
@@ -94,7 +94,7 @@ static void admit(struct tp_supervisor *sup, int socket)
         return;
     }
     if (tp_is_reserve_fd(sup, socket + 1))
-        socket = make_way(sup, socket);
+        socket = drop_idle_connections(sup, socket);
     struct tp_connection *connection = malloc(sizeof *connection);
     if (!connection || tp_watch(sup, socket, connection) < 0) {
         free(connection);
@@ -171,7 +171,7 @@ void tp_close_connection(struct tp_supervisor *sup, struct tp_connection *connec
         TAILQ_REMOVE(&sup->fed, connection, fed_link);
     if (connection->client >= 0) {
         sup->clients[connection->client] = NULL;
-        sup->handles -= connection->client != TP_KEEPER_CLIENT;
+        sup->handles -= connection->client != TP_COMPANION_CLIENT;
         tp_recover_client(sup, (uint32_t)connection->client);
     }
     hang_up(sup, &connection->socket);

@@ -2,10 +2,10 @@
  * supervisor. */
 #include "supervisor/supervisor.h"
 
-#include "shared/doorbell.h"
-#include "shared/error.h"
-#include "shared/mailbox.h"
-#include "shared/slot.h"
+#include "os/error.h"
+#include "shm/doorbell.h"
+#include "shm/mailbox.h"
+#include "shm/slot.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -22,7 +22,8 @@ static bool is_ours(const struct tp_supervisor *sup, pid_t pid)
     for (uint32_t seat = 0; seat < sup->seat_span; seat++)
         if (sup->workers[seat].pid == pid)
             return true;
-    return pid == sup->keeper.pid || pid == sup->probe.pid || tp_numbers_have(&sup->inherited_children, pid);
+    return pid == sup->companion.pid || pid == sup->probe.pid ||
+           tp_numbers_have(&sup->inherited_children, pid);
 }
 
 /* Only children are signalled, as their pids cannot be reused. Each death yields the next generation. */
@@ -50,10 +51,10 @@ void tp_kill_orphans(struct tp_supervisor *sup)
     tp_numbers_free(&children);
 }
 
-static void announce_again(struct tp_supervisor *sup, uint32_t index)
+static void wake_waiter_again(struct tp_supervisor *sup, uint32_t index)
 {
-    if (index < tp_slot_count(&sup->shm) && tp_slot_announce_again(&sup->shm, index))
-        sup->repairs[TP_REPAIR_ANNOUNCEMENT]++;
+    if (index < tp_slot_count(&sup->shm) && tp_wake_waiter_again(&sup->shm, index))
+        sup->repairs[TP_REPAIR_WAKE_UP]++;
 }
 
 void tp_note_worker_stop(struct tp_supervisor *sup, struct tp_worker_record *worker, bool stopped)
@@ -62,29 +63,29 @@ void tp_note_worker_stop(struct tp_supervisor *sup, struct tp_worker_record *wor
     worker->frozen = false;
     tp_mark_seat(sup->shm.header->stopped, tp_seat_number(sup, worker), stopped);
     tp_log(sup, "worker %d %s", worker->pid, stopped ? "was stopped" : "continues");
-    announce_again(sup, tp_load(&tp_seat_of(sup, worker)->activity) & TP_INDEX_MASK);
-    tp_doorbell_ring(&sup->shm, &tp_seat_of(sup, worker)->doorbell);
+    wake_waiter_again(sup, tp_load(&tp_seat_of(sup, worker)->activity) & TP_INDEX_MASK);
+    tp_doorbell_wake(&sup->shm, &tp_seat_of(sup, worker)->doorbell);
 }
 
 static void end_crashed_task(struct tp_supervisor *sup, uint32_t seat, uint32_t index, int status)
 {
     struct tp_slot *slot = &sup->shm.slots[index];
     uint64_t word = tp_load(&slot->word);
-    memmove(sup->casualties + 1, sup->casualties, (TP_CASUALTIES - 1) * sizeof *sup->casualties);
-    sup->casualty_count = MIN(sup->casualty_count + 1, TP_CASUALTIES);
-    sup->casualties[0] = (struct tp_casualty){
+    memmove(sup->crashes + 1, sup->crashes, (TP_STATUS_CRASHES - 1) * sizeof *sup->crashes);
+    sup->crash_count = MIN(sup->crash_count + 1, TP_STATUS_CRASHES);
+    sup->crashes[0] = (struct tp_crash){
         .time = time(NULL),
-        .job = tp_slot_job(slot),
+        .tag = tp_slot_tag(slot),
         .wait_status = status,
-        .handler = tp_peek(&slot->handler) % TP_NAMES,
+        .handler = tp_load_relaxed(&slot->handler) % TP_NAMES,
         .outcome = (uint16_t)tp_word_outcome_or(word, TP_CRASHED),
     };
     sup->repairs[TP_REPAIR_CRASHED_TASK]++;
 
     tp_slot_free_extents(&sup->shm, index);
-    tp_jot(&slot->length, 0);
-    tp_jot(&slot->limit_or_code, WIFEXITED(status) ? (uint32_t)WEXITSTATUS(status) : 0);
-    tp_jot(&slot->signal, WIFSIGNALED(status) ? (uint8_t)WTERMSIG(status) : 0);
+    tp_store_relaxed(&slot->length, 0);
+    tp_store_relaxed(&slot->limit_or_code, WIFEXITED(status) ? (uint32_t)WEXITSTATUS(status) : 0);
+    tp_store_relaxed(&slot->signal, WIFSIGNALED(status) ? (uint8_t)WTERMSIG(status) : 0);
     while (tp_word_is(word, TP_PHASE_RUNNING, seat) && !tp_slot_finish(&sup->shm, index, &word, TP_CRASHED))
         continue;
 }
@@ -97,10 +98,10 @@ static void explain_failed_start(struct tp_supervisor *sup, const struct tp_work
         /* A pool that is shutting down does not wait that long again. */
         sup->failures = MAX(sup->failures, TP_LAST_TRIES);
     } else if (WIFEXITED(status) && reported[0]) {
-        tp_fail(ENOEXEC, "%.*s%s", TP_CAUSE_BYTES - 1, reported, tp_memory_remark(sup));
+        tp_fail(ENOEXEC, "%.*s%s", TP_CAUSE_BYTES - 1, reported, tp_memory_limit_hint(sup));
     } else {
         tp_fail(ENOEXEC, "it %s while loading the modules%s", tp_describe_exit(status),
-                tp_memory_remark(sup));
+                tp_memory_limit_hint(sup));
     }
     snprintf(sup->start_error, sizeof sup->start_error, "%s", tp_last_error());
     reported[0] = '\0';
@@ -115,20 +116,20 @@ static enum exit_kind log_exit(struct tp_supervisor *sup, const struct tp_worker
 {
     uint32_t stage = tp_load(&tp_seat_of(sup, worker)->stage);
     const char *how = tp_describe_exit(status);
-    if (task && tp_slot_job(task)) {
-        tp_log(sup, "worker %d %s in job %" PRIu64 "%s", worker->pid, how, tp_slot_job(task),
-               worker->killed ? ", which outlasted the grace time" : "");
+    if (task && tp_slot_tag(task) && sup->plan->companion) {
+        tp_log(sup, "worker %d %s in %s %" PRIu64 "%s", worker->pid, how, sup->plan->companion->tag_name,
+               tp_slot_tag(task), worker->killed ? ", which outlasted the grace time" : "");
     } else if (task) {
         tp_log(sup, "worker %d %s in handler \"%.*s\"%s", worker->pid, how, TP_MAX_NAME,
-               sup->shm.header->names[tp_peek(&task->handler) % TP_NAMES].text,
+               sup->shm.header->names[tp_load_relaxed(&task->handler) % TP_NAMES].text,
                worker->killed ? ", which outlasted the grace time" : "");
-    } else if (stage == TP_STAGE_WORN || stage == TP_STAGE_OUTDATED) {
+    } else if (stage == TP_STAGE_AT_MAX_TASKS || stage == TP_STAGE_RELOADED) {
         tp_log(sup, "worker %d left: %s", worker->pid,
-               stage == TP_STAGE_WORN ? "it reached max-tasks" : "the modules were reloaded");
+               stage == TP_STAGE_AT_MAX_TASKS ? "it reached max-tasks" : "the modules were reloaded");
         return EXIT_RECYCLED;
     } else if (worker->use == TP_SEAT_LEAVING || stage == TP_STAGE_SHUT_DOWN || worker->killed) {
         tp_log(sup, "worker %d left: %s", worker->pid,
-               worker->why ? worker->why : "the pool is shutting down");
+               worker->log_reason ? worker->log_reason : "the pool is shutting down");
         return EXIT_NORMAL;
     } else if (stage == TP_STAGE_LOADING && !worker->ready) {
         explain_failed_start(sup, worker, status);
@@ -153,19 +154,19 @@ static void replace(struct tp_supervisor *sup, struct tp_worker_record *worker, 
     bool is_needed = tp_needs_replacement(sup->ctl, kind != EXIT_NORMAL, tp_queue_is_empty(sup));
     /* A seat that is filled again takes hand-offs throughout. */
     bool stays_open = is_needed && sup->shm.capacity == 0;
-    bool has_letter = !tp_mailbox_set(&sup->shm, seat, stays_open ? TP_MAILBOX_OPEN : TP_MAILBOX_SHUT);
-    tp_mark_seat(sup->shm.header->idle, tp_seat_number(sup, worker), stays_open && !has_letter);
+    bool has_handoff = !tp_mailbox_set(&sup->shm, seat, stays_open ? TP_MAILBOX_OPEN : TP_MAILBOX_SHUT);
+    tp_mark_seat(sup->shm.header->idle, tp_seat_number(sup, worker), stays_open && !has_handoff);
     sup->recycled += kind == EXIT_RECYCLED;
     /* A task in the mailbox was accepted for this seat, so it gets a worker whatever the rules say. */
-    if (has_letter || is_needed) {
+    if (has_handoff || is_needed) {
         tp_promise_seat(sup, worker, reasons[kind]);
         sup->replaced += kind == EXIT_ABRUPT;
-        sup->repairs[TP_REPAIR_MAILBOX] += has_letter && kind == EXIT_ABRUPT;
+        sup->repairs[TP_REPAIR_MAILBOX] += has_handoff && kind == EXIT_ABRUPT;
         /* A module that kills its worker unasked must not keep the supervisor forking flat out. */
         if (kind == EXIT_ABRUPT && !has_worked)
             worker->start_at = tp_back_off(1);
     }
-    tp_publish_notices(sup);
+    tp_publish(sup);
 }
 
 void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *worker, int status)
@@ -191,6 +192,6 @@ void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *
     if (in_task)
         end_crashed_task(sup, tp_seat_number(sup, worker), index, status);
     else if (was_cut_short)
-        announce_again(sup, index);
+        wake_waiter_again(sup, index);
     atomic_fetch_and(&seat->activity, ~TP_ACTIVITY_BUSY);
 }

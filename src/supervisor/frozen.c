@@ -1,30 +1,30 @@
 /* Idle workers that a debugger or a cgroup freezer has stopped, which no SIGCHLD reports. Runs in the
- * supervisor. Unnoticed, one in a low seat would get every kick and every hand-off. */
+ * supervisor. Unnoticed, one in a low seat would get every wake-up and every hand-off. */
 #include "supervisor/supervisor.h"
 
-#include "shared/doorbell.h"
+#include "shm/doorbell.h"
 
-enum { PULSE_MS = 50 };
+enum { PROGRESS_MS = 50 };
 
 /* Whether it has been woken or never slept, and still counts as idle. That should last for microseconds. */
 static bool is_due_to_move(const struct tp_supervisor *sup, const struct tp_worker_record *worker)
 {
     return worker->ready && tp_seat_is_marked(sup->shm.header->idle, tp_seat_number(sup, worker)) &&
-           (tp_load(&tp_seat_of(sup, worker)->rest) & TP_REST_MASK) != TP_REST_ASLEEP;
+           (tp_load(&tp_seat_of(sup, worker)->sleep_state) & TP_SLEEP_MASK) != TP_ASLEEP;
 }
 
 /* It changes with each sleep and each task. */
-static uint64_t pulse_of(const struct tp_seat *seat)
+static uint64_t progress_of(const struct tp_seat *seat)
 {
-    return tp_load(&seat->rest) + tp_load(&seat->activity);
+    return tp_load(&seat->sleep_state) + tp_load(&seat->activity);
 }
 
 static bool has_not_moved(const struct tp_supervisor *sup, const struct tp_worker_record *worker)
 {
-    return is_due_to_move(sup, worker) && pulse_of(tp_seat_of(sup, worker)) == worker->pulse;
+    return is_due_to_move(sup, worker) && progress_of(tp_seat_of(sup, worker)) == worker->progress;
 }
 
-static void look_for_pulse(struct tp_supervisor *sup, struct tp_worker_record *worker)
+static void check_progress(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     /* One that only waits for a processor is slow, and not frozen. It may get one and fall asleep while its
      * state is being read, hence the second look. */
@@ -32,21 +32,21 @@ static void look_for_pulse(struct tp_supervisor *sup, struct tp_worker_record *w
     if (frozen != worker->frozen)
         tp_note_worker_stop(sup, worker, frozen);
     worker->frozen = frozen;
-    worker->pulse_at = frozen ? tp_deadline(PULSE_MS) : 0;
+    worker->progress_due_at = frozen ? tp_deadline(PROGRESS_MS) : 0;
     if (frozen)
-        tp_doorbell_shake(&tp_seat_of(sup, worker)->doorbell);
+        tp_doorbell_force_wake(&tp_seat_of(sup, worker)->doorbell);
 }
 
 void tp_tend_frozen(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     if (worker->stopped && !worker->frozen) {
-        worker->pulse_at = 0;
-    } else if (!worker->pulse_at && is_due_to_move(sup, worker)) {
-        worker->pulse = pulse_of(tp_seat_of(sup, worker));
-        worker->pulse_at = tp_deadline(PULSE_MS);
-    } else if (worker->pulse_at && tp_now() >= worker->pulse_at) {
-        look_for_pulse(sup, worker);
+        worker->progress_due_at = 0;
+    } else if (!worker->progress_due_at && is_due_to_move(sup, worker)) {
+        worker->progress = progress_of(tp_seat_of(sup, worker));
+        worker->progress_due_at = tp_deadline(PROGRESS_MS);
+    } else if (worker->progress_due_at && tp_now() >= worker->progress_due_at) {
+        check_progress(sup, worker);
     }
-    if (worker->pulse_at)
-        sup->wake_at = MIN(sup->wake_at, worker->pulse_at);
+    if (worker->progress_due_at)
+        sup->wake_at = MIN(sup->wake_at, worker->progress_due_at);
 }

@@ -4,8 +4,8 @@
  * cannot finish a pinned task, so the signal never meets the worker's next one. */
 #include "supervisor/supervisor.h"
 
-#include "shared/doorbell.h"
-#include "shared/names.h"
+#include "shm/doorbell.h"
+#include "shm/names.h"
 
 #include <unistd.h>
 
@@ -17,14 +17,15 @@ enum {
 
 static uint64_t kill_time(struct tp_supervisor *sup, const struct tp_slot *slot)
 {
-    bool is_builtin = sup->shm.header->names[tp_peek(&slot->handler) % TP_NAMES].text[0] == TP_BUILTIN_MARK;
+    bool is_builtin =
+        sup->shm.header->names[tp_load_relaxed(&slot->handler) % TP_NAMES].text[0] == TP_BUILTIN_MARK;
     return tp_after_ms(tp_after_ms(tp_now(), sup->plan->settings.grace_ms),
                        is_builtin ? BUILTIN_MARGIN_MS : 0);
 }
 
 /* Returns false if the word has changed. */
-static bool press(struct tp_supervisor *sup, struct tp_worker_record *worker, struct tp_slot *slot,
-                  uint64_t word)
+static bool signal_task(struct tp_supervisor *sup, struct tp_worker_record *worker, struct tp_slot *slot,
+                        uint64_t word)
 {
     bool is_first = worker->interrupted_ticket != tp_word_ticket(word) + 1;
     bool is_final = !is_first && tp_is_due(sup, worker->kill_task_at);
@@ -47,7 +48,7 @@ static bool press(struct tp_supervisor *sup, struct tp_worker_record *worker, st
     if (!worker->stopped)
         tgkill(worker->pid, worker->pid, TP_INTERRUPT_SIGNAL);
     atomic_fetch_and(&slot->word, ~TP_WORD_PIN);
-    tp_doorbell_ring(&sup->shm, &tp_seat_of(sup, worker)->doorbell);
+    tp_doorbell_wake(&sup->shm, &tp_seat_of(sup, worker)->doorbell);
 
     /* Again and again, since a signal that lands just before a blocking call does not end it. */
     worker->resend_at = tp_deadline((int64_t)worker->resend_ms);
@@ -63,7 +64,7 @@ static enum tp_interrupt interrupt_due(struct tp_supervisor *sup, const struct t
     if (deadline && tp_is_due(sup, deadline))
         return TP_INTERRUPT_TIMEOUT;
     if (deadline)
-        tp_lower(&sup->shm.header->wake_at, deadline);
+        tp_store_min(&sup->shm.header->wake_at, deadline);
     return sup->stop_interrupt;
 }
 
@@ -75,7 +76,7 @@ static void interrupt_if_due(struct tp_supervisor *sup, struct tp_worker_record 
         if (word & TP_WORD_PIN)
             tp_abandon_damaged(sup, "a running task was overwritten");
         if (tp_word_interrupt(word)) {
-            if (press(sup, worker, slot, word))
+            if (signal_task(sup, worker, slot, word))
                 return;
             continue;
         }
@@ -88,7 +89,8 @@ static void interrupt_if_due(struct tp_supervisor *sup, struct tp_worker_record 
 
 void tp_deliver_interrupts(struct tp_supervisor *sup)
 {
-    /* Reset only once it has passed. Until then, workers with later deadlines have no need to poke. */
+    /* Reset only once it has passed. Until then, workers with later deadlines have no need to wake the
+     * supervisor. */
     _Atomic uint64_t *promised = &sup->shm.header->wake_at;
     if (tp_is_due(sup, tp_load(promised)))
         tp_store(promised, TP_NEVER);

@@ -1,9 +1,9 @@
 /* Becoming a supervisor: the process, its descriptors, and the pool's files. */
 #include "supervisor/supervisor.h"
 
-#include "shared/error.h"
-#include "shared/home.h"
-#include "shared/settings.h"
+#include "control/home.h"
+#include "control/settings.h"
+#include "os/error.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -91,8 +91,8 @@ static int create_pool(struct tp_supervisor *sup)
     tp_settings_complete(&plan->settings);
     if (tp_settings_check(&plan->settings) < 0)
         return -EINVAL;
-    if (plan->keeper_program && (sup->keeper.program = open(plan->keeper_program, O_PATH | O_CLOEXEC)) < 0)
-        return tp_fail(errno, "cannot open %s: %m", plan->keeper_program);
+    if (plan->companion && (sup->companion.program = open(plan->companion->program, O_PATH | O_CLOEXEC)) < 0)
+        return tp_fail(errno, "cannot open %s: %m", plan->companion->program);
     int rc = tp_shm_create(&sup->shm, plan->settings.queue);
     if (rc < 0)
         return tp_fail(-rc, "cannot create the pool's shared memory in /dev/shm: %s", strerror(-rc));
@@ -100,11 +100,11 @@ static int create_pool(struct tp_supervisor *sup)
         tp_numbers_add(&sup->kept_fds, sup->shm.fds[i]);
     if (plan->sources.module_paths)
         memcpy(sup->shm.header->module_paths, plan->sources.module_paths,
-               tp_module_paths_bytes(plan->sources.module_paths));
+               tp_path_list_bytes(plan->sources.module_paths));
     sup->ctl.paused = plan->paused;
-    tp_guard_notices(sup);
-    tp_publish_notices(sup);
-    if (tp_watch(sup, sup->shm.fds[TP_FD_POKE], &sup->shm) < 0)
+    tp_guard_shared_memory(sup);
+    tp_publish(sup);
+    if (tp_watch(sup, sup->shm.fds[TP_FD_WAKE], &sup->shm) < 0)
         return tp_fail(errno, "cannot set up the pool's supervisor: %m");
     return tp_start_probe(sup);
 }
@@ -113,10 +113,9 @@ static int create_pool(struct tp_supervisor *sup)
 void tp_open_for_work(struct tp_supervisor *sup)
 {
     struct tp_plan *plan = sup->plan;
-    unlinkat(plan->dir, TP_KEEPER_SOCKET, 0);
-    if (plan->keeper_program &&
-        (sup->keeper.listener = tp_listen(plan->dir, TP_KEEPER_SOCKET, SOCK_STREAM)) < 0)
-        sup->failure = sup->keeper.listener;
+    if (plan->companion &&
+        (sup->companion.listener = tp_listen(plan->dir, plan->companion->socket, SOCK_STREAM)) < 0)
+        sup->failure = sup->companion.listener;
     else if ((sup->listener = tp_listen(plan->dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET)) < 0)
         sup->failure = sup->listener;
     else if (tp_watch(sup, sup->listener, &sup->listener) < 0)
@@ -141,7 +140,8 @@ void tp_close_for_work(struct tp_supervisor *sup)
     if (sup->lock < 0)
         return;
     unlinkat(sup->plan->dir, TP_SUPERVISOR_SOCKET, 0);
-    unlinkat(sup->plan->dir, TP_KEEPER_SOCKET, 0);
+    if (sup->plan->companion)
+        unlinkat(sup->plan->dir, sup->plan->companion->socket, 0);
     close(sup->lock);
     sup->lock = -1;
 }
@@ -184,8 +184,8 @@ static int supervise(struct tp_plan *plan, int launcher, int starter)
     sup->wake_at = TP_NEVER;
     sup->launcher = launcher;
     sup->starter = starter;
-    sup->log = (struct tp_journal){TP_LOG_FILE, -1};
-    sup->output = (struct tp_journal){TP_OUTPUT_FILE, -1};
+    sup->log = (struct tp_log_file){TP_LOG_FILE, -1};
+    sup->output = (struct tp_log_file){TP_OUTPUT_FILE, -1};
     TAILQ_INIT(&sup->connections);
     TAILQ_INIT(&sup->closed);
     TAILQ_INIT(&sup->fed);

@@ -1,15 +1,16 @@
 /* Live settings, pause, shutdown, shutdownNow and tryTerminate. Runs in the supervisor. */
 #include "supervisor/supervisor.h"
 
-#include "shared/doorbell.h"
-#include "shared/error.h"
-#include "shared/mailbox.h"
-#include "shared/ring.h"
-#include "shared/settings.h"
-#include "shared/slot.h"
+#include "control/settings.h"
+#include "control/sized.h"
+#include "os/error.h"
+#include "shm/doorbell.h"
+#include "shm/mailbox.h"
+#include "shm/ring.h"
+#include "shm/slot.h"
 
 #include <errno.h>
-#include <stdio.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -19,21 +20,24 @@ static void add_core_workers(struct tp_supervisor *sup, uint32_t count, const ch
         continue;
 }
 
-int tp_apply_settings(struct tp_supervisor *sup, const tp_settings *changes)
+int tp_apply_settings(struct tp_supervisor *sup, const struct tp_wire_settings *changes)
 {
-    tp_settings before = sup->plan->settings, after = before;
-    tp_settings_merge(&after, changes);
-    if (after.queue != before.queue)
-        return tp_fail(EINVAL, "the queue's size is fixed at start, and is %u", before.queue);
+    tp_settings before = sup->plan->settings, after = before, given;
+    TP_COPY_SIZED(&given, changes);
+    tp_settings_merge(&after, &given);
+    TP_FOR_EACH_SETTING (setting)
+        if (setting->is_fixed && tp_setting_get(&after, setting) != tp_setting_get(&before, setting))
+            return tp_fail(EINVAL, "%s is fixed at start, and is %" PRIu64, setting->name,
+                           tp_setting_get(&before, setting));
     if (tp_settings_check(&after) < 0)
         return -EINVAL;
 
     sup->plan->settings = after;
-    sup->ctl.nudges += tp_settings_nudge(&before, &after, sup->ctl.workers);
-    tp_publish_notices(sup);
+    sup->ctl.idle_resets += tp_settings_restart_keep_alive(&before, &after, sup->ctl.workers);
+    tp_publish(sup);
     add_core_workers(sup, tp_workers_for_rise(before.core, after.core, tp_count_queued(sup, NULL)),
                      "core was raised");
-    tp_wake_all(&sup->shm);
+    tp_wake_all_workers(&sup->shm);
     TP_FOR_EACH_WORKER (sup, worker)
         if (worker->pid && after.memory_bytes != before.memory_bytes)
             tp_limit_memory(sup, worker->pid);
@@ -54,11 +58,11 @@ int tp_set_paused(struct tp_supervisor *sup, bool paused)
     /* Counted before any worker can take one, so that how many start does not depend on a race. */
     uint32_t queued = tp_count_queued(sup, NULL);
     sup->ctl.paused = paused;
-    sup->keeper.has_news |= !paused;
-    tp_publish_notices(sup);
+    sup->companion.needs_signal |= !paused;
+    tp_publish(sup);
     tp_log(sup, paused ? "pool paused" : "pool resumed");
     add_core_workers(sup, queued, "the pool was resumed");
-    tp_wake_all(&sup->shm);
+    tp_wake_all_workers(&sup->shm);
     return 0;
 }
 
@@ -66,8 +70,8 @@ static void advance_state(struct tp_supervisor *sup, enum tp_state state)
 {
     bool was_running = sup->ctl.state == TP_RUNNING;
     sup->ctl.state = state;
-    sup->keeper.has_news = true;
-    tp_publish_notices(sup);
+    sup->companion.needs_signal = true;
+    tp_publish(sup);
     tp_log(sup, "pool is in %s", tp_state_name(state));
     if (sup->plan->state_changed)
         sup->plan->state_changed(sup->plan, state);
@@ -78,7 +82,7 @@ static void advance_state(struct tp_supervisor *sup, enum tp_state state)
         atomic_fetch_or(&tp_seat_of(sup, worker)->mailbox, TP_MAILBOX_SEALED);
     if (tp_ring_close(&sup->shm) != TP_RING_CLOSED)
         tp_abandon_damaged(sup, "the queue was overwritten");
-    tp_wake_all(&sup->shm);
+    tp_wake_all_workers(&sup->shm);
 }
 
 void tp_begin_shutdown(struct tp_supervisor *sup)
@@ -99,7 +103,8 @@ struct drain {
 static bool drain_task(struct drain *drain, uint32_t index, uint64_t word)
 {
     const struct tp_slot *slot = &drain->sup->shm.slots[index];
-    struct tp_drained entry = {word & TP_WORD_DETACHED ? 0 : tp_peek(&slot->tag), tp_slot_job(slot) != 0};
+    struct tp_drained entry = {word & TP_WORD_DETACHED ? 0 : tp_load_relaxed(&slot->tag),
+                               tp_slot_tag(slot) != 0};
     if (!tp_slot_withdraw(&drain->sup->shm, index, word, drain->outcome, TP_SUPERVISOR_CLIENT))
         return false;
     drain->count++;
@@ -108,7 +113,7 @@ static bool drain_task(struct drain *drain, uint32_t index, uint64_t word)
     return true;
 }
 
-static int compare_letters(const void *left, const void *right)
+static int compare_handoffs(const void *left, const void *right)
 {
     uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
     return (a > b) - (a < b);
@@ -118,25 +123,25 @@ static int compare_letters(const void *left, const void *right)
 static void drain_all(struct drain *drain)
 {
     struct tp_supervisor *sup = drain->sup;
-    uint64_t letters[TP_SEATS];
+    uint64_t handoffs[TP_SEATS];
     for (uint32_t seat = 0; seat < sup->seat_span; seat++)
-        letters[seat] = tp_load(&sup->shm.header->seats[seat].mailbox);
-    qsort(letters, sup->seat_span, sizeof *letters, compare_letters);
+        handoffs[seat] = tp_load(&sup->shm.header->seats[seat].mailbox);
+    qsort(handoffs, sup->seat_span, sizeof *handoffs, compare_handoffs);
     for (uint32_t i = 0; i < sup->seat_span; i++)
-        for (uint64_t word; (word = tp_letter_task(&sup->shm, letters[i]));)
-            drain_task(drain, tp_letter_index(letters[i]), word);
+        for (uint64_t word; (word = tp_handoff_task(&sup->shm, handoffs[i]));)
+            drain_task(drain, tp_handoff_index(handoffs[i]), word);
 
     for (struct tp_front front; tp_ring_front(&sup->shm, &front) == TP_RING_OK;)
         if (drain_task(drain, front.index, front.word))
             tp_ring_advance(&sup->shm, &front);
 }
 
-uint64_t tp_begin_stop(struct tp_supervisor *sup, enum tp_interrupt why, bool keep_jobs, FILE *list)
+uint64_t tp_begin_stop(struct tp_supervisor *sup, enum tp_interrupt why, enum tp_stop_mode mode, FILE *list)
 {
     struct drain drain = {sup, why == TP_INTERRUPT_QUIT ? TP_LOST : TP_CANCELLED, list, 0};
     if (sup->ctl.state >= TP_STOP)
         return 0;
-    sup->job_fate = keep_jobs ? TP_JOBS_ARE_KEPT : TP_JOBS_ARE_CANCELLED;
+    sup->stop_mode = mode;
     sup->stop_interrupt = why;
     sup->ctl.paused = false;
     advance_state(sup, TP_STOP);
@@ -158,8 +163,8 @@ static void terminate(struct tp_supervisor *sup)
     if (status) {
         tp_build_status(sup, status);
         status->stats.state = TP_TERMINATED;
-        sup->shm.header->final_stats = status->stats;
-        sup->shm.header->final_settings = status->settings;
+        TP_COPY_SIZED(&sup->shm.header->final_stats, &status->stats);
+        sup->shm.header->final_settings = sup->plan->settings;
         free(status);
     }
     tp_kill_orphans(sup);
@@ -174,7 +179,7 @@ void tp_try_terminate(struct tp_supervisor *sup)
 {
     if (sup->ctl.state == TP_SHUTDOWN && sup->failures >= TP_LAST_TRIES && !has_ready_worker(sup)) {
         tp_log(sup, "no worker can start, so the queue is given up");
-        tp_begin_stop(sup, TP_INTERRUPT_QUIT, true, NULL);
+        tp_begin_stop(sup, TP_INTERRUPT_QUIT, TP_STOPPED_TO_RESUME, NULL);
         sup->wake_at = 0;
     }
     if (sup->processes == 0 && !sup->probe.pid && tp_may_terminate(sup->ctl, tp_queue_is_empty(sup))) {
@@ -183,7 +188,6 @@ void tp_try_terminate(struct tp_supervisor *sup)
             tp_log(sup, "the terminated hook did not run: %s", tp_last_error());
         sup->wake_at = 0;
     }
-    if (sup->ctl.state == TP_TIDYING && !sup->probe.pid &&
-        (!sup->plan->keeper_program || sup->keeper.finished))
+    if (sup->ctl.state == TP_TIDYING && !sup->probe.pid && (!sup->plan->companion || sup->companion.finished))
         terminate(sup);
 }

@@ -7,24 +7,24 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { JOURNAL_BYTES = 1 << 20 };
+enum { LOG_FILE_BYTES = 1 << 20 };
 
-static void open_journal(int dir, struct tp_journal *journal)
+static void open_log_file(int dir, struct tp_log_file *file)
 {
-    journal->fd = openat(dir, journal->name, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    file->fd = openat(dir, file->name, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
 }
 
-static void append(int dir, struct tp_journal *journal, const char *bytes, size_t length)
+static void append(int dir, struct tp_log_file *file, const char *bytes, size_t length)
 {
-    if (journal->fd < 0)
-        open_journal(dir, journal);
-    if (write(journal->fd, bytes, length) < 0 || lseek(journal->fd, 0, SEEK_CUR) < JOURNAL_BYTES)
+    if (file->fd < 0)
+        open_log_file(dir, file);
+    if (write(file->fd, bytes, length) < 0 || lseek(file->fd, 0, SEEK_CUR) < LOG_FILE_BYTES)
         return;
     char older[32];
-    snprintf(older, sizeof older, "%s.1", journal->name);
-    renameat(dir, journal->name, dir, older);
-    close(journal->fd);
-    open_journal(dir, journal);
+    snprintf(older, sizeof older, "%s.1", file->name);
+    renameat(dir, file->name, dir, older);
+    close(file->fd);
+    open_log_file(dir, file);
 }
 
 void tp_log(struct tp_supervisor *sup, const char *format, ...)

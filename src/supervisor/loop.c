@@ -1,8 +1,8 @@
 /* The supervisor's event loop. */
 #include "supervisor/supervisor.h"
 
-#include "shared/arena.h"
-#include "shared/error.h"
+#include "os/error.h"
+#include "shm/arena.h"
 
 #include <errno.h>
 #include <string.h>
@@ -38,17 +38,17 @@ static void process_child_event(struct tp_supervisor *sup, pid_t pid, int status
     }
     if (ended && pid == sup->probe.pid)
         tp_process_probe_exit(sup, status);
-    else if (ended && pid == sup->keeper.pid)
-        tp_process_keeper_exit(sup, status);
-    else if (pid == sup->keeper.pid)
-        sup->keeper.stopped = WIFSTOPPED(status);
+    else if (ended && pid == sup->companion.pid)
+        tp_process_companion_exit(sup, status);
+    else if (pid == sup->companion.pid)
+        sup->companion.stopped = WIFSTOPPED(status);
 }
 
 static void quit(struct tp_supervisor *sup, const char *why)
 {
     tp_log(sup, "pool quits: %s", why);
     if (sup->is_open)
-        tp_begin_stop(sup, TP_INTERRUPT_QUIT, true, NULL);
+        tp_begin_stop(sup, TP_INTERRUPT_QUIT, TP_STOPPED_TO_RESUME, NULL);
     else
         sup->failure = tp_fail(ECANCELED, "the pool was stopped while it started: %s", why);
 }
@@ -83,7 +83,7 @@ static void tend_arena(struct tp_supervisor *sup)
     struct stat arena;
     if (tp_load(watch) != TP_TRIM_NOTED || (sup->trim_at && !tp_is_due(sup, sup->trim_at)))
         return;
-    /* Stored before looking, so that whatever the look misses pokes again. */
+    /* Stored before looking, so that whatever the look misses wakes the supervisor again. */
     tp_store(watch, TP_TRIM_WATCH_FREES);
     bool is_resting = !sup->trim_at || tp_arena_trim(&sup->shm);
     sup->trim_at = 0;
@@ -98,15 +98,15 @@ static void tend_arena(struct tp_supervisor *sup)
 static void settle(struct tp_supervisor *sup)
 {
     sup->wake_at = TP_NEVER;
-    tp_publish_notices(sup);
-    tp_verify_notices(sup);
+    tp_publish(sup);
+    tp_verify_published(sup);
     tp_tend_probe(sup);
     if (!sup->is_open)
         return;
     tp_deliver_interrupts(sup);
     tp_tend_waiters(sup);
     tp_tend_workers(sup);
-    tp_tend_keeper(sup);
+    tp_tend_companion(sup);
     tend_arena(sup);
     tp_try_terminate(sup);
 }
@@ -117,7 +117,7 @@ static bool handle_own_event(struct tp_supervisor *sup, const void *source)
     if (source == &sup->signals)
         read_signals(sup);
     else if (source == &sup->shm)
-        eventfd_read(sup->shm.fds[TP_FD_POKE], &(eventfd_t){0});
+        eventfd_read(sup->shm.fds[TP_FD_WAKE], &(eventfd_t){0});
     else if (source == &sup->output)
         tp_collect_output(sup);
     else if (source == &sup->starter)

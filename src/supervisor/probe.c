@@ -2,9 +2,9 @@
  * handlers' names at start and reload, and the terminated hook at the end. */
 #include "supervisor/supervisor.h"
 
-#include "shared/doorbell.h"
-#include "shared/error.h"
-#include "shared/names.h"
+#include "handler/module.h"
+#include "shm/doorbell.h"
+#include "shm/names.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -80,22 +80,22 @@ static int publish_names(struct tp_supervisor *sup, struct tp_probe_report *repo
     bool served[TP_NAMES] = {0};
     for (uint32_t i = 0; i < MIN(report->count, TP_MAX_ENTRIES); i++) {
         report->names[i][TP_MAX_NAME] = '\0';
-        int place = tp_name_place(&sup->shm, report->names[i]);
-        if (place < 0)
+        int name_index = tp_name_index(&sup->shm, report->names[i]);
+        if (name_index < 0)
             return tp_fail(ENOSPC, "the pool has seen %d handler names, which is its limit: restart it",
                            TP_NAMES);
-        served[place] = true;
-        if (tp_load(&names[place].state) == TP_NAME_UNUSED) {
-            memcpy(names[place].text, report->names[i], sizeof names[place].text);
-            tp_store(&names[place].state, TP_NAME_WITHDRAWN);
+        served[name_index] = true;
+        if (tp_load(&names[name_index].state) == TP_NAME_UNUSED) {
+            memcpy(names[name_index].text, report->names[i], sizeof names[name_index].text);
+            tp_store(&names[name_index].state, TP_NAME_WITHDRAWN);
         }
     }
     /* First, so that no old worker takes a task for a new name. */
     sup->ctl.generation++;
-    tp_publish_notices(sup);
-    for (int place = 0; place < TP_NAMES; place++)
-        if (tp_load(&names[place].state) != TP_NAME_UNUSED)
-            tp_store(&names[place].state, served[place] ? TP_NAME_SERVED : TP_NAME_WITHDRAWN);
+    tp_publish(sup);
+    for (int name_index = 0; name_index < TP_NAMES; name_index++)
+        if (tp_load(&names[name_index].state) != TP_NAME_UNUSED)
+            tp_store(&names[name_index].state, served[name_index] ? TP_NAME_SERVED : TP_NAME_WITHDRAWN);
     sup->has_terminated_hook = report->has_terminated_hook;
     return 0;
 }
@@ -110,7 +110,7 @@ static void conclude_reload(struct tp_supervisor *sup, int rc)
     tp_log(sup, "modules reloaded");
     tp_promote_waiters(sup, TP_AWAITS_PROBE, TP_AWAITS_OLD_WORKERS);
     sup->retry_at = 0;
-    tp_wake_all(&sup->shm);
+    tp_wake_all_workers(&sup->shm);
 }
 
 void tp_process_probe_exit(struct tp_supervisor *sup, int status)
@@ -126,7 +126,7 @@ void tp_process_probe_exit(struct tp_supervisor *sup, int status)
         if (rc == 0)
             rc = publish_names(sup, probe.report);
         else
-            tp_fail(-rc, "%s%s", tp_last_error(), tp_memory_remark(sup));
+            tp_fail(-rc, "%s%s", tp_last_error(), tp_memory_limit_hint(sup));
         if (sup->is_open)
             conclude_reload(sup, rc);
         else if ((sup->failure = rc) == 0)

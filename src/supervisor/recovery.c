@@ -1,9 +1,9 @@
 /* What a client leaves behind when it closes its handle or dies. Runs in the supervisor. */
 #include "supervisor/supervisor.h"
 
-#include "shared/mailbox.h"
-#include "shared/ring.h"
-#include "shared/slot.h"
+#include "shm/mailbox.h"
+#include "shm/ring.h"
+#include "shm/slot.h"
 
 /* Returns false if the slot's word has changed, or needs another step. */
 static bool recover_pending(struct tp_supervisor *sup, uint32_t client, uint32_t index, uint64_t word)
@@ -13,7 +13,7 @@ static bool recover_pending(struct tp_supervisor *sup, uint32_t client, uint32_t
                                                            : tp_mailbox_holds(shm, word);
     if (!accepted)
         tp_cas(&shm->slots[index].word, &word, tp_word(TP_PHASE_HELD, client, 0, 0));
-    else if (word & TP_WORD_DETACHED || client == TP_KEEPER_CLIENT)
+    else if (word & TP_WORD_DETACHED || client == TP_COMPANION_CLIENT)
         return true;
     else if (tp_slot_withdraw(shm, index, word, TP_CANCELLED, TP_SUPERVISOR_CLIENT)) {
         sup->repairs[TP_REPAIR_QUEUED_TASK]++;
@@ -35,8 +35,8 @@ static bool recover_slot(struct tp_supervisor *sup, uint32_t client, uint32_t in
 {
     struct tp_slot *slot = &sup->shm.slots[index];
     uint64_t word = tp_load(&slot->word);
-    /* The keeper's accepted tasks wait for its successor. */
-    bool is_abandoned = tp_peek(&slot->submitter) == client && client != TP_KEEPER_CLIENT;
+    /* The companion's accepted tasks wait for its successor. */
+    bool is_abandoned = tp_load_relaxed(&slot->submitter) == client && client != TP_COMPANION_CLIENT;
     switch (tp_word_phase(word)) {
     case TP_PHASE_HELD:
         if (tp_word_owner(word) == client) {
@@ -55,7 +55,7 @@ static bool recover_slot(struct tp_supervisor *sup, uint32_t client, uint32_t in
             tp_slot_free(&sup->shm, index);
         } else if (sup->has_discarded_oldest && tp_word_owner(word) == TP_DISCARDED) {
             /* The one way in which a client ends another's task, and so may die short of saying so. */
-            tp_slot_announce(&sup->shm, index, word, tp_peek(&slot->submitter));
+            tp_wake_waiter(&sup->shm, index, word, tp_load_relaxed(&slot->submitter));
         }
         break;
     case TP_PHASE_FREE:
@@ -68,12 +68,12 @@ void tp_recover_client(struct tp_supervisor *sup, uint32_t client)
 {
     struct tp_header *header = sup->shm.header;
     tp_store(&header->has_feed[client], 0);
-    /* With the client gone a word changes only a few times, unless something keeps scribbling on it. */
+    /* With the client gone a word changes only a few times, unless something keeps overwriting it. */
     for (uint32_t index = 0, count = tp_slot_count(&sup->shm); index < count; index++)
         for (int tries = 0; !recover_slot(sup, client, index); tries++)
             if (tries == 100)
                 tp_abandon_damaged(sup, "a task's word keeps changing");
-    for (struct tp_bell *bell = header->bells; bell < header->bells + TP_BELLS; bell++)
-        if (tp_load(&bell->owner) == client + 1)
-            tp_store(&bell->owner, 0);
+    for (struct tp_waiter *waiter = header->waiters; waiter < header->waiters + TP_WAITERS; waiter++)
+        if (tp_load(&waiter->owner) == client + 1)
+            tp_store(&waiter->owner, 0);
 }

@@ -1,9 +1,9 @@
 /* What clients ask of the supervisor. */
 #include "supervisor/supervisor.h"
 
-#include "shared/error.h"
-#include "shared/mailbox.h"
-#include "shared/ring.h"
+#include "os/error.h"
+#include "shm/mailbox.h"
+#include "shm/ring.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -12,28 +12,32 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static int choose_client(struct tp_supervisor *sup, const struct tp_connection *connection, bool as_keeper)
+static int choose_client(struct tp_supervisor *sup, const struct tp_connection *connection, bool as_companion)
 {
     if (connection->client >= 0)
         return tp_fail(EPROTO, "this connection is attached already");
-    if (as_keeper)
-        return sup->keeper.pid && connection->pid == sup->keeper.pid && !sup->clients[TP_KEEPER_CLIENT]
-                   ? TP_KEEPER_CLIENT
-                   : tp_fail(EPERM, "only the pool's keeper may attach as its keeper");
+    if (as_companion)
+        return sup->companion.pid && connection->pid == sup->companion.pid &&
+                       !sup->clients[TP_COMPANION_CLIENT]
+                   ? TP_COMPANION_CLIENT
+                   : tp_fail(EPERM, "only the pool's companion may attach as its companion");
     if (sup->handles == TP_MAX_HANDLES)
         return tp_fail(EMFILE, "the pool has %d open handles, which is its limit", TP_MAX_HANDLES);
     if (tp_is_reserve_fd(sup, connection->socket + 1))
         return tp_out_of_descriptors();
-    int client = TP_KEEPER_CLIENT + 1;
+    int client = TP_COMPANION_CLIENT + 1;
     while (sup->clients[client])
         client++;
     return client;
 }
 
-static int attach(struct tp_supervisor *sup, struct tp_connection *connection, bool as_keeper,
-                  struct tp_answer *answer)
+static int attach(struct tp_supervisor *sup, struct tp_connection *connection,
+                  const struct tp_request *request, struct tp_answer *answer)
 {
-    int client = choose_client(sup, connection, as_keeper);
+    if (request->argument != TP_LAYOUT_VERSION)
+        return tp_other_release();
+    bool as_companion = request->verb == TP_ASK_ATTACH_COMPANION;
+    int client = choose_client(sup, connection, as_companion);
     if (client < 0)
         return client;
     /* A client in another pid namespace has no pid here, and is watched by its socket alone. */
@@ -45,7 +49,8 @@ static int attach(struct tp_supervisor *sup, struct tp_connection *connection, b
 
     connection->client = client;
     sup->clients[client] = connection;
-    sup->handles += !as_keeper;
+    sup->handles += !as_companion;
+    answer->reply.value = TP_LAYOUT_VERSION;
     answer->reply.attachment =
         (struct tp_attachment){(uint32_t)client, sup->serial++ % 0xffff + 1, sup->shm.capacity};
     for (answer->fd_count = 0; answer->fd_count < TP_SHM_FDS; answer->fd_count++)
@@ -67,14 +72,14 @@ static int open_feed(struct tp_supervisor *sup, struct tp_connection *connection
         return tp_fail(ENOSPC, "there is no shared memory left");
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
         return tp_out_of_descriptors();
-    if (tp_is_reserve_fd(sup, pair[0]) && connection->client != TP_KEEPER_CLIENT) {
+    if (tp_is_reserve_fd(sup, pair[0]) && connection->client != TP_COMPANION_CLIENT) {
         close(pair[0]);
         close(pair[1]);
         return tp_out_of_descriptors();
     }
     connection->feed_fd = pair[0];
     TAILQ_INSERT_TAIL(&sup->fed, connection, fed_link);
-    tp_store(&feed->alarm, TP_FEED_UNARMED);
+    tp_store(&feed->arming, TP_FEED_UNARMED);
     tp_store(&sup->shm.header->has_feed[connection->client], 1);
     answer->fds[answer->fd_count++] = pair[1];
     return 0;
@@ -84,21 +89,21 @@ static int add_worker_for(struct tp_supervisor *sup, const struct tp_connection 
                           const struct tp_request *request)
 {
     bool is_core = request->verb == TP_ASK_CORE_WORKER;
-    uint64_t letter = request->argument & ~TP_MAILBOX_SEALED;
-    if (tp_letter_index(letter) >= tp_slot_count(&sup->shm) ||
-        !tp_word_is(tp_letter_task(&sup->shm, letter), TP_PHASE_HANDED, (uint32_t)connection->client))
+    uint64_t handoff = request->argument & ~TP_MAILBOX_SEALED;
+    if (tp_handoff_index(handoff) >= tp_slot_count(&sup->shm) ||
+        !tp_word_is(tp_handoff_task(&sup->shm, handoff), TP_PHASE_HANDED, (uint32_t)connection->client))
         return tp_fail(EPROTO, "that is not a task of this client's");
-    if (tp_add_worker(sup, is_core ? TP_UP_TO_CORE : TP_UP_TO_MAX, letter,
+    if (tp_add_worker(sup, is_core ? TP_UP_TO_CORE : TP_UP_TO_MAX, handoff,
                       is_core ? "a task came below core" : "a task found the queue full"))
         return 0;
     return tp_fail(EAGAIN, "the rules allow no more workers");
 }
 
-static int shutdown_now(struct tp_supervisor *sup, bool keep_jobs, struct tp_answer *answer)
+static int shutdown_now(struct tp_supervisor *sup, enum tp_stop_mode mode, struct tp_answer *answer)
 {
     int fd = memfd_create("tpool-drained", MFD_CLOEXEC), copy = fd < 0 ? -1 : dup(fd);
     FILE *list = copy < 0 ? NULL : fdopen(copy, "w");
-    answer->reply.value = tp_begin_stop(sup, TP_INTERRUPT_CANCEL, keep_jobs, list);
+    answer->reply.value = tp_begin_stop(sup, TP_INTERRUPT_CANCEL, mode, list);
     bool listed = list && fclose(list) == 0;
     if (listed && answer->reply.value) {
         answer->fds[answer->fd_count++] = fd;
@@ -127,8 +132,8 @@ static int serve(struct tp_supervisor *sup, struct tp_connection *connection,
         return tp_fail(EPROTO, "that request needs an open handle");
     switch (verb) {
     case TP_ASK_ATTACH:
-    case TP_ASK_ATTACH_KEEPER:
-        return attach(sup, connection, verb == TP_ASK_ATTACH_KEEPER, answer);
+    case TP_ASK_ATTACH_COMPANION:
+        return attach(sup, connection, request, answer);
     case TP_ASK_FEED:
         return open_feed(sup, connection, answer);
     case TP_ASK_CORE_WORKER:
@@ -151,7 +156,7 @@ static int serve(struct tp_supervisor *sup, struct tp_connection *connection,
         tp_begin_shutdown(sup);
         return 0;
     case TP_ASK_SHUTDOWN_NOW:
-        return shutdown_now(sup, request->argument != 0, answer);
+        return shutdown_now(sup, request->argument ? TP_STOPPED_TO_RESUME : TP_STOPPED_FOR_GOOD, answer);
     case TP_ASK_RELOAD:
         return answer_later(sup, connection, TP_AWAITS_NEXT_PROBE);
     case TP_ASK_ROOM:
@@ -186,21 +191,21 @@ static bool has_room(struct tp_supervisor *sup)
 
 void tp_tend_waiters(struct tp_supervisor *sup)
 {
-    /* The wish is published and then the room is looked for; whoever makes room does the opposite. */
+    /* Publish room_wanted, then look for room; whoever makes room does the opposite. */
     sup->room_wanted = !TAILQ_EMPTY(&sup->waiting[TP_AWAITS_ROOM]);
-    tp_publish_notices(sup);
+    tp_publish(sup);
     if (sup->room_wanted && has_room(sup)) {
         /* All of them: if only the first were told, it might be stopped. */
         sup->room_wanted = false;
-        tp_publish_notices(sup);
+        tp_publish(sup);
         tp_answer_waiters(sup, TP_AWAITS_ROOM, 0);
     }
 
     struct tp_connection *connection;
     TAILQ_FOREACH (connection, &sup->fed, fed_link) {
-        _Atomic uint32_t *alarm = &sup->shm.segment->feeds[connection->client].alarm;
+        _Atomic uint32_t *arming = &sup->shm.segment->feeds[connection->client].arming;
         uint32_t due = TP_FEED_DUE;
-        if (tp_load(alarm) == due && tp_cas(alarm, &due, TP_FEED_UNARMED))
+        if (tp_load(arming) == due && tp_cas(arming, &due, TP_FEED_UNARMED))
             send(connection->feed_fd, "", 1, MSG_NOSIGNAL);
     }
 }

@@ -29,7 +29,7 @@ bool tp_may_terminate(union tp_ctl ctl, bool queue_empty)
     return ctl.workers == 0 && (ctl.state == TP_STOP || (ctl.state == TP_SHUTDOWN && queue_empty));
 }
 
-bool tp_settings_nudge(const tp_settings *before, const tp_settings *after, uint32_t workers)
+bool tp_settings_restart_keep_alive(const tp_settings *before, const tp_settings *after, uint32_t workers)
 {
     return (after->core != before->core && workers > after->core) ||
            (after->max != before->max && workers > after->max) ||

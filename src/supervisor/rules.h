@@ -1,7 +1,7 @@
 /* ThreadPoolExecutor's sizing and shutdown decisions, as functions of the ctl word alone. */
 #pragma once
 
-#include "shared/word.h"
+#include "shm/word.h"
 
 enum tp_bound { TP_UP_TO_CORE, TP_UP_TO_MAX };
 
@@ -16,7 +16,7 @@ bool tp_needs_replacement(union tp_ctl ctl, bool abrupt, bool queue_empty);
 bool tp_may_terminate(union tp_ctl ctl, bool queue_empty);
 
 /* Whether new settings interrupt the idle workers, which starts their keep-alive afresh. */
-bool tp_settings_nudge(const tp_settings *before, const tp_settings *after, uint32_t workers);
+bool tp_settings_restart_keep_alive(const tp_settings *before, const tp_settings *after, uint32_t workers);
 
 /* How many workers to try to add, up to core, when it rises. */
 uint32_t tp_workers_for_rise(uint32_t old_core, uint32_t new_core, uint32_t queued);

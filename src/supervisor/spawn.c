@@ -18,7 +18,7 @@ void tp_limit_memory(const struct tp_supervisor *sup, pid_t pid)
     prlimit(pid, RLIMIT_DATA, &limit, NULL);
 }
 
-const char *tp_memory_remark(const struct tp_supervisor *sup)
+const char *tp_memory_limit_hint(const struct tp_supervisor *sup)
 {
     static char remark[64];
     snprintf(remark, sizeof remark, " (the pool limits memory to %" PRIu64 " bytes)",

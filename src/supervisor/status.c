@@ -1,18 +1,24 @@
 /* The pool at a glance. Runs in the supervisor. The hot path keeps no shared count, so this one counts. */
 #include "supervisor/supervisor.h"
 
-#include "shared/doorbell.h"
-#include "shared/mailbox.h"
-#include "shared/ring.h"
-#include "shared/slot.h"
+#include "control/sized.h"
+#include "shm/doorbell.h"
+#include "shm/mailbox.h"
+#include "shm/ring.h"
+#include "shm/slot.h"
 
 #include <string.h>
+
+_Static_assert(TP_SEATS <= (int)TP_STATUS_WORKERS && TP_NAMES == (int)TP_STATUS_NAMES &&
+                   TP_OUTCOMES == (int)TP_STATUS_OUTCOMES &&
+                   TP_MODULE_PATHS_BYTES + TP_NAMES * (TP_MAX_NAME + 1) <= sizeof((struct tp_status){0}.text),
+               "the pool must fit the released status");
 
 uint32_t tp_count_queued(const struct tp_supervisor *sup, uint32_t *slots_used)
 {
     uint32_t queued = 0, used = 0;
     for (uint32_t index = 0, count = tp_slot_count(&sup->shm); index < count; index++) {
-        uint64_t word = tp_peek(&sup->shm.slots[index].word);
+        uint64_t word = tp_load_relaxed(&sup->shm.slots[index].word);
         queued += tp_word_phase(word) == TP_PHASE_QUEUED && tp_ring_holds(&sup->shm, index, word);
         used += word != 0;
     }
@@ -34,10 +40,10 @@ static void add_worker(const struct tp_supervisor *sup, const struct tp_worker_r
     }
     if (worker->use == TP_SEAT_LEAVING)
         return;
-    /* A worker with a letter is not ready for another task. */
+    /* A worker with a handoff is not ready for another task. */
     bool is_waiting = tp_seat_is_marked(sup->shm.header->idle, number) &&
                       tp_load(&seat->stage) == TP_STAGE_SERVING &&
-                      !tp_letter_task(&sup->shm, tp_load(&seat->mailbox));
+                      !tp_handoff_task(&sup->shm, tp_load(&seat->mailbox));
     status->stats.active += active;
     status->stats.idle += worker->pid && !active && is_waiting;
     if (worker->pid)
@@ -45,15 +51,15 @@ static void add_worker(const struct tp_supervisor *sup, const struct tp_worker_r
             .pid = worker->pid,
             .active = active,
             .stopped = worker->stopped,
-            .handler = active ? tp_peek(&sup->shm.slots[index].handler) % TP_NAMES : 0,
-            .job = active ? tp_slot_job(&sup->shm.slots[index]) : 0,
+            .handler = active ? tp_load_relaxed(&sup->shm.slots[index].handler) % TP_NAMES : 0,
+            .tag = active ? tp_slot_tag(&sup->shm.slots[index]) : 0,
         };
 }
 
 static void add_text(const struct tp_supervisor *sup, struct tp_status *status)
 {
     const char *paths = sup->plan->sources.module_paths ? sup->plan->sources.module_paths : "";
-    char *end = mempcpy(status->text, paths, tp_module_paths_bytes(paths));
+    char *end = mempcpy(status->text, paths, tp_path_list_bytes(paths));
     for (const struct tp_name *name = sup->shm.header->names; name < sup->shm.header->names + TP_NAMES;
          name++) {
         if (tp_load(&name->state) == TP_NAME_SERVED)
@@ -67,8 +73,8 @@ static void add_text(const struct tp_supervisor *sup, struct tp_status *status)
 void tp_build_status(const struct tp_supervisor *sup, struct tp_status *status)
 {
     const struct tp_header *header = sup->shm.header;
-    status->stats = (tp_stats){
-        .size = sizeof(tp_stats),
+    status->stats = (struct tp_wire_stats){
+        .size = sizeof status->stats,
         .state = sup->ctl.state,
         .workers = sup->ctl.workers,
         .largest = sup->largest,
@@ -84,17 +90,17 @@ void tp_build_status(const struct tp_supervisor *sup, struct tp_status *status)
             add_worker(sup, &sup->workers[seat], status);
     status->stats.queued = tp_count_queued(sup, &status->stats.slots_used);
 
-    status->settings = sup->plan->settings;
+    TP_COPY_SIZED(&status->settings, &sup->plan->settings);
     status->pid = sup->pid;
-    status->has_keeper = sup->plan->keeper_program != NULL;
+    status->has_companion = sup->plan->companion != NULL;
     status->handles = sup->handles;
     status->uptime_ms = (tp_now() - sup->born) / TP_NS_PER_MS;
     status->replaced = sup->replaced;
     status->recycled = sup->recycled;
     status->failed_starts = sup->failed_starts;
-    status->casualty_count = sup->casualty_count;
+    status->crash_count = sup->crash_count;
     memcpy(status->repairs, sup->repairs, sizeof sup->repairs);
-    memcpy(status->casualties, sup->casualties, sizeof sup->casualties);
+    memcpy(status->crashes, sup->crashes, sizeof sup->crashes);
     if (sup->failures)
         memcpy(status->start_error, sup->start_error, sizeof sup->start_error);
     add_text(sup, status);

@@ -3,13 +3,15 @@
  * memory.
  *
  * Events only record what happened. After each batch, the loop looks at the whole pool and does whatever is
- * due, so a poke needs no message and a missed one is made good by the next event. */
+ * due, so a wake-up needs no message and a missed one is made good by the next event. */
 #pragma once
 
+#include "control/protocol.h"
+#include "os/clock.h"
+#include "os/io.h"
+#include "os/process.h"
 #include "private.h"
-#include "shared/clock.h"
-#include "shared/process.h"
-#include "shared/protocol.h"
+#include "shm/shm.h"
 #include "supervisor/rules.h"
 
 #include <stdio.h>
@@ -28,16 +30,16 @@ struct tp_worker_record {
     pid_t pid;
     uint32_t generation;
     bool ready, stopped, killed;
-    bool hung;       /* it was killed for loading too long */
-    const char *why; /* it came, then it was told to go */
+    bool hung;              /* it was killed for loading too long */
+    const char *log_reason; /* why it was started; later, why it was asked to leave */
     uint64_t start_at, started;
 
     uint64_t interrupted_ticket; /* plus 1, of the task that is being interrupted */
     uint64_t resend_at, resend_ms, kill_task_at;
     uint64_t kill_idle_at;
 
-    bool frozen; /* stopped, though no SIGCHLD said so */
-    uint64_t pulse, pulse_at;
+    bool frozen;                        /* stopped, though no SIGCHLD said so */
+    uint64_t progress, progress_due_at; /* see frozen.c */
 };
 
 enum tp_awaited {
@@ -63,7 +65,7 @@ struct tp_connection {
 TAILQ_HEAD(tp_connections, tp_connection);
 
 /* A file that moves to NAME.1 when it is full, so that two of them bound what is kept. */
-struct tp_journal {
+struct tp_log_file {
     const char *name;
     int fd;
 };
@@ -75,12 +77,12 @@ struct tp_probe {
     struct tp_probe_report *report;
 };
 
-struct tp_keeper {
+struct tp_companion {
     pid_t pid;
     int program, listener;
     uint32_t failures;
     uint64_t start_at, started;
-    bool has_news; /* the state has changed or a pause has ended, which SIGTERM tells it */
+    bool needs_signal; /* the state has changed, or a pause has ended */
     bool stopped, finished;
 };
 
@@ -90,11 +92,11 @@ struct tp_supervisor {
     pid_t pid;
     uint64_t born;
 
-    /* The truth, of which shared memory has a copy. */
+    /* Shared memory has only a copy of these. */
     union tp_ctl ctl;
-    struct tp_notices notices;
+    struct tp_published published;
     bool room_wanted;
-    enum tp_job_fate job_fate;
+    enum tp_stop_mode stop_mode;
 
     struct tp_worker_record workers[TP_SEATS];
     uint32_t seat_span, processes, largest;
@@ -110,13 +112,13 @@ struct tp_supervisor {
 
     uint64_t completed, succeeded; /* by workers that are gone */
     uint64_t replaced, recycled, failed_starts, repairs[TP_REPAIRS];
-    struct tp_casualty casualties[TP_CASUALTIES];
-    uint32_t casualty_count;
+    struct tp_crash crashes[TP_STATUS_CRASHES];
+    uint32_t crash_count;
 
     struct tp_probe probe;
     bool has_terminated_hook;
-    struct tp_keeper keeper;
-    struct tp_journal log, output;
+    struct tp_companion companion;
+    struct tp_log_file log, output;
 
     int epoll, signals, listener, lock, starter, spare_fd, output_pipe[2];
     int launcher; /* hears whether the pool started */
@@ -178,17 +180,17 @@ pid_t tp_spawn(struct tp_supervisor *sup, const char *title);
 void tp_limit_memory(const struct tp_supervisor *sup, pid_t pid);
 
 /* To follow the cause of a failed load, which seldom names the limit that it met. */
-const char *tp_memory_remark(const struct tp_supervisor *sup);
+const char *tp_memory_limit_hint(const struct tp_supervisor *sup);
 
-/* notices.c */
-void tp_guard_notices(struct tp_supervisor *sup);
-void tp_publish_notices(struct tp_supervisor *sup);
-void tp_verify_notices(struct tp_supervisor *sup);
+/* publish.c */
+void tp_guard_shared_memory(struct tp_supervisor *sup);
+void tp_publish(struct tp_supervisor *sup);
+void tp_verify_published(struct tp_supervisor *sup);
 _Noreturn void tp_abandon_damaged(struct tp_supervisor *sup, const char *what);
 
 /* workers.c */
 bool tp_queue_is_empty(struct tp_supervisor *sup);
-bool tp_add_worker(struct tp_supervisor *sup, enum tp_bound bound, uint64_t letter, const char *why);
+bool tp_add_worker(struct tp_supervisor *sup, enum tp_bound bound, uint64_t handoff, const char *why);
 void tp_tend_workers(struct tp_supervisor *sup);
 void tp_uncount_worker(struct tp_supervisor *sup, struct tp_worker_record *worker);
 void tp_promise_seat(struct tp_supervisor *sup, struct tp_worker_record *worker, const char *why);
@@ -213,12 +215,12 @@ void tp_deliver_interrupts(struct tp_supervisor *sup);
 void tp_recover_client(struct tp_supervisor *sup, uint32_t client);
 
 /* lifecycle.c */
-int tp_apply_settings(struct tp_supervisor *sup, const tp_settings *changes);
+int tp_apply_settings(struct tp_supervisor *sup, const struct tp_wire_settings *changes);
 int tp_set_paused(struct tp_supervisor *sup, bool paused);
 void tp_begin_shutdown(struct tp_supervisor *sup);
 
 /* Returns how many it drained, and writes them to `list` if there is one. */
-uint64_t tp_begin_stop(struct tp_supervisor *sup, enum tp_interrupt why, bool keep_jobs, FILE *list);
+uint64_t tp_begin_stop(struct tp_supervisor *sup, enum tp_interrupt why, enum tp_stop_mode mode, FILE *list);
 void tp_try_terminate(struct tp_supervisor *sup);
 
 /* connections.c */
@@ -250,9 +252,9 @@ int tp_start_probe(struct tp_supervisor *sup);
 void tp_tend_probe(struct tp_supervisor *sup);
 void tp_process_probe_exit(struct tp_supervisor *sup, int status);
 
-/* keeper.c */
-void tp_tend_keeper(struct tp_supervisor *sup);
-void tp_process_keeper_exit(struct tp_supervisor *sup, int status);
+/* companion.c */
+void tp_tend_companion(struct tp_supervisor *sup);
+void tp_process_companion_exit(struct tp_supervisor *sup, int status);
 
 /* log.c */
 __attribute__((format(printf, 2, 3))) void tp_log(struct tp_supervisor *sup, const char *format, ...);

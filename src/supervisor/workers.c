@@ -1,10 +1,10 @@
 /* Adding, starting and dismissing workers. Runs in the supervisor. */
 #include "supervisor/supervisor.h"
 
-#include "shared/doorbell.h"
-#include "shared/mailbox.h"
-#include "shared/ring.h"
-#include "worker/worker.h"
+#include "shm/doorbell.h"
+#include "shm/mailbox.h"
+#include "shm/ring.h"
+#include "worker.h"
 
 #include <stdio.h>
 
@@ -28,12 +28,12 @@ uint64_t tp_running_task(const struct tp_supervisor *sup, const struct tp_worker
 void tp_promise_seat(struct tp_supervisor *sup, struct tp_worker_record *worker, const char *why)
 {
     struct tp_seat *seat = tp_seat_of(sup, worker);
-    *worker = (struct tp_worker_record){.use = TP_SEAT_PROMISED, .why = why, .kill_idle_at = TP_NEVER};
+    *worker = (struct tp_worker_record){.use = TP_SEAT_PROMISED, .log_reason = why, .kill_idle_at = TP_NEVER};
     if (tp_seat_number(sup, worker) >= sup->seat_span) {
         tp_doorbell_init(&seat->doorbell);
         sup->seat_span = tp_seat_number(sup, worker) + 1;
         /* Before the mailbox opens: a waiter takes a task that it finds in no seat for damage. */
-        tp_publish_notices(sup);
+        tp_publish(sup);
     }
     sup->ctl.workers++;
     sup->largest = MAX(sup->largest, (uint32_t)sup->ctl.workers);
@@ -52,15 +52,15 @@ void tp_uncount_worker(struct tp_supervisor *sup, struct tp_worker_record *worke
     tp_mark_seat(sup->shm.header->stopped, tp_seat_number(sup, worker), false);
 }
 
-bool tp_add_worker(struct tp_supervisor *sup, enum tp_bound bound, uint64_t letter, const char *why)
+bool tp_add_worker(struct tp_supervisor *sup, enum tp_bound bound, uint64_t handoff, const char *why)
 {
-    if (!tp_may_add_worker(sup->ctl, bound, letter != 0, tp_queue_is_empty(sup)))
+    if (!tp_may_add_worker(sup->ctl, bound, handoff != 0, tp_queue_is_empty(sup)))
         return false;
     for (struct tp_worker_record *worker = sup->workers; worker < sup->workers + TP_SEATS; worker++) {
         if (worker->use == TP_SEAT_VACANT) {
-            tp_store(&tp_seat_of(sup, worker)->mailbox, letter);
+            tp_store(&tp_seat_of(sup, worker)->mailbox, handoff);
             tp_promise_seat(sup, worker, why);
-            tp_publish_notices(sup);
+            tp_publish(sup);
             return true;
         }
     }
@@ -71,14 +71,14 @@ void tp_note_failed_start(struct tp_supervisor *sup)
 {
     sup->failed_starts++;
     sup->retry_at = tp_back_off(++sup->failures);
-    tp_publish_notices(sup);
+    tp_publish(sup);
 }
 
 static void fork_worker(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     struct tp_seat *seat = tp_seat_of(sup, worker);
     tp_doorbell_init(&seat->doorbell);
-    tp_store(&seat->rest, (tp_load(&seat->rest) & ~TP_REST_MASK) | TP_REST_AWAKE);
+    tp_store(&seat->sleep_state, (tp_load(&seat->sleep_state) & ~TP_SLEEP_MASK) | TP_AWAKE);
     tp_store(&seat->activity, 0);
     tp_store(&seat->succeeded, 0);
     tp_store(&seat->deadline, 0);
@@ -98,8 +98,8 @@ static void fork_worker(struct tp_supervisor *sup, struct tp_worker_record *work
     worker->generation = sup->ctl.generation;
     worker->started = tp_now();
     sup->processes++;
-    tp_log(sup, "worker %d started: %s", pid, worker->why);
-    worker->why = NULL;
+    tp_log(sup, "worker %d started: %s", pid, worker->log_reason);
+    worker->log_reason = NULL;
 }
 
 /* While starts are failing, only one is tried in each round of the back-off. */
@@ -114,76 +114,79 @@ static void start_if_due(struct tp_supervisor *sup, struct tp_worker_record *wor
         tp_is_due(sup, sup->retry_at);
 }
 
-static void answer_wish_to_leave(struct tp_supervisor *sup, struct tp_worker_record *worker, uint32_t stage)
+static void answer_request_to_leave(struct tp_supervisor *sup, struct tp_worker_record *worker,
+                                    uint32_t stage)
 {
     struct tp_seat *seat = tp_seat_of(sup, worker);
-    bool leaves = !tp_letter_task(&sup->shm, tp_load(&seat->mailbox)) &&
+    bool leaves = !tp_handoff_task(&sup->shm, tp_load(&seat->mailbox)) &&
                   tp_may_retire(sup->ctl, stage == TP_STAGE_ASKS_IDLE, tp_queue_is_empty(sup));
     if (leaves) {
-        worker->why = sup->ctl.workers > sup->ctl.max ? "the pool is above max" : "idle past keep-alive";
+        worker->log_reason =
+            sup->ctl.workers > sup->ctl.max ? "the pool is above max" : "idle past keep-alive";
         worker->use = TP_SEAT_LEAVING;
         sup->ctl.workers--;
-        tp_publish_notices(sup);
+        tp_publish(sup);
     }
     tp_store(&seat->stage, leaves ? TP_STAGE_DISMISSED : TP_STAGE_SERVING);
-    tp_doorbell_ring(&sup->shm, &seat->doorbell);
+    tp_doorbell_wake(&sup->shm, &seat->doorbell);
 }
 
-static void listen_to(struct tp_supervisor *sup, struct tp_worker_record *worker)
+static void read_stage(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     uint32_t stage = tp_load(&tp_seat_of(sup, worker)->stage);
     if (!worker->ready && stage != TP_STAGE_LOADING) {
         worker->ready = true;
         sup->failures = 0;
     }
-    if (worker->use == TP_SEAT_TAKEN && (stage == TP_STAGE_ASKS_IDLE || stage == TP_STAGE_ASKS_CROWDED))
-        answer_wish_to_leave(sup, worker, stage);
+    if (worker->use == TP_SEAT_TAKEN && (stage == TP_STAGE_ASKS_IDLE || stage == TP_STAGE_ASKS_ABOVE_MAX))
+        answer_request_to_leave(sup, worker, stage);
     tp_tend_frozen(sup, worker);
 }
 
 /* A task whose seat cannot serve it now goes in an idle worker's mailbox too. The first claim wins. */
-static void share_letter(struct tp_supervisor *sup, uint64_t letter)
+static void share_handoff(struct tp_supervisor *sup, uint64_t handoff)
 {
-    uint64_t word = tp_letter_task(&sup->shm, letter);
+    uint64_t word = tp_handoff_task(&sup->shm, handoff);
     struct tp_worker_record *helper = NULL;
     TP_FOR_EACH_WORKER (sup, worker) {
         if (worker->use != TP_SEAT_TAKEN || !worker->ready || worker->stopped)
             continue;
-        uint64_t theirs = tp_letter_task(&sup->shm, tp_load(&tp_seat_of(sup, worker)->mailbox));
+        uint64_t theirs = tp_handoff_task(&sup->shm, tp_load(&tp_seat_of(sup, worker)->mailbox));
         if (theirs == word)
             return;
         if (!helper && !theirs && !tp_running_task(sup, worker, &(uint32_t){0}))
             helper = worker;
     }
     if (!helper) {
-        /* Nobody pokes when a worker comes free. */
+        /* Nobody wakes the supervisor when a worker comes free. */
         tp_is_due(sup, tp_deadline(100));
         return;
     }
     _Atomic uint64_t *mailbox = &tp_seat_of(sup, helper)->mailbox;
     uint64_t before = tp_load(mailbox);
-    if (!tp_letter_task(&sup->shm, before) && tp_cas(mailbox, &before, letter | (before & TP_MAILBOX_SEALED)))
+    if (!tp_handoff_task(&sup->shm, before) &&
+        tp_cas(mailbox, &before, handoff | (before & TP_MAILBOX_SEALED)))
         sup->repairs[TP_REPAIR_MAILBOX]++;
-    tp_wake(&sup->shm, tp_seat_number(sup, helper));
+    tp_wake_worker(&sup->shm, tp_seat_number(sup, helper));
 }
 
 /* Whoever filled it may have died short of waking the worker. */
 static bool tend_mailbox(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
-    uint64_t letter = tp_load(&tp_seat_of(sup, worker)->mailbox);
-    if (tp_mailbox_state(letter) != TP_MAILBOX_FULL || sup->ctl.paused)
-        return tp_letter_task(&sup->shm, letter);
+    uint64_t handoff = tp_load(&tp_seat_of(sup, worker)->mailbox);
+    if (tp_mailbox_state(handoff) != TP_MAILBOX_FULL || sup->ctl.paused)
+        return tp_handoff_task(&sup->shm, handoff);
     if (worker->pid)
-        tp_wake(&sup->shm, tp_seat_number(sup, worker));
-    if (!tp_letter_task(&sup->shm, letter))
+        tp_wake_worker(&sup->shm, tp_seat_number(sup, worker));
+    if (!tp_handoff_task(&sup->shm, handoff))
         return false;
     if (worker->stopped || (!worker->ready && sup->failures))
-        share_letter(sup, letter);
+        share_handoff(sup, handoff);
     return true;
 }
 
 /* A worker with nothing left to do is expected to exit, but may be stopped, or stuck in a module's code. */
-static void see_out(struct tp_supervisor *sup, struct tp_worker_record *worker)
+static void ensure_exit(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     if (worker->use == TP_SEAT_PROMISED) {
         tp_uncount_worker(sup, worker);
@@ -212,12 +215,12 @@ static void limit_loading(struct tp_supervisor *sup, struct tp_worker_record *wo
 
 static void tend_worker(struct tp_supervisor *sup, struct tp_worker_record *worker, bool work_is_over)
 {
-    bool has_letter = tend_mailbox(sup, worker);
+    bool has_handoff = tend_mailbox(sup, worker);
     bool is_exiting = worker->use == TP_SEAT_LEAVING ||
                       (worker->pid && tp_load(&tp_seat_of(sup, worker)->stage) >= TP_STAGE_DISMISSED);
     /* The mailbox was read first, since a task moves from there to the worker. */
-    if ((is_exiting || (work_is_over && !has_letter)) && !tp_running_task(sup, worker, &(uint32_t){0}))
-        see_out(sup, worker);
+    if ((is_exiting || (work_is_over && !has_handoff)) && !tp_running_task(sup, worker, &(uint32_t){0}))
+        ensure_exit(sup, worker);
     else if (worker->use == TP_SEAT_PROMISED)
         start_if_due(sup, worker);
     if (worker->pid && !worker->ready)
@@ -228,10 +231,10 @@ void tp_tend_workers(struct tp_supervisor *sup)
 {
     TP_FOR_EACH_WORKER (sup, worker)
         if (worker->pid)
-            listen_to(sup, worker);
+            read_stage(sup, worker);
 
     /* The count is published and then the queue is read; a submitter does the opposite. */
-    tp_publish_notices(sup);
+    tp_publish(sup);
     bool queue_empty = tp_queue_is_empty(sup);
     if (!queue_empty && sup->ctl.workers == 0)
         tp_add_worker(sup, TP_UP_TO_MAX, 0, "tasks are queued and there was no worker");
@@ -241,10 +244,10 @@ void tp_tend_workers(struct tp_supervisor *sup)
             tend_worker(sup, worker, sup->ctl.state != TP_RUNNING && queue_empty);
     while (sup->seat_span && sup->workers[sup->seat_span - 1].use == TP_SEAT_VACANT)
         sup->seat_span--;
-    tp_publish_notices(sup);
+    tp_publish(sup);
 
     if (sup->ctl.state != TP_RUNNING && queue_empty)
-        tp_wake_all(&sup->shm);
+        tp_wake_all_workers(&sup->shm);
     else if (!queue_empty && !sup->ctl.paused)
-        tp_kick(&sup->shm);
+        tp_wake_idle_worker(&sup->shm);
 }

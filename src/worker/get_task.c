@@ -1,12 +1,12 @@
 /* ThreadPoolExecutor's getTask. Runs in workers. */
 #include "worker/get_task.h"
 
-#include "shared/clock.h"
-#include "shared/doorbell.h"
-#include "shared/fault.h"
-#include "shared/mailbox.h"
-#include "shared/ring.h"
-#include "shared/spin.h"
+#include "os/clock.h"
+#include "os/fault.h"
+#include "os/spin.h"
+#include "shm/doorbell.h"
+#include "shm/mailbox.h"
+#include "shm/ring.h"
 
 #include <stdlib.h>
 
@@ -23,7 +23,7 @@ void tp_worker_offer(struct tp_worker *worker)
     if (shm->capacity == 0 && tp_load(&worker->seat->mailbox) != TP_MAILBOX_OPEN &&
         tp_mailbox_set(shm, worker->seat, TP_MAILBOX_OPEN)) {
         TP_FAULT_POINT("idle.opened");
-        tp_announce_room(shm);
+        tp_wake_for_room(shm);
     }
 }
 
@@ -35,7 +35,7 @@ static void stop_idling(struct tp_worker *worker)
     tp_mark_seat(worker->shm->header->idle, worker->number, false);
     TP_FAULT_POINT("idle.unmarked");
     if (tp_ring_front(worker->shm, &front) != TP_RING_EMPTY)
-        tp_kick(worker->shm);
+        tp_wake_idle_worker(worker->shm);
 }
 
 void tp_worker_leave(struct tp_worker *worker, enum tp_stage why)
@@ -46,7 +46,7 @@ void tp_worker_leave(struct tp_worker *worker, enum tp_stage why)
     tp_store(&worker->seat->stage, why);
     TP_FAULT_POINT("worker.leaving");
     /* So that an exit handler that hangs is noticed. */
-    tp_poke(worker->shm);
+    tp_wake_supervisor(worker->shm);
     exit(0);
 }
 
@@ -59,7 +59,7 @@ static void ask_to_leave(struct tp_worker *worker, enum tp_stage question)
     stop_idling(worker);
     tp_store(&seat->stage, question);
     TP_FAULT_POINT("worker.asking");
-    tp_poke(worker->shm);
+    tp_wake_supervisor(worker->shm);
     while (tp_load(&seat->stage) == question)
         tp_doorbell_wait(&seat->doorbell, TP_NEVER);
     if (tp_load(&seat->stage) == TP_STAGE_DISMISSED)
@@ -68,7 +68,7 @@ static void ask_to_leave(struct tp_worker *worker, enum tp_stage question)
 
 static void follow_ctl(struct tp_worker *worker, union tp_ctl ctl)
 {
-    if (ctl.nudges != worker->ctl.nudges)
+    if (ctl.idle_resets != worker->ctl.idle_resets)
         worker->idle_since = 0;
     worker->ctl = ctl;
     worker->told_to_stay = false;
@@ -76,13 +76,14 @@ static void follow_ctl(struct tp_worker *worker, union tp_ctl ctl)
     if (ctl.state >= TP_STOP)
         tp_worker_leave(worker, TP_STAGE_SHUT_DOWN);
     if (ctl.generation != worker->generation)
-        tp_worker_leave(worker, TP_STAGE_OUTDATED);
+        tp_worker_leave(worker, TP_STAGE_RELOADED);
 }
 
 TP_HOT bool claim(struct tp_worker *worker, uint32_t index, uint64_t word, struct tp_claim *claimed)
 {
     /* First, so that recovery knows where to look whether or not the CAS happened. */
-    tp_jot(&worker->seat->activity, worker->completed << TP_ACTIVITY_COUNT_SHIFT | TP_ACTIVITY_BUSY | index);
+    tp_store_relaxed(&worker->seat->activity,
+                     worker->completed << TP_ACTIVITY_COUNT_SHIFT | TP_ACTIVITY_BUSY | index);
     TP_FAULT_POINT("take.before_claim");
     *claimed = (struct tp_claim){index, tp_word_moved(word, TP_PHASE_RUNNING, worker->number)};
     if (!tp_cas(&worker->shm->slots[index].word, &word, claimed->word))
@@ -91,16 +92,16 @@ TP_HOT bool claim(struct tp_worker *worker, uint32_t index, uint64_t word, struc
     return true;
 }
 
-static bool claim_letter(struct tp_worker *worker, uint64_t letter, struct tp_claim *claimed)
+static bool claim_handoff(struct tp_worker *worker, uint64_t handoff, struct tp_claim *claimed)
 {
-    uint64_t word = tp_letter_task(worker->shm, letter);
-    bool mine = word && claim(worker, tp_letter_index(letter), word, claimed);
+    uint64_t word = tp_handoff_task(worker->shm, handoff);
+    bool mine = word && claim(worker, tp_handoff_index(handoff), word, claimed);
     tp_mailbox_set(worker->shm, worker->seat, TP_MAILBOX_SHUT);
     TP_FAULT_POINT("take.shut");
     return mine;
 }
 
-static bool has_news(struct tp_worker *worker)
+static bool has_work(struct tp_worker *worker)
 {
     struct tp_front front;
     if (tp_ctl(worker->shm).bits != worker->ctl.bits)
@@ -109,11 +110,11 @@ static bool has_news(struct tp_worker *worker)
                                    tp_mailbox_state(tp_load(&worker->seat->mailbox)) == TP_MAILBOX_FULL);
 }
 
-static bool spin_for_news(struct tp_worker *worker)
+static bool spin_for_work(struct tp_worker *worker)
 {
     struct tp_spin spin = tp_spin_start(worker->submitter_cpu, worker->streak);
     while (tp_spin_again(&spin))
-        if (has_news(worker))
+        if (has_work(worker))
             return true;
     return false;
 }
@@ -126,34 +127,34 @@ static uint64_t keep_alive_deadline(struct tp_worker *worker)
         return TP_NEVER;
     if (!worker->idle_since)
         worker->idle_since = tp_now();
-    return tp_after_ms(worker->idle_since, tp_load(&worker->shm->header->notices.keep_alive_ms));
+    return tp_after_ms(worker->idle_since, tp_load(&worker->shm->header->published.keep_alive_ms));
 }
 
 /* Returns false if keep-alive has passed. */
-static bool sleep_for_news(struct tp_worker *worker)
+static bool sleep_for_work(struct tp_worker *worker)
 {
     struct tp_seat *seat = worker->seat;
-    uint64_t epoch = (tp_peek(&seat->rest) | TP_REST_MASK) + 1;
-    tp_publish(&seat->activity, tp_peek(&seat->activity) & ~TP_ACTIVITY_BUSY);
+    uint64_t epoch = (tp_load_relaxed(&seat->sleep_state) | TP_SLEEP_MASK) + 1;
+    tp_store_release(&seat->activity, tp_load_relaxed(&seat->activity) & ~TP_ACTIVITY_BUSY);
     tp_doorbell_clear(&seat->doorbell);
     /* A submitter pushes and then reads this word; the worker writes it and then reads the ring. */
-    tp_store(&seat->rest, epoch | TP_REST_ASLEEP);
+    tp_store(&seat->sleep_state, epoch | TP_ASLEEP);
     TP_FAULT_POINT("idle.asleep");
-    bool in_time = has_news(worker) || tp_doorbell_wait(&seat->doorbell, keep_alive_deadline(worker));
+    bool in_time = has_work(worker) || tp_doorbell_wait(&seat->doorbell, keep_alive_deadline(worker));
     TP_FAULT_POINT("idle.woken");
-    tp_publish(&seat->rest, epoch | TP_REST_AWAKE);
-    return in_time || has_news(worker);
+    tp_store_release(&seat->sleep_state, epoch | TP_AWAKE);
+    return in_time || has_work(worker);
 }
 
-static void await_news(struct tp_worker *worker)
+static void await_work(struct tp_worker *worker)
 {
     tp_worker_offer(worker);
-    bool found = worker->streak > 0 && spin_for_news(worker);
+    bool found = worker->streak > 0 && spin_for_work(worker);
     worker->streak = 0;
     if (found)
         return;
-    if (sleep_for_news(worker)) {
-        /* If a scribble has cleared the bit, the next offer sets it again. */
+    if (sleep_for_work(worker)) {
+        /* If a stray write has cleared the bit, the next offer sets it again. */
         worker->idle = tp_seat_is_marked(worker->shm->header->idle, worker->number);
         return;
     }
@@ -175,9 +176,9 @@ TP_HOT bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
 
     if (tp_unlikely(tp_mailbox_state(mailbox) == TP_MAILBOX_FULL)) {
         if (!ctl.paused)
-            return claim_letter(worker, mailbox, claimed);
-        if (tp_letter_task(shm, mailbox)) {
-            await_news(worker);
+            return claim_handoff(worker, mailbox, claimed);
+        if (tp_handoff_task(shm, mailbox)) {
+            await_work(worker);
             return false;
         }
     }
@@ -188,19 +189,19 @@ TP_HOT bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
         TP_FAULT_POINT("take.advanced");
         if (worker->streak)
             tp_ring_look_ahead(shm, front.position + LOOK_AHEAD);
-        tp_announce_room(shm);
+        tp_wake_for_room(shm);
         return true;
     }
 
     if (ctl.workers > ctl.max) {
-        ask_to_leave(worker, TP_STAGE_ASKS_CROWDED);
+        ask_to_leave(worker, TP_STAGE_ASKS_ABOVE_MAX);
     } else if (status == TP_RING_CLOSED) {
         tp_worker_leave(worker, TP_STAGE_SHUT_DOWN);
     } else if (status == TP_RING_DAMAGED) {
         tp_report_damage(shm);
         tp_doorbell_wait(&worker->seat->doorbell, TP_NEVER);
     } else {
-        await_news(worker);
+        await_work(worker);
     }
     return false;
 }

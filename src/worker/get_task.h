@@ -1,7 +1,7 @@
 /* Where a worker's next task comes from, and when it leaves instead. */
 #pragma once
 
-#include "shared/shm.h"
+#include "shm/shm.h"
 
 struct tp_worker {
     struct tp_shm *shm;

@@ -2,11 +2,11 @@
 #include "worker/worker.h"
 
 #include "handler/task.h"
-#include "shared/doorbell.h"
-#include "shared/fault.h"
-#include "shared/process.h"
-#include "shared/slot.h"
-#include "shared/spin.h"
+#include "os/fault.h"
+#include "os/process.h"
+#include "os/spin.h"
+#include "shm/doorbell.h"
+#include "shm/slot.h"
 #include "worker/get_task.h"
 
 #include <pthread.h>
@@ -40,9 +40,9 @@ static void publish_deadline(struct tp_worker *worker, uint32_t limit_ms)
     uint64_t deadline = tp_deadline(limit_ms);
     tp_store(&worker->seat->deadline, deadline);
     TP_FAULT_POINT("run.deadline_set");
-    if (tp_lower(&worker->shm->header->wake_at, deadline)) {
-        TP_FAULT_POINT("run.before_poke");
-        tp_poke(worker->shm);
+    if (tp_store_min(&worker->shm->header->wake_at, deadline)) {
+        TP_FAULT_POINT("run.before_wake");
+        tp_wake_supervisor(worker->shm);
     }
 }
 
@@ -59,19 +59,19 @@ static void drain_interrupts(void)
 TP_HOT void finish(struct tp_worker *worker, struct tp_claim claim, enum tp_outcome outcome)
 {
     struct tp_seat *seat = worker->seat;
-    uint64_t succeeded = tp_peek(&seat->succeeded), word = claim.word;
-    tp_jot(&seat->activity, ++worker->completed << TP_ACTIVITY_COUNT_SHIFT | TP_ACTIVITY_BUSY |
-                                TP_ACTIVITY_FINISHING | claim.index);
+    uint64_t succeeded = tp_load_relaxed(&seat->succeeded), word = claim.word;
+    tp_store_relaxed(&seat->activity, ++worker->completed << TP_ACTIVITY_COUNT_SHIFT | TP_ACTIVITY_BUSY |
+                                          TP_ACTIVITY_FINISHING | claim.index);
     for (;;) {
-        tp_jot(&seat->succeeded, succeeded + (tp_word_outcome_or(word, outcome) == TP_OK));
+        tp_store_relaxed(&seat->succeeded, succeeded + (tp_word_outcome_or(word, outcome) == TP_OK));
         if (tp_likely(tp_slot_finish(worker->shm, claim.index, &word, outcome)))
             break;
         /* While the supervisor is signalling this task, the worker must not move on to another. */
         while (word & TP_WORD_PIN && tp_word_is(word, TP_PHASE_RUNNING, worker->number)) {
             TP_FAULT_POINT("finish.pinned");
-            /* A pin that lasts may be a scribble, which the supervisor can tell. */
+            /* A pin that lasts may be a stray write, which the supervisor can tell. */
             if (!tp_doorbell_wait(&seat->doorbell, tp_deadline(100)))
-                tp_poke(worker->shm);
+                tp_wake_supervisor(worker->shm);
             word = tp_load(&worker->shm->slots[claim.index].word);
         }
         if (!tp_word_is(word, TP_PHASE_RUNNING, worker->number)) {
@@ -86,8 +86,8 @@ TP_HOT void finish(struct tp_worker *worker, struct tp_claim claim, enum tp_outc
 TP_HOT void run_task(struct tp_worker *worker, tp_module *module, tp_task *task, struct tp_claim claim)
 {
     struct tp_slot *slot = &worker->shm->slots[claim.index];
-    uint32_t limit_ms = tp_peek(&slot->limit_or_code);
-    worker->submitter_cpu = tp_peek(&slot->cpu);
+    uint32_t limit_ms = tp_load_relaxed(&slot->limit_or_code);
+    worker->submitter_cpu = tp_load_relaxed(&slot->cpu);
     if (tp_unlikely(limit_ms))
         publish_deadline(worker, limit_ms);
 
@@ -97,7 +97,7 @@ TP_HOT void run_task(struct tp_worker *worker, tp_module *module, tp_task *task,
         exit(task->code);
 
     enum tp_outcome outcome = tp_task_commit(task);
-    tp_jot(&slot->cpu, tp_cpu());
+    tp_store_relaxed(&slot->cpu, tp_cpu());
     if (tp_unlikely(limit_ms))
         tp_store(&worker->seat->deadline, 0);
     /* Before the outcome shows, or a submitter that waited for it could find no worker free. */
@@ -127,13 +127,13 @@ void tp_run_worker(struct tp_shm *shm, const struct tp_sources *sources, uint32_
     }
     TP_FAULT_POINT("worker.loaded");
     tp_store(&worker.seat->stage, TP_STAGE_SERVING);
-    if (tp_load(&shm->header->notices.starts_failing))
-        tp_poke(shm);
+    if (tp_load(&shm->header->published.starts_failing))
+        tp_wake_supervisor(shm);
 
     for (;;) {
         run_task(&worker, module, &task, tp_get_task(&worker));
-        uint64_t max_tasks = tp_peek(&shm->header->notices.max_tasks);
+        uint64_t max_tasks = tp_load_relaxed(&shm->header->published.max_tasks);
         if (tp_unlikely(max_tasks && worker.completed >= max_tasks))
-            tp_worker_leave(&worker, TP_STAGE_WORN);
+            tp_worker_leave(&worker, TP_STAGE_AT_MAX_TASKS);
     }
 }

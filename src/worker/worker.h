@@ -1,4 +1,4 @@
-/* A worker's life, from the moment the supervisor has forked it. */
+/* A worker's life, from the moment it is forked. This is all that the supervisor sees of this folder. */
 #pragma once
 
 #include "handler/module.h"

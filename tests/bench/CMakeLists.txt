@@ -5,7 +5,7 @@ target_link_libraries(bench_pool PRIVATE tpool)
 add_executable(bench_command command.c)
 
 add_executable(bench_fill fill.c)
-target_link_libraries(bench_fill PRIVATE ctl_common tpool_core)
+target_link_libraries(bench_fill PRIVATE ctl_jobs tpool_core)
 
 add_executable(bench_limits limits.c)
 add_executable(bench_socket_pool socket_pool.c)
@@ -20,7 +20,8 @@ if(glib_FOUND)
 endif()
 
 foreach(program ${programs})
-  target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
+                             ${PROJECT_SOURCE_DIR}/ctl)
 endforeach()
 
 add_custom_target(bench_programs)

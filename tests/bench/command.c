@@ -1,7 +1,7 @@
 /* bench_command: runs a command several times, one after another, and times each from spawn to reaping. Its
  * output is thrown away, and it has to exit 0. */
+#include "os/clock.h"
 #include "samples.h"
-#include "shared/clock.h"
 
 #include <err.h>
 #include <errno.h>

@@ -1,10 +1,10 @@
 /* bench_fill: submits one command many times over, as tpctl would but without a process for each. */
-#include "common/link.h"
-#include "common/report.h"
-#include "common/units.h"
+#include "cli/link.h"
+#include "cli/report.h"
+#include "cli/units.h"
+#include "control/home.h"
 #include "jobs/messages.h"
-#include "shared/clock.h"
-#include "shared/home.h"
+#include "os/clock.h"
 
 int main(int argc, char **argv)
 {

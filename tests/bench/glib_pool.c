@@ -1,6 +1,6 @@
 /* GLib's GThreadPool echoing 8 bytes, on two exclusive threads with 1,024 tasks in flight. It has no
  * futures, so this tries two ways of collecting results and prints the better rate. */
-#include "shared/clock.h"
+#include "os/clock.h"
 
 #include <err.h>
 #include <glib.h>

@@ -1,7 +1,7 @@
 /* What the rows of bench_pool share. A row prints one JSON object, and dies at the first wrong reply. */
 #pragma once
 
-#include "shared/clock.h"
+#include "os/clock.h"
 
 #include <tpool.h>
 

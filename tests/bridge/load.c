@@ -3,7 +3,7 @@
  *     bridge_load SOCKET HANDLER COUNT add      adds them
  *     bridge_load SOCKET HANDLER COUNT check    waits until they have gone, and checks every result
  *     bridge_load SOCKET HANDLER COUNT rate     both, and prints how many a second went through */
-#include "shared/clock.h"
+#include "os/clock.h"
 
 #include <err.h>
 #include <hiredis.h>

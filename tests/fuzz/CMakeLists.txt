@@ -2,8 +2,7 @@ file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 
 # The project's compiler checks them along with everything else.
 add_library(fuzz_sources OBJECT ${targets})
-target_include_directories(fuzz_sources PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(fuzz_sources PRIVATE ctl_common)
+target_link_libraries(fuzz_sources PRIVATE test_support PkgConfig::jansson)
 
 # libFuzzer needs clang, so each test builds its own program. That one has the sanitizers anyway.
 if(NOT TPOOL_SANITIZE)

@@ -54,14 +54,16 @@ static void check_submission(struct bytes input)
     if (!submission_unpack(input, &first))
         return;
     use_command(&first.command);
-    REQUIRE(first.after.length == id_count(first.after) * sizeof(uint64_t));
-    REQUIRE(!first.label || strlen(first.label) <= MOST_LABEL_BYTES);
+    REQUIRE(first.options.after.length == id_count(first.options.after) * sizeof(uint64_t));
+    REQUIRE(!first.options.label || strlen(first.options.label) <= 1024);
 
     submission_pack(&first, &packed);
     REQUIRE(packed.length <= input.length && submission_unpack(bytes_of(packed), &second));
-    REQUIRE(is_same_string(first.label, second.label) && is_same_string(first.unique_key, second.unique_key));
-    REQUIRE(first.timeout_ms == second.timeout_ms && first.retries == second.retries);
-    REQUIRE(first.runs_here == second.runs_here && are_equal(first.after, second.after));
+    REQUIRE(is_same_string(first.options.label, second.options.label) &&
+            is_same_string(first.options.unique_key, second.options.unique_key));
+    REQUIRE(first.options.timeout_ms == second.options.timeout_ms &&
+            first.options.retries == second.options.retries);
+    REQUIRE(first.runs_here == second.runs_here && are_equal(first.options.after, second.options.after));
     REQUIRE(are_equal(first.command.argv, second.command.argv) &&
             first.command.umask == second.command.umask);
     REQUIRE(are_equal(first.command.environment, second.command.environment));

@@ -2,8 +2,10 @@
  * of a reply. */
 #include "fuzz/fuzz.h"
 
-#include "shared/protocol.h"
-#include "shared/settings.h"
+#include "control/protocol.h"
+#include "control/settings.h"
+#include "control/sized.h"
+#include "shm/word.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -35,14 +37,16 @@ static void check_request(const void *message, size_t size)
 {
     struct tp_request request = {0};
     memcpy(&request, message, MIN(size, sizeof request));
-    bool is_ours = request.magic == TP_MAGIC, is_this_release = request.version == TP_LAYOUT_VERSION;
+    bool is_ours = request.magic == TP_MAGIC && request.version == 1;
     bool has_verb = request.verb >= TP_ASK_ATTACH && request.verb <= TP_ASK_TERMINATION;
     int rc = tp_request_check(message, size);
-    REQUIRE(rc == (is_ours && is_this_release && has_verb && size == sizeof request ? 0 : -EPROTO));
+    REQUIRE(rc == (is_ours && has_verb && size == sizeof request ? 0 : -EPROTO));
+    tp_settings changes;
+    TP_COPY_SIZED(&changes, &request.settings);
     if (rc == 0)
-        check_settings(&request.settings);
+        check_settings(&changes);
     else
-        REQUIRE((strstr(tp_last_error(), "layout version") != NULL) == (is_ours && !is_this_release));
+        REQUIRE((strstr(tp_last_error(), "not a tpool request") != NULL) == !is_ours);
 }
 
 /* A refusal's cause is the text that came with it, and not a byte more. */
@@ -71,8 +75,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_request(data, size);
     check_reply(data, size);
 
-    /* Again as the settings of a good request, so that the seeds outlive a change of layout. */
-    struct tp_request request = {.magic = TP_MAGIC, .version = TP_LAYOUT_VERSION, .verb = TP_ASK_SET};
+    /* Again as the settings of a good request, which few inputs are by chance. */
+    struct tp_request request = {.magic = TP_MAGIC, .version = TP_PROTOCOL_VERSION, .verb = TP_ASK_SET};
     memcpy(&request.settings, data, MIN(size, sizeof request.settings));
     check_request(&request, sizeof request);
     return 0;

@@ -2,7 +2,7 @@
  * and JSON stays JSON. Jansson is the judge of UTF-8. */
 #include "fuzz/fuzz.h"
 
-#include "common/text.h"
+#include "cli/text.h"
 
 struct capture {
     FILE *file;

@@ -1,7 +1,7 @@
 /* Counts, durations and sizes, against regular expressions for their form and long double for their value. */
 #include "fuzz/fuzz.h"
 
-#include "common/units.h"
+#include "cli/units.h"
 
 #include <regex.h>
 #include <strings.h>

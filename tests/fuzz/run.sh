@@ -5,12 +5,13 @@
 set -euo pipefail
 
 root=$(realpath "$(dirname "$0")/../..")
-output=(ctl/common/{bytes,report,text}.c src/shared/{protocol,error}.c)
+output=(ctl/cli/{bytes,report,text}.c src/os/{io,error}.c)
 name=${1-}
 case $name in
-requests) runs=300000 sources=(src/shared/{protocol,settings,error}.c) ;;
-units) runs=100000 sources=(ctl/common/units.c) ;;
-payloads) runs=300000 sources=(ctl/jobs/{command,messages}.c "${output[@]}") ;;
+requests) runs=300000 sources=(src/control/{protocol,settings,sized}.c src/os/{io,error}.c) ;;
+units) runs=100000 sources=(ctl/cli/units.c) ;;
+payloads) runs=300000 sources=(ctl/{runner/command,jobs/messages,cli/{job_options,ids,options,units}}.c
+    src/control/home.c "${output[@]}") ;;
 text) runs=20000 sources=("${output[@]}") ;;
 *)
     echo "usage: $0 requests|units|payloads|text [LIBFUZZER OPTION]..." >&2
@@ -23,7 +24,7 @@ shift
 work=$(realpath -m "${TPOOL_BUILD:-$root/build}/tests/fuzz/$name")
 mkdir -p "$work/corpus"
 read -ra jansson < <(pkg-config --cflags --libs jansson)
-clang -std=gnu11 -D_GNU_SOURCE -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+clang -std=gnu11 -D_GNU_SOURCE -DTPOOL_VERSION=\"\" -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -I"$root"/{include,src,ctl,tests} -o "$work/fuzzer" \
     "$root/tests/fuzz/fuzz_$name.c" "${sources[@]/#/$root/}" "${jansson[@]}"
 

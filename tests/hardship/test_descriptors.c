@@ -1,7 +1,7 @@
 /* Descriptors running out, in the supervisor, the keeper and a client. */
 #include "hardship/victims.h"
 
-#include "shared/home.h"
+#include "control/home.h"
 
 #include <errno.h>
 #include <string.h>
@@ -49,7 +49,7 @@ START_TEST(silent_connections_cannot_shut_others_out)
     tp_pool *pool = start_short_of_descriptors(), *second;
     for (int i = 0; i < 2 * LIMIT; i++) {
         connect_to_pool(TP_SUPERVISOR_SOCKET);
-        connect_to_pool(TP_KEEPER_SOCKET);
+        connect_to_pool(KEEPER_SOCKET);
     }
     AWAIT(tp_open(NULL, &second) == 0);
     tp_close(second);
@@ -81,7 +81,7 @@ START_TEST(more_waits_than_the_keeper_has_descriptors_all_get_their_answer)
     open_gate("gate");
     AWAIT(shell("test -e exits && test $(wc -l <exits) = %d", LIMIT + 10) == 0);
     ck_assert_msg(shell("! grep . errors && test $(sort -u exits) = 0") == 0, "some waits failed");
-    ck_assert_uint_eq(pool_status()->repairs[TP_REPAIR_KEEPER_RESTART], 0);
+    ck_assert_uint_eq(pool_status()->repairs[TP_REPAIR_COMPANION_RESTART], 0);
     tp_close(pool);
 }
 END_TEST

@@ -86,7 +86,7 @@ START_TEST(nobody_waits_on_for_a_task_whose_slot_was_claimed_again)
     tp_pool *pool = start_pool("-j 1");
     tp_id lost = bring_task_to(pool, ENDED);
     forge(pool, lost, (struct forgery){TP_PHASE_FREE, 0, 0});
-    tp_jot(&pool->shm.next_slot, tp_id_slot(lost));
+    tp_store_relaxed(&pool->shm.next_slot, tp_id_slot(lost));
     tp_id usurper = submit_text(pool, "echo", "");
     ck_assert_uint_eq(tp_id_slot(usurper), tp_id_slot(lost));
     expect_next(pool, usurper);

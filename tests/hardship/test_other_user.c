@@ -1,7 +1,7 @@
 /* Only the pool's user may use it. The test is root, and its other user is nobody. */
 #include "hardship/victims.h"
 
-#include "shared/home.h"
+#include "control/home.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@ enum { NOBODY = 65534 };
 static const struct {
     const char *name;
     int type;
-} sockets[] = {{TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET}, {TP_KEEPER_SOCKET, SOCK_STREAM}};
+} sockets[] = {{TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET}, {KEEPER_SOCKET, SOCK_STREAM}};
 
 /* Returns the socket, or a negative errno. */
 static int connect_as_nobody(int which)

@@ -30,7 +30,7 @@ static const struct part {
     const char *name;
     size_t offset, bytes;
 } parts[] = {
-    PART(header.magic, 8 + sizeof(struct tp_notices)),
+    PART(header.layout_version, 8 + sizeof(struct tp_published)),
     FIELD(header.head),
     FIELD(header.tail),
     FIELD(header.hole),
@@ -47,13 +47,13 @@ static const struct part {
     PART(header.seats[WORKERS - 1].activity, 32),
     PART(header.seats[0].mailbox, 16 + sizeof(sem_t)),
     PART(header.seats[WORKERS - 1].mailbox, 16 + sizeof(sem_t)),
-    PART(header.bells, 8 * sizeof(struct tp_bell)),
+    PART(header.waiters, 8 * sizeof(struct tp_waiter)),
     PART(ring, 16 * sizeof(uint64_t)),
     PART(slots, 8 * sizeof(struct tp_slot)),
     FIELD(slots[0].word),
     FIELD(slots[1].word),
     FIELD(slots[2].word),
-    PART(feeds[TP_KEEPER_CLIENT], 40),
+    PART(feeds[TP_COMPANION_CLIENT], 40),
     PART(extents[TP_CLASS_EXTENTS], 8 * sizeof(struct tp_extent)),
     FIELD(header),
 };
@@ -127,7 +127,7 @@ static void wait_for_next(tp_pool *pool)
     open_gate("submitted");
     AWAIT(access("gate", F_OK) == 0);
     submit_some(pool, ids, COUNT(ids), TP_BLOCK);
-    for (int rc = 0; rc == 0 && tp_peek(&pool->live_ids) > 0;) {
+    for (int rc = 0; rc == 0 && tp_load_relaxed(&pool->live_ids) > 0;) {
         rc = tp_next(pool, -1, ids, NULL);
         ck_assert(rc == 0 || rc == -EPIPE);
         tp_release(pool, ids[0]);
@@ -223,7 +223,7 @@ START_TEST(a_waiter_outlives_junk_in_its_own_bell)
     tp_pool *pool = start_pool("-j 1");
     pid_t waiter = start_client(wait_at_gate);
     AWAIT(shell("grep -q futex /proc/%d/wchan", waiter) == 0);
-    scribble(pool, (struct part)PART(header.bells, 8 * sizeof(struct tp_bell)), STRANGER_PIDS, 0, waiter);
+    scribble(pool, (struct part)PART(header.waiters, 8 * sizeof(struct tp_waiter)), STRANGER_PIDS, 0, waiter);
     expect_success_of(waiter);
     ck_assert_int_eq(shell("grep -q 'shared memory is damaged' default/log"), 0);
     tp_close(pool);
@@ -273,8 +273,8 @@ END_TEST
 
 START_TEST(a_job_ends_though_the_keepers_feed_is_switched_off)
 {
-    expect_job_to_end((enum job_situation)_i, offsetof(struct tp_segment, header.has_feed[TP_KEEPER_CLIENT]),
-                      1);
+    expect_job_to_end((enum job_situation)_i,
+                      offsetof(struct tp_segment, header.has_feed[TP_COMPANION_CLIENT]), 1);
 }
 END_TEST
 

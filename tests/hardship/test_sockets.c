@@ -1,8 +1,8 @@
 /* Bad clients on the supervisor's and the keeper's sockets are refused, and hold up nobody. */
 #include "hardship/victims.h"
 
-#include "jobs/messages.h"
-#include "shared/home.h"
+#include "control/home.h"
+#include "shm/layout.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -12,10 +12,10 @@
 
 enum { OVER_SOCKET_BYTES = 4 << 20 }; /* more than a socket holds */
 
-static const char *const sockets[] = {TP_SUPERVISOR_SOCKET, TP_KEEPER_SOCKET};
+static const char *const sockets[] = {TP_SUPERVISOR_SOCKET, KEEPER_SOCKET};
 
 static const struct tp_request status_request = {
-    .magic = TP_MAGIC, .version = TP_LAYOUT_VERSION, .verb = TP_ASK_STATUS};
+    .magic = TP_MAGIC, .version = TP_PROTOCOL_VERSION, .verb = TP_ASK_STATUS};
 static const struct keeper_head ping = {.protocol = KEEPER_PROTOCOL, .verb = KEEPER_PING};
 
 static int connect_and_send(const char *socket_name, const void *message, size_t length)
@@ -29,7 +29,7 @@ static void expect_unharmed(tp_pool *pool)
 {
     expect_service(pool);
     ck_assert_int_eq(shell("tpctl wait --timeout 30 $(tpctl submit true)"), 0);
-    ck_assert_uint_eq(pool_status()->repairs[TP_REPAIR_KEEPER_RESTART], 0);
+    ck_assert_uint_eq(pool_status()->repairs[TP_REPAIR_COMPANION_RESTART], 0);
     ck_assert_int_eq(shell("tpctl stop --timeout 30"), 0);
     tp_close(pool);
 }
@@ -54,7 +54,7 @@ START_TEST(a_refusal_outlives_the_send_that_it_cuts_short)
 {
     tp_pool *pool = start_pool("");
     unsigned char *garbage = patterned(OVER_SOCKET_BYTES, 0);
-    int socket = connect_to_pool(TP_KEEPER_SOCKET);
+    int socket = connect_to_pool(KEEPER_SOCKET);
     ck_assert_int_lt(send(socket, garbage, OVER_SOCKET_BYTES, MSG_NOSIGNAL), OVER_SOCKET_BYTES);
     expect_refusal(socket, "not a tpool request");
     free(garbage);
@@ -71,14 +71,14 @@ static void relay_as_next_release(int listener)
     AWAIT((client = accept(listener, NULL, NULL)) >= 0);
     ck_assert_int_eq(recv(client, &head, sizeof head, MSG_WAITALL), sizeof head);
     head.protocol++;
-    ssize_t length = recv(connect_and_send(TP_KEEPER_SOCKET, &head, sizeof head), reply, sizeof reply, 0);
+    ssize_t length = recv(connect_and_send(KEEPER_SOCKET, &head, sizeof head), reply, sizeof reply, 0);
     ck_assert_int_eq(send(client, reply, (size_t)length, 0), length);
 }
 
 START_TEST(tpctl_gives_the_cause_when_it_is_refused_in_mid_request)
 {
     tp_pool *pool = start_pool("");
-    int listener = tp_listen(tp_open_pool_dir("relay", true), TP_KEEPER_SOCKET, SOCK_STREAM);
+    int listener = tp_listen(tp_open_pool_dir("relay", true), KEEPER_SOCKET, SOCK_STREAM);
     pid_t relay = check_fork();
     if (relay == 0) {
         relay_as_next_release(listener);
@@ -86,7 +86,7 @@ START_TEST(tpctl_gives_the_cause_when_it_is_refused_in_mid_request)
     }
     close(listener);
     ck_assert_int_eq(shell("TPOOL_NAME=relay tpctl submit true $(seq 100000) 2>err"), 1);
-    ck_assert_int_eq(shell("grep -q 'the release that started it' err"), 0);
+    ck_assert_int_eq(shell("grep -q 'stop --keep.*start' err"), 0);
     expect_success_of(relay);
     expect_unharmed(pool);
 }
@@ -97,14 +97,15 @@ START_TEST(another_layout_version_is_refused_with_the_remedy)
     tp_pool *pool = start_pool("");
     struct tp_request request = status_request;
     struct keeper_head head = ping;
-    request.version++;
+    request.verb = TP_ASK_ATTACH;
+    request.argument = TP_LAYOUT_VERSION + 1;
+    expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, sizeof request), "stop --keep");
+    /* As the first release asks. */
+    request.argument = 0;
+    expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, sizeof request), "stop --keep");
     head.protocol++;
-    /* Another release's messages may have any length. */
-    for (size_t length = 8; length <= sizeof head; length += sizeof head - 8) {
-        expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, length),
-                       "the release that started it");
-        expect_refusal(connect_and_send(TP_KEEPER_SOCKET, &head, length), "the release that started it");
-    }
+    for (size_t length = 8; length <= sizeof head; length += sizeof head - 8)
+        expect_refusal(connect_and_send(KEEPER_SOCKET, &head, length), "stop --keep");
     expect_unharmed(pool);
 }
 END_TEST
@@ -118,9 +119,10 @@ START_TEST(malformed_requests_are_refused)
     expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, sizeof request), "malformed");
     request.verb = TP_ASK_CORE_WORKER;
     expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, sizeof request), "needs an open handle");
-    request.verb = TP_ASK_ATTACH_KEEPER;
+    request.verb = TP_ASK_ATTACH_COMPANION;
+    request.argument = TP_LAYOUT_VERSION;
     expect_refusal(connect_and_send(TP_SUPERVISOR_SOCKET, &request, sizeof request),
-                   "only the pool's keeper");
+                   "only the pool's companion");
 
     const struct keeper_head heads[] = {
         {.protocol = KEEPER_PROTOCOL, .verb = 1000},
@@ -128,7 +130,7 @@ START_TEST(malformed_requests_are_refused)
         {.protocol = KEEPER_PROTOCOL, .verb = KEEPER_SUBMIT, .body_bytes = UINT32_MAX},
     };
     for (int i = 0; i < COUNT(heads); i++)
-        expect_refusal(connect_and_send(TP_KEEPER_SOCKET, &heads[i], sizeof *heads), "malformed");
+        expect_refusal(connect_and_send(KEEPER_SOCKET, &heads[i], sizeof *heads), "malformed");
     expect_unharmed(pool);
 }
 END_TEST
@@ -139,12 +141,12 @@ START_TEST(clients_that_stall_hold_up_nobody)
     struct keeper_head promise = {.protocol = KEEPER_PROTOCOL, .verb = KEEPER_SUBMIT, .body_bytes = 1 << 20};
     for (int i = 0; i < 20; i++) {
         connect_to_pool(TP_SUPERVISOR_SOCKET);
-        connect_to_pool(TP_KEEPER_SOCKET);
-        connect_and_send(TP_KEEPER_SOCKET, &ping, sizeof ping / 2);
-        connect_and_send(TP_KEEPER_SOCKET, &promise, sizeof promise);
+        connect_to_pool(KEEPER_SOCKET);
+        connect_and_send(KEEPER_SOCKET, &ping, sizeof ping / 2);
+        connect_and_send(KEEPER_SOCKET, &promise, sizeof promise);
     }
 
-    int slow = connect_and_send(TP_KEEPER_SOCKET, &ping, 3);
+    int slow = connect_and_send(KEEPER_SOCKET, &ping, 3);
     struct keeper_head reply;
     ck_assert_int_eq(shell("tpctl wait --timeout 30 $(tpctl submit true)"), 0);
     ck_assert_int_eq(write(slow, (const char *)&ping + 3, sizeof ping - 3), sizeof ping - 3);
@@ -164,7 +166,7 @@ START_TEST(clients_that_never_read_hold_up_nobody)
     /* The reply has a byte for each id, which is more than the socket holds. */
     struct keeper_head head = {.protocol = KEEPER_PROTOCOL, .verb = KEEPER_AWAIT, .body_bytes = 4 << 20};
     void *ids = calloc(1, head.body_bytes);
-    deaf = connect_and_send(TP_KEEPER_SOCKET, &head, sizeof head);
+    deaf = connect_and_send(KEEPER_SOCKET, &head, sizeof head);
     ck_assert_int_eq(write(deaf, ids, head.body_bytes), head.body_bytes);
     ck_assert(tp_await_fd(deaf, POLLIN, tp_deadline(PATIENCE_MS)));
     free(ids);

@@ -1,6 +1,6 @@
 #include "hardship/victims.h"
 
-#include "shared/home.h"
+#include "control/home.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -22,8 +22,8 @@ int pool_dir(void)
 int connect_to_pool(const char *socket_name)
 {
     int dir = pool_dir();
-    int socket = tp_connect(dir, socket_name,
-                            strcmp(socket_name, TP_KEEPER_SOCKET) == 0 ? SOCK_STREAM : SOCK_SEQPACKET);
+    int socket =
+        tp_connect(dir, socket_name, strcmp(socket_name, KEEPER_SOCKET) == 0 ? SOCK_STREAM : SOCK_SEQPACKET);
     ck_assert_msg(socket >= 0, "%s", tp_last_error());
     close(dir);
     return socket;

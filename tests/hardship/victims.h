@@ -1,7 +1,9 @@
 /* Ways to hurt the test's own processes, and to see that the pool is none the worse. */
 #pragma once
 
-#include "shared/protocol.h"
+#include "control/protocol.h"
+#include "jobs/messages.h"
+#include "os/io.h"
 #include "support/harness.h"
 
 #define WITH_HAZARDS "--module '" MODULE("hazards") "' "

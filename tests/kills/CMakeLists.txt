@@ -1,15 +1,15 @@
 # A second build of the library and the tools, in which each fault point calls trap.c.
 set(faulty_root ${CMAKE_CURRENT_BINARY_DIR}/faulty)
 tpool_add_core(tpool_core_faulty)
-target_compile_definitions(tpool_core_faulty PUBLIC TP_FAULT_POINTS)
 tpool_add_tools(_faulty tpool_core_faulty ${faulty_root})
-set_target_properties(tpool_core_faulty ctl_common_faulty tpctl_faulty tpool-jobs_faulty
-                      PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+get_directory_property(faulty_targets BUILDSYSTEM_TARGETS)
+set_property(TARGET ${faulty_targets} APPEND PROPERTY COMPILE_DEFINITIONS TP_FAULT_POINTS)
+set_target_properties(${faulty_targets} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 add_library(kills_trap STATIC trap.c)
 target_include_directories(kills_trap PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(kills_trap PRIVATE TP_FAULT_POINTS)
-target_link_libraries(ctl_common_faulty PUBLIC kills_trap)
+target_link_libraries(ctl_cli_faulty PUBLIC kills_trap)
 
 add_library(kills_stage STATIC ledger.c stage.c tasks.c)
 target_link_libraries(kills_stage PUBLIC test_support)
@@ -19,7 +19,7 @@ target_link_options(kills_stage INTERFACE LINKER:--wrap=sem_clockwait LINKER:-z,
 tpool_add_suite(test_points scenarios.c)
 target_link_libraries(kills_test_points PRIVATE tpool_core_faulty kills_trap)
 target_link_options(kills_test_points PRIVATE LINKER:--wrap=tgkill)
-target_compile_definitions(kills_test_points PRIVATE FAULTY_BIN="${faulty_root}/bin")
+target_compile_definitions(kills_test_points PRIVATE TP_FAULT_POINTS FAULTY_BIN="${faulty_root}/bin")
 add_dependencies(kills_test_points tpctl_faulty tpool-jobs_faulty handlers)
 
 tpool_add_suite(test_steps)
@@ -29,6 +29,5 @@ foreach(suite points steps chaos)
 endforeach()
 
 tpool_add_suite(test_stale_claim)
-target_include_directories(kills_test_stale_claim PRIVATE ${PROJECT_SOURCE_DIR}/ctl)
 
 tpool_add_scripts()

@@ -93,20 +93,20 @@ static const char *fault_in(const struct entry *task)
 const char *audit_ledger(void)
 {
     static char text[160];
-    uint32_t casualties = 0;
+    uint32_t crashes = 0;
     if (ledger->is_broken)
         return ledger->breach;
     for (uint32_t number = 0; number < ledger->count; number++) {
         const struct entry *task = &ledger->entries[number];
         const char *fault = fault_in(task);
-        casualties += is_casualty(task);
+        crashes += is_casualty(task);
         if (fault) {
             snprintf(text, sizeof text, "task %u %s (traits %#x, runs %u, outcome %d)", number, fault,
                      task->traits, task->runs, task->has_outcome ? (int)task->outcome : -1);
             return text;
         }
     }
-    snprintf(text, sizeof text, "%u tasks crashed or vanished, but %u workers were killed", casualties,
+    snprintf(text, sizeof text, "%u tasks crashed or vanished, but %u workers were killed", crashes,
              ledger->worker_kills);
-    return casualties > ledger->worker_kills ? text : NULL;
+    return crashes > ledger->worker_kills ? text : NULL;
 }

@@ -2,7 +2,7 @@
  * ledger, and each field has one writer, so any of them may die at any instruction. */
 #pragma once
 
-#include "shared/atomics.h"
+#include "os/atomics.h"
 
 #include <sys/types.h>
 #include <tpool.h>

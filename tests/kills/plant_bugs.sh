@@ -51,21 +51,21 @@ plant() {
 }
 
 plant no-repost 'round trips' 'finish, ring, inline' src/supervisor/exits.c \
-    'announce_again(sup, index);' ';'
-plant no-kick-after-death 'burst' 'submit detached, ring, inline' src/supervisor/workers.c \
-    'tp_kick(&sup->shm);' ';'
+    'wake_waiter_again(sup, index);' ';'
+plant no-wake-after-death 'burst' 'submit detached, ring, inline' src/supervisor/workers.c \
+    'tp_wake_idle_worker(&sup->shm);' ';'
 plant unaccepted-task-kept 'burst' 'submit detached, ring, inline' src/supervisor/recovery.c \
     'if (!accepted)' 'if (!accepted && !(word & TP_WORD_DETACHED))'
 plant detached-task-dropped 'abort' 'release pending, ring, inline' src/supervisor/recovery.c \
-    'word & TP_WORD_DETACHED || client == TP_KEEPER_CLIENT' 'client == TP_KEEPER_CLIENT'
-plant extent-not-named 'burst' 'submit, ring, arena' src/shared/table.c \
+    'word & TP_WORD_DETACHED || client == TP_COMPANION_CLIENT' 'client == TP_COMPANION_CLIENT'
+plant extent-not-named 'burst' 'submit, ring, arena' src/shm/table.c \
     'return tp_cas(word, &vacant, table->signature);' \
-    'if (table->intent) tp_jot(table->intent, 0);
+    'if (table->intent) tp_store_relaxed(table->intent, 0);
      if (!tp_cas(word, &vacant, table->signature)) return false;
-     if (table->intent) tp_jot(table->intent, table->intent_base + entry);
+     if (table->intent) tp_store_relaxed(table->intent, table->intent_base + entry);
      return true;'
-plant bell-not-freed 'first tasks' 'cancel running, ring, inline' src/supervisor/recovery.c \
-    'tp_store(&bell->owner, 0);' ';'
+plant waiter-not-freed 'first tasks' 'cancel running, ring, inline' src/supervisor/recovery.c \
+    'tp_store(&waiter->owner, 0);' ';'
 
 echo "$planted bugs planted, $escaped escaped"
 ((planted > 0 && escaped == 0))

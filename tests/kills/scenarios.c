@@ -159,7 +159,7 @@ static void discard_oldest(tp_pool *pool)
 static void shrink(tp_pool *pool)
 {
     collect_task(pool, submit_task(pool, 0, INLINE));
-    LINGER_UNTIL(tp_pool_ctl(pool).workers == 0);
+    LINGER_UNTIL(tp_pool_info(pool).workers == 0);
     submit_task(pool, DETACHED, INLINE);
 }
 

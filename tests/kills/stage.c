@@ -1,8 +1,8 @@
 #include "kills/stage.h"
 
 #include "client/pool.h"
-#include "shared/doorbell.h"
-#include "shared/process.h"
+#include "os/process.h"
+#include "shm/doorbell.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -152,7 +152,7 @@ bool all_workers_sleep(const tp_pool *pool)
     for (uint32_t seat = 0; seat < tp_seat_span(shm); seat++)
         sleepers += tp_idle_seats(shm, seat / 64) >> seat % 64 & 1 &&
                     shm->header->seats[seat].stage == TP_STAGE_SERVING &&
-                    (shm->header->seats[seat].rest & TP_REST_MASK) == TP_REST_ASLEEP;
+                    (shm->header->seats[seat].sleep_state & TP_SLEEP_MASK) == TP_ASLEEP;
     return sleepers == tp_ctl(shm).workers;
 }
 
@@ -187,10 +187,10 @@ static const char *find_unrest(void)
     for (uint32_t index = 0; index < tp_slot_count(shm); index++)
         if (shm->slots[index].word)
             return tp_word_is_pending(shm->slots[index].word) ? "a task is never started" : "a slot leaked";
-    for (uint32_t bell = 0; bell < TP_BELLS; bell++)
-        if (shm->header->bells[bell].owner)
+    for (uint32_t bell = 0; bell < TP_WAITERS; bell++)
+        if (shm->header->waiters[bell].owner)
             return "a bell leaked";
-    for (uint32_t client = TP_KEEPER_CLIENT + 1; client < TP_CLIENTS; client++)
+    for (uint32_t client = TP_COMPANION_CLIENT + 1; client < TP_CLIENTS; client++)
         if (shm->header->has_feed[client])
             return "a feed leaked";
     if (!all_workers_sleep(stage.pool))

@@ -27,8 +27,8 @@ static bool is_asked_for(const tp_task *call)
 {
     const struct tp_segment *segment = call->shm->segment;
     uint32_t client = call->slot->submitter;
-    return call->slot->word & TP_WORD_WAITER || segment->header.notices.room_wanted ||
-           (segment->header.has_feed[client] && segment->feeds[client].alarm == TP_FEED_ARMED);
+    return call->slot->word & TP_WORD_WAITER || segment->header.published.room_wanted ||
+           (segment->header.has_feed[client] && segment->feeds[client].arming == TP_FEED_ARMED);
 }
 
 static int run_task(tp_task *call, const void *in, size_t len, void *arg)

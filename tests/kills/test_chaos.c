@@ -2,7 +2,7 @@
  * Each round has a new pool and ends with an audit. The seed fixes every choice, but not the scheduler's. */
 #include "client/pool.h"
 #include "kills/stage.h"
-#include "shared/process.h"
+#include "os/process.h"
 
 #include <inttypes.h>
 #include <signal.h>

@@ -92,7 +92,7 @@ static void follow_kill(pid_t victim)
 static void provide_second_worker(void)
 {
     tp_settings two = {.size = sizeof two, .given = TP_SET_CORE, .core = 2};
-    if (tp_pool_ctl(stage.pool).core < two.core)
+    if (tp_pool_info(stage.pool).core < two.core)
         tp_set_settings(stage.pool, &two);
     tp_prestart(stage.pool, two.core, NULL);
 }
@@ -102,7 +102,7 @@ static void follow_stop(pid_t victim, enum fault fault)
     /* The supervisor kills a stopped worker that was leaving. */
     EVENTUALLY(state_of(victim) == 'T' || is_gone(victim), "the victim does not stop");
     ledger->gates_open = true;
-    if (tp_pool_ctl(stage.pool).paused)
+    if (tp_pool_info(stage.pool).paused)
         REQUIRE(shell("tpctl resume") == 0, "the pool does not resume");
     if (trap->role == ROLE_WORKER)
         provide_second_worker();
@@ -113,7 +113,7 @@ static void follow_stop(pid_t victim, enum fault fault)
         ledger->was_stopped_now = scenario->has_endless_task;
         int rc = ledger->was_stopped_now ? tp_shutdown_now(stage.pool, NULL, NULL) : tp_shutdown(stage.pool);
         REQUIRE(rc == 0, tp_last_error());
-        EVENTUALLY(tp_pool_ctl(stage.pool).state == TP_TERMINATED, "the pool waits for a stopped client");
+        EVENTUALLY(tp_pool_info(stage.pool).state == TP_TERMINATED, "the pool waits for a stopped client");
     }
     if (state_of(victim) == 'T')
         kill(victim, SIGCONT);

@@ -1,7 +1,7 @@
 /* Runs in every process of the build with fault points. */
 #include "kills/trap.h"
 
-#include "shared/fault.h"
+#include "os/fault.h"
 
 #include <err.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
  * counts each role's visits to each point, and signals the process that makes one chosen visit. */
 #pragma once
 
-#include "shared/atomics.h"
+#include "os/atomics.h"
 
 #include <sys/types.h>
 

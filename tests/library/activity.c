@@ -1,7 +1,7 @@
 #include "library/activity.h"
 
-#include "shared/clock.h"
-#include "shared/process.h"
+#include "os/clock.h"
+#include "os/process.h"
 
 #include <dirent.h>
 #include <stdio.h>

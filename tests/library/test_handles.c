@@ -1,9 +1,9 @@
 /* Opening, sharing and closing handles, and what becomes of their tasks. */
 #include "library/fixtures.h"
 
-#include "shared/home.h"
-#include "shared/process.h"
-#include "shared/protocol.h"
+#include "control/home.h"
+#include "control/protocol.h"
+#include "os/process.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -66,7 +66,7 @@ static void relay_as_next_release(int listener)
     int client;
     AWAIT((client = accept(listener, NULL, NULL)) >= 0);
     EXPECT(recv(client, &request, sizeof request, 0), sizeof request);
-    request.version++;
+    request.argument++;
     EXPECT(send(supervisor, &request, sizeof request, 0), sizeof request);
     ssize_t length = recv(supervisor, reply, sizeof reply, 0);
     EXPECT(send(client, reply, length, 0), length);

@@ -228,7 +228,7 @@ static const tp_settings retiring[] = {
     {.core = 0, .queue = 0, .keep_alive_ms = 1},
 };
 
-/* Nobody waits for these tasks, since a waiter's nudges would rescue a stranded one. */
+/* Nobody waits for these tasks, since a waiter's idle_resets would rescue a stranded one. */
 START_TEST(the_last_worker_retires_without_stranding_a_task)
 {
     enum { ROUNDS = 600 };

@@ -2,7 +2,7 @@
 #include "support/harness.h"
 
 #include "client/pool.h"
-#include "shared/ring.h"
+#include "shm/ring.h"
 
 #include <errno.h>
 #include <poll.h>

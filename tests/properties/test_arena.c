@@ -1,7 +1,7 @@
 /* The arena, under random claims, frees and trims. */
 #include "properties/seeded.h"
 
-#include "shared/arena.h"
+#include "shm/arena.h"
 
 #include <string.h>
 #include <sys/stat.h>

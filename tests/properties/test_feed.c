@@ -1,7 +1,7 @@
 /* The feed's bitmap against a plain set. */
 #include "properties/seeded.h"
 
-#include "shared/feed.h"
+#include "shm/feed.h"
 
 #include <sys/eventfd.h>
 
@@ -31,7 +31,7 @@ static uint32_t any_index(void)
 
 static bool was_poked(void)
 {
-    return eventfd_read(shm.fds[TP_FD_POKE], &(eventfd_t){0}) == 0;
+    return eventfd_read(shm.fds[TP_FD_WAKE], &(eventfd_t){0}) == 0;
 }
 
 START_TEST(every_mark_is_taken_and_none_is_made_up)
@@ -83,13 +83,13 @@ START_TEST(the_alarm_sounds_only_when_armed_and_marked)
     tp_feed_mark(&shm, CLIENT, 1);
     ck_assert(!was_poked());
     tp_feed_arm(&shm, feed);
-    ck_assert(was_poked() && tp_load(&feed->alarm) == TP_FEED_DUE);
+    ck_assert(was_poked() && tp_load(&feed->arming) == TP_FEED_DUE);
 
     ck_assert(tp_feed_take(feed, &reader, &(uint32_t){0}));
     tp_feed_arm(&shm, feed);
     ck_assert(!was_poked());
     tp_feed_mark(&shm, CLIENT, TP_SLOTS - 1);
-    ck_assert(was_poked() && tp_load(&feed->alarm) == TP_FEED_DUE);
+    ck_assert(was_poked() && tp_load(&feed->arming) == TP_FEED_DUE);
 }
 END_TEST
 

@@ -1,8 +1,8 @@
 /* Mailboxes against a plain table, across the wrap-around of hand-off tickets. */
 #include "properties/seeded.h"
 
-#include "shared/doorbell.h"
-#include "shared/mailbox.h"
+#include "shm/doorbell.h"
+#include "shm/mailbox.h"
 
 enum { SEATS = 70, STEPS = 20000, NO_TASK = -1 };
 
@@ -58,7 +58,7 @@ static void end_task(uint32_t seat)
 static void step(uint32_t seat)
 {
     struct tp_seat *shared = &shm.header->seats[seat];
-    REQUIRE(tp_letter_task(&shm, tp_load(&shared->mailbox)) == seats[seat].word);
+    REQUIRE(tp_handoff_task(&shm, tp_load(&shared->mailbox)) == seats[seat].word);
     if (one_in(3)) {
         offer();
     } else if (one_in(10)) {
@@ -78,7 +78,7 @@ START_TEST(a_task_goes_to_the_lowest_open_seat_and_stays_until_it_ends)
     seed_choices(_i);
     ck_assert_int_eq(tp_shm_create(&shm, 0), 0);
     tp_store(&shm.header->handoffs, first_tickets[_i]);
-    tp_store(&shm.header->notices.seat_span, SEATS);
+    tp_store(&shm.header->published.seat_span, SEATS);
     for (uint32_t seat = 0; seat < SEATS; seat++) {
         seats[seat].task = NO_TASK;
         tp_doorbell_init(&shm.header->seats[seat].doorbell);

@@ -1,8 +1,8 @@
 /* The ring against a plain array, through several processes' views of it, and across each wrap-around. */
 #include "properties/seeded.h"
 
-#include "shared/ring.h"
-#include "shared/slot.h"
+#include "shm/ring.h"
+#include "shm/slot.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* The sizing decisions, against what ThreadPoolExecutor promises of a pool that follows them. */
 #include "properties/seeded.h"
 
-#include "shared/layout.h"
+#include "shm/layout.h"
 #include "supervisor/rules.h"
 
 enum { ROUNDS = 300000 };
@@ -145,7 +145,7 @@ START_TEST(idle_workers_are_nudged_by_the_settings_that_may_retire_them)
         default:
             after.grace_ms = after.max_tasks = any_bits();
         }
-        REQUIRE(tp_settings_nudge(&before, &after, ctl.workers) == expected);
+        REQUIRE(tp_settings_restart_keep_alive(&before, &after, ctl.workers) == expected);
     }
 }
 END_TEST

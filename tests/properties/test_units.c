@@ -1,7 +1,7 @@
 /* Durations and sizes: what is printed reads back, and what is typed means what arithmetic says. */
 #include "properties/seeded.h"
 
-#include "common/units.h"
+#include "cli/units.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "support/harness.h"
 
-#include "shared/home.h"
+#include "control/home.h"
 
 #include <fcntl.h>
 #include <ftw.h>

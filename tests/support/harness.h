@@ -2,7 +2,7 @@
  * its TPOOL_HOME. Any pool in it is ended afterwards, however the test went. */
 #pragma once
 
-#include "shared/clock.h"
+#include "os/clock.h"
 
 #include <check.h>
 #include <sys/types.h>

@@ -1,0 +1,119 @@
+/* Each kind of option has a function to read it, to pack it, to take it out of a message, and for JSON. */
+#include "cli/job_options.h"
+
+#include "cli/ids.h"
+#include "cli/report.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static job_count read_count(const struct arguments *arguments, const char *name, uint64_t most)
+{
+    return count_option(arguments, name, most, 0);
+}
+
+static job_duration read_duration(const struct arguments *arguments, const char *name, uint64_t most)
+{
+    return duration_option(arguments, name, 0, most, 0);
+}
+
+static job_name read_name(const struct arguments *arguments, const char *name, size_t most)
+{
+    const char *value = option(arguments, name);
+    if (value && (!*value || strlen(value) > most))
+        die(STATUS_MISUSE, "--%s must be from 1 to %zu bytes long", name, most);
+    return value;
+}
+
+static job_ids read_ids(const struct arguments *arguments, const char *name, uint64_t most)
+{
+    struct buffer ids = {0};
+    (void)most;
+    for (size_t i = 0; i < arguments->option_count; i++) {
+        if (strcmp(arguments->options[i].name, name) != 0)
+            continue;
+        /* An empty item is usually a submit that failed, so it must not pass for no dependency. */
+        char *list = must(strdup(arguments->options[i].value));
+        for (char *rest = list, *item; (item = strsep(&rest, ","));) {
+            char *more = NULL;
+            const char *word = strtok_r(item, LIST_SEPARATORS, &more);
+            do
+                add_id(&ids, parse_job_id(word ? word : ""));
+            while ((word = strtok_r(NULL, LIST_SEPARATORS, &more)));
+        }
+        free(list);
+    }
+    return bytes_of(ids);
+}
+
+const struct job_options *read_job_options(const struct arguments *arguments)
+{
+    static struct job_options options;
+#define READ(field, option, value, kind, most, ...) options.field = read_##kind(arguments, option, most);
+    JOB_OPTIONS(READ, READ)
+    return &options;
+}
+
+static void pack_count(job_count count, struct buffer *out)
+{
+    buffer_add(out, &count, sizeof count);
+}
+
+static void pack_ids(job_ids ids, struct buffer *out)
+{
+    pack_count(ids.length, out);
+    buffer_add(out, ids.at, ids.length);
+}
+
+static void pack_name(job_name name, struct buffer *out)
+{
+    pack_ids((struct bytes){name, name ? strlen(name) + 1 : 0}, out);
+}
+
+static bool take_count(struct bytes *rest, uint64_t most, job_count *count)
+{
+    return bytes_take_copy(rest, count, sizeof *count) && *count <= most;
+}
+
+static bool take_ids(struct bytes *rest, uint64_t most, job_ids *ids)
+{
+    uint64_t length;
+    return take_count(rest, most, &length) && length % sizeof(uint64_t) == 0 && bytes_take(rest, length, ids);
+}
+
+static bool take_name(struct bytes *rest, uint64_t most, job_name *name)
+{
+    uint64_t length;
+    struct bytes text;
+    if (!take_count(rest, most + 1, &length) || !bytes_take(rest, length, &text))
+        return false;
+    *name = length ? text.at : NULL;
+    return bytes_are_strings(text);
+}
+
+#define pack_duration pack_count
+#define take_duration take_count
+
+void pack_job_options(const struct job_options *options, struct buffer *out)
+{
+#define PACK(field, option, value, kind, ...) pack_##kind(options->field, out);
+    JOB_OPTIONS(PACK, PACK)
+}
+
+bool take_job_options(struct bytes *rest, struct job_options *options)
+{
+#define TAKE(field, option, value, kind, most, ...) take_##kind(rest, most, &options->field) &&
+    return JOB_OPTIONS(TAKE, TAKE) true;
+}
+
+#define json_for_count(count) json_integer((json_int_t)(count))
+#define json_for_duration json_for_count
+#define json_for_name json_c_string
+
+void add_job_options_json(const struct job_options *options, json_t *object)
+{
+#define ADD(field, option, value, kind, most, is_shown, help) \
+    if (is_shown)                                             \
+        json_object_set_new(object, #field, json_for_##kind(options->field));
+    JOB_OPTIONS(ADD, NOTHING)
+}

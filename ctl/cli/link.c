@@ -1,0 +1,204 @@
+#include "cli/link.h"
+
+#include "cli/bytes.h"
+#include "cli/report.h"
+#include "control/home.h"
+#include "os/clock.h"
+#include "os/error.h"
+#include "os/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { PROMPT_MS = 30000 };
+
+void die_of_pool_error(const char *pool, int error)
+{
+    if (error == -ENOENT || error == -EPIPE) {
+        bool is_default = strcmp(pool, tp_pool_name(NULL)) == 0;
+        suggest("start it with: tpctl %s%s%sstart", is_default ? "" : "-p ", is_default ? "" : pool,
+                is_default ? "" : " ");
+        die(STATUS_NOT_RUNNING, "pool \"%s\" is not running", pool);
+    }
+    die(error == -EINVAL      ? STATUS_MISUSE
+        : error == -ESHUTDOWN ? STATUS_REJECTED
+                              : STATUS_FAILED,
+        "%s", tp_last_error());
+}
+
+void die_of_submit_error(const char *pool, int error)
+{
+    switch (-error) {
+    case EAGAIN:
+        suggest("to wait for room instead: tpctl set --policy block");
+        die(STATUS_REJECTED, "rejected: pool \"%s\" is full", pool);
+    case ESHUTDOWN:
+        die(STATUS_REJECTED, "rejected: pool \"%s\" is shutting down", pool);
+    case EPIPE:
+        die_of_pool_error(pool, error);
+    case ENOENT:
+        die(STATUS_FAILED, "pool \"%s\" was started by a program: it has no keeper, and runs no commands",
+            pool);
+    case EMSGSIZE:
+        die(STATUS_MISUSE, "the input is over the limit of 1 GiB");
+    case ENOSPC:
+        die(STATUS_FAILED, "there is no space left in shared memory (/dev/shm)");
+    default:
+        die(STATUS_FAILED, "cannot submit to pool \"%s\": %s", pool, strerror(-error));
+    }
+}
+
+int open_pool_dir(const char *pool)
+{
+    int dir = tp_open_pool_dir(pool, false);
+    if (dir < 0)
+        die_of_pool_error(pool, dir);
+    return dir;
+}
+
+tp_pool *open_pool(const char *pool, int dir)
+{
+    /* Static, so that a program that dies with the pool open has no leak in LeakSanitizer's eyes. */
+    static tp_pool *handle;
+    int rc = tp_open_at(dir, false, &handle);
+    if (rc < 0)
+        die_of_pool_error(pool, rc);
+    return handle;
+}
+
+void require_handler(const char *pool, int dir, const tp_pool *handle, const char *handler)
+{
+    if (handler[0] != TP_BUILTIN_MARK && tp_pool_serves(handle, handler))
+        return;
+    const struct tp_status *status;
+    struct buffer names = {0};
+    if (read_status(dir, &status) == 0) {
+        for (const char **name = status_handlers(status); *name; name++) {
+            buffer_add(&names, " ", 1);
+            buffer_add(&names, *name, strlen(*name));
+        }
+    }
+    if (names.length)
+        suggest("it has:%.*s", (int)names.length, names.at);
+    else
+        suggest("handlers come from modules: tpctl start --module FILE.so");
+    buffer_free(&names);
+    die(STATUS_MISUSE, "pool \"%s\" has no handler \"%.200s\"", pool, handler);
+}
+
+int ask_pool(int dir, struct tp_request request, struct tp_answer *answer, uint64_t deadline)
+{
+    int socket = tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET);
+    if (socket < 0)
+        return socket;
+    int rc = tp_request_send(socket, request);
+    if (rc == 0 && tp_await_fd(socket, POLLIN, deadline))
+        rc = tp_answer_receive(socket, answer);
+    else if (rc == 0)
+        rc = tp_fail(ETIMEDOUT, "the pool's supervisor (pid %d) does not answer", tp_peer(socket));
+    close(socket);
+    return rc == -EPIPE ? -ENOENT : rc;
+}
+
+uint64_t prompt_deadline(void)
+{
+    return tp_deadline(PROMPT_MS);
+}
+
+int read_status(int dir, const struct tp_status **status)
+{
+    static struct tp_status latest;
+    *status = &latest;
+    return ask_pool(dir, (struct tp_request){.verb = TP_ASK_STATUS}, &(struct tp_answer){.status = &latest},
+                    prompt_deadline());
+}
+
+const char *status_module_paths(const struct tp_status *status)
+{
+    return status->text;
+}
+
+const char *status_handler_name(const struct tp_status *status, uint32_t index)
+{
+    const char *name = status->text + tp_path_list_bytes(status->text);
+    while (index--)
+        name += strlen(name) + 1;
+    return name;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+const char **status_handlers(const struct tp_status *status)
+{
+    static const char *names[TP_STATUS_NAMES + 1];
+    size_t count = 0;
+    const char *name = status_handler_name(status, 0);
+    for (uint32_t index = 0; index < TP_STATUS_NAMES; index++, name += strlen(name) + 1)
+        if (name[0] && name[0] != TP_BUILTIN_MARK)
+            names[count++] = name;
+    qsort(names, count, sizeof *names, compare_names);
+    names[count] = NULL;
+    return names;
+}
+
+const char *describe_task(const struct tp_status *status, uint32_t handler, uint64_t job)
+{
+    static char text[TP_MAX_NAME + 32];
+    const char *name = status_handler_name(status, handler);
+    if (job)
+        snprintf(text, sizeof text, "job %" PRIu64, job);
+    else
+        snprintf(text, sizeof text, name[0] == TP_BUILTIN_MARK ? "a command of tpctl%s" : "handler %s", name);
+    return text;
+}
+
+const char *describe_worker(const struct tp_status *status, const struct tp_worker_status *worker)
+{
+    static char text[TP_MAX_NAME + 48];
+    snprintf(text, sizeof text, "%s%s",
+             worker->active ? describe_task(status, worker->handler, worker->tag) : "idle",
+             worker->stopped ? " (stopped)" : "");
+    return text;
+}
+
+bool is_inside_pool(int dir)
+{
+    pid_t supervisor = tp_lock_holder(dir, TP_LOCK_FILE);
+    for (pid_t ancestor = getppid(); supervisor > 0 && ancestor > 0; ancestor = tp_parent_of(ancestor))
+        if (ancestor == supervisor)
+            return true;
+    return false;
+}
+
+int open_subdir(int dir, const char *name)
+{
+    int subdir = openat(dir, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (subdir >= 0 || errno != ENOENT)
+        return subdir;
+    if (mkdirat(dir, name, 0700) == 0)
+        fchmodat(dir, name, 0700, 0);
+    else if (errno != EEXIST)
+        return -1;
+    return openat(dir, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+uint64_t random_token(void)
+{
+    uint64_t token = 0;
+    if (TEMP_FAILURE_RETRY(getrandom(&token, sizeof token, 0)) < 0)
+        die(STATUS_FAILED, "cannot get random bytes: %m");
+    /* Positive and never 0, as a database integer and as a file offset. */
+    return token >> 2 | 1;
+}

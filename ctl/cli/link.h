@@ -1,0 +1,50 @@
+/* Reaching a pool from a command. Unless it says otherwise, each of these dies with the cause. */
+#pragma once
+
+#include "control/protocol.h"
+#include "os/io.h"
+#include "private.h"
+
+/* Under the pool's directory, for what a `run` or `map` needs only while it lasts. */
+#define SCRATCH_DIR "tmp"
+
+/* For an error from the library that has set tp_last_error. */
+_Noreturn void die_of_pool_error(const char *pool, int error);
+
+/* For an error from tp_submit. */
+_Noreturn void die_of_submit_error(const char *pool, int error);
+
+int open_pool_dir(const char *pool);
+tp_pool *open_pool(const char *pool, int dir);
+
+/* Dies unless the pool has that handler. */
+void require_handler(const char *pool, int dir, const tp_pool *handle, const char *handler);
+
+/* One request, on a connection of its own, which needs none of the pool's handles. Returns an error instead
+ * of dying: -ENOENT if the pool is not running, -ETIMEDOUT at the deadline. */
+int ask_pool(int dir, struct tp_request request, struct tp_answer *answer, uint64_t deadline);
+
+/* The deadline for a request that a supervisor answers at once, unless it has been stopped. */
+uint64_t prompt_deadline(void);
+
+/* As ask_pool. *status is valid until the next call. */
+int read_status(int dir, const struct tp_status **status);
+
+/* Parts of a status's text. The name is "" where no handler is served. */
+const char *status_module_paths(const struct tp_status *status);
+const char *status_handler_name(const struct tp_status *status, uint32_t index);
+
+/* The modules' handlers, sorted and ending in NULL. Valid until the next call. */
+const char **status_handlers(const struct tp_status *status);
+
+/* "job 42", "handler checksum", "a command of tpctl run". Valid until the next call of either. */
+const char *describe_task(const struct tp_status *status, uint32_t handler, uint64_t job);
+const char *describe_worker(const struct tp_status *status, const struct tp_worker_status *worker);
+
+/* Whether this process descends from one of the pool's workers, and so holds a place in it already. */
+bool is_inside_pool(int dir);
+
+/* Opens a directory under the pool's, making it if need be. -1 sets errno. */
+int open_subdir(int dir, const char *name);
+
+uint64_t random_token(void);

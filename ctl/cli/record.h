@@ -1,0 +1,34 @@
+/* A job as users see it. `map` describes its tasks in the same way. */
+#pragma once
+
+#include "cli/job_options.h"
+
+#include <tpool.h>
+
+/* The outcomes of enum tp_outcome come first. These numbers are in the job store, and never change. */
+enum job_state { JOB_QUEUED = TP_LOST + 1, JOB_RUNNING, JOB_WAITING, JOB_STATES };
+
+static inline bool state_has_ended(int state)
+{
+    return state < JOB_QUEUED;
+}
+
+struct record {
+    uint64_t id, token;
+    int state;
+    int code, signal;
+    const char *reason; /* or NULL */
+    struct job_options options;
+    struct bytes argv;
+    const char *cwd;
+    uint32_t attempts;
+    bool caller_ran;
+    int64_t submitted_ms, started_ms, ended_ms; /* since 1970; 0 if it has not happened */
+};
+
+const char *state_name(int state);
+
+json_t *record_json(const struct record *record);
+
+/* "failed with code 3", "crashed with SIGSEGV", and the reason if there is one. Valid until the next call. */
+const char *describe_outcome(int state, int code, int signal, const char *reason);

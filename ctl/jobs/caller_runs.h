@@ -1,0 +1,21 @@
+/* The caller-runs policy for jobs. The keeper records the job as running, and its submitter, the caller, runs
+ * it. The caller shows that it lives by locking the byte at its token in a file. A cancel reaches it as
+ * SIGTERM. */
+#pragma once
+
+#include "jobs/messages.h"
+#include "runner/spawn.h"
+
+/* Before the keeper is asked to record the job. Returns `control` for run_as_caller, or dies. */
+int become_caller(int dir, uint64_t token);
+_Noreturn void run_as_caller(int dir, uint64_t job, const struct submission *submission, int control);
+
+/* The caller's pid (0 in another namespace), or -1 if it is gone. */
+pid_t caller_of(int dir, uint64_t token);
+
+struct conclusion {
+    int dir;
+    uint32_t outcome;
+    uint64_t job;
+    struct ending ending;
+};

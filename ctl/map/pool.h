@@ -1,0 +1,18 @@
+/* The pool that map works in: the running one, or one of its own. */
+#pragma once
+
+#include "cli/options.h"
+#include "private.h"
+
+struct map_pool {
+    const char *name;
+    tp_pool *handle;
+    int dir;
+    bool is_private;
+};
+
+/* `jobs` is -j, or 0. It forks, and dies on failure. A private pool is ended at exit, at the latest. */
+const struct map_pool *open_map_pool(const struct arguments *arguments, uint32_t jobs);
+
+/* Returns once nothing is left of a private pool. */
+void close_map_pool(void);

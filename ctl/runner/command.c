@@ -1,0 +1,59 @@
+#include "runner/command.h"
+
+#include "cli/report.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct packed_head {
+    uint32_t umask, argv_bytes, environment_bytes, cwd_bytes;
+};
+
+static struct bytes join(char *const *strings)
+{
+    struct buffer list = {0};
+    while (strings && *strings)
+        buffer_add_string(&list, *strings++);
+    return bytes_of(list);
+}
+
+const struct command *command_from_here(char *const *words)
+{
+    static struct command command;
+    char *cwd = getcwd(NULL, 0);
+    if (!cwd)
+        die(STATUS_FAILED, "cannot tell the current directory: %m");
+    command = (struct command){join(words), join(environ), {cwd, strlen(cwd) + 1}, umask(0)};
+    umask(command.umask);
+    return &command;
+}
+
+void command_pack(const struct command *command, struct buffer *out)
+{
+    struct packed_head head = {command->umask, (uint32_t)command->argv.length,
+                               (uint32_t)command->environment.length, (uint32_t)command->cwd.length};
+    buffer_add(out, &head, sizeof head);
+    buffer_add(out, command->argv.at, command->argv.length);
+    buffer_add(out, command->environment.at, command->environment.length);
+    buffer_add(out, command->cwd.at, command->cwd.length);
+}
+
+bool command_is_valid(const struct command *command)
+{
+    return command->argv.length && command->cwd.length && bytes_are_strings(command->argv) &&
+           bytes_are_strings(command->environment) && bytes_are_strings(command->cwd);
+}
+
+bool command_unpack(struct bytes packed, struct command *command)
+{
+    struct packed_head head;
+    if (!bytes_take_copy(&packed, &head, sizeof head))
+        return false;
+    command->umask = head.umask;
+    return bytes_take(&packed, head.argv_bytes, &command->argv) &&
+           bytes_take(&packed, head.environment_bytes, &command->environment) &&
+           bytes_take(&packed, head.cwd_bytes, &command->cwd) && packed.length == 0 &&
+           command_is_valid(command);
+}

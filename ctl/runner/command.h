@@ -1,0 +1,21 @@
+/* A command with the surroundings that it was typed in, and the form in which it travels. */
+#pragma once
+
+#include "cli/bytes.h"
+
+#include <stdint.h>
+
+struct command {
+    struct bytes argv, environment; /* lists of NUL-terminated strings */
+    struct bytes cwd;               /* one such string */
+    uint32_t umask;
+};
+
+/* Those words, in this process's surroundings. It lasts until exit. */
+const struct command *command_from_here(char *const *words);
+
+void command_pack(const struct command *command, struct buffer *out);
+
+/* The result points into `packed`. False if that is not exactly one command. */
+bool command_unpack(struct bytes packed, struct command *command);
+bool command_is_valid(const struct command *command);

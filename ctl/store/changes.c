@@ -1,0 +1,239 @@
+/* The changes that a job's record goes through. Runs in whichever process holds the store's lock. */
+#include "store/sql.h"
+
+#include "os/clock.h"
+
+#include <inttypes.h>
+
+enum { FIRST_RETRY_MS = 1000, LONGEST_RETRY_MS = 60000 };
+
+struct end {
+    uint64_t id;
+    enum tp_outcome outcome;
+};
+
+void (*store_on_end)(uint64_t id, enum tp_outcome outcome);
+bool store_may_have_ready = true;
+
+/* The jobs that this transaction has ended, and how many of those have had their dependants settled. */
+static struct buffer ends;
+static size_t settled;
+
+void store_begin(void)
+{
+    ends.length = settled = 0;
+    SQL("BEGIN IMMEDIATE");
+}
+
+static struct end end_at(size_t i)
+{
+    return ((const struct end *)ends.at)[i];
+}
+
+int store_commit(void)
+{
+    int rc = sql_commit();
+    for (size_t i = 0; rc == 0 && store_on_end && i < ends.length / sizeof(struct end); i++)
+        store_on_end(end_at(i).id, end_at(i).outcome);
+    return rc;
+}
+
+static void write_end(uint64_t id, enum tp_outcome outcome, int code, int signal, const char *reason)
+{
+    SQL("UPDATE jobs SET state = ?, code = ?, signal = ?, reason = ?, ended = ?, slot = NULL, claim = NULL,"
+        " ready_at = NULL WHERE id = ?",
+        SQL_INT(outcome), SQL_INT(code), SQL_INT(signal), sql_string(reason), SQL_INT(unix_ms()),
+        SQL_INT(id));
+    buffer_add(&ends, &(struct end){id, outcome}, sizeof(struct end));
+}
+
+static void cancel_for_need(uint64_t id, uint64_t needed, const char *what_happened)
+{
+    char reason[128];
+    snprintf(reason, sizeof reason, "it was to run after job %" PRIu64 ", which %s%s", needed,
+             what_happened ? "ended as " : "was not ok and has been cleaned",
+             what_happened ? what_happened : "");
+    write_end(id, TP_CANCELLED, 0, 0, reason);
+}
+
+static void release_if_needs_are_met(uint64_t id)
+{
+    store_may_have_ready = true;
+    SQL("UPDATE jobs SET ready_at = 0 WHERE id = ?1 AND state = " STATE_WAITING " AND ready_at IS NULL"
+        " AND NOT EXISTS (SELECT 1 FROM needs WHERE job = ?1)",
+        SQL_INT(id));
+}
+
+/* A loop over a growing list, since a chain of jobs can be longer than any stack. */
+static void settle_dependants(void)
+{
+    struct buffer waiting = {0};
+    for (; settled < ends.length / sizeof(struct end); settled++) {
+        struct end end = end_at(settled);
+        waiting.length = 0;
+        sql_collect_ids(QUERY("SELECT job FROM needs WHERE needed = ?", SQL_INT(end.id)), &waiting);
+        if (waiting.length && end.outcome == TP_OK)
+            SQL("DELETE FROM needs WHERE needed = ?", SQL_INT(end.id));
+        FOR_EACH_ID (id, bytes_of(waiting)) {
+            struct job job;
+            if (!store_read_job(id, &job) || job.state != JOB_WAITING)
+                continue;
+            if (end.outcome == TP_OK)
+                release_if_needs_are_met(job.id);
+            else
+                cancel_for_need(job.id, end.id, state_name((int)end.outcome));
+        }
+    }
+    buffer_free(&waiting);
+}
+
+void store_end(uint64_t id, enum tp_outcome outcome, int code, int signal, const char *reason)
+{
+    write_end(id, outcome, code, signal, reason);
+    settle_dependants();
+}
+
+/* For a job that has just begun to wait. */
+static void check_needs(uint64_t id)
+{
+    struct job needed;
+    uint64_t bad = (uint64_t)SQL("SELECT needed FROM needs LEFT JOIN jobs ON jobs.id = needed"
+                                 " WHERE job = ? AND (state IS NULL OR " HAS_ENDED ") LIMIT 1",
+                                 SQL_INT(id));
+    if (!bad) {
+        release_if_needs_are_met(id);
+        return;
+    }
+    cancel_for_need(id, bad, store_read_job(bad, &needed) ? state_name(needed.state) : NULL);
+    settle_dependants();
+}
+
+static int64_t intern_environment(struct bytes variables)
+{
+    uint64_t hash = 14695981039346656037U;
+    for (size_t i = 0; i < variables.length; i++)
+        hash = (hash ^ (unsigned char)variables.at[i]) * 1099511628211U;
+    int64_t id = SQL("SELECT id FROM environments WHERE hash = ? AND variables = ?", SQL_INT(hash),
+                     SQL_BYTES(variables));
+    return id ? id
+              : SQL("INSERT INTO environments (hash, variables) VALUES (?, ?) RETURNING id", SQL_INT(hash),
+                    SQL_BYTES(variables));
+}
+
+#define sql_count SQL_INT
+#define sql_duration SQL_INT
+#define sql_name sql_string
+
+void store_add(uint64_t id, const struct submission *submission, uint64_t token, int state, int64_t slot)
+{
+    const struct command *command = &submission->command;
+    int64_t environment = intern_environment(command->environment);
+#define PLACEHOLDER(...) ", ?"
+#define VALUE(field, option, value, kind, ...) , sql_##kind(submission->options.field)
+    SQL("INSERT INTO jobs (id, state, slot, token, submitted, environment, umask, cwd, argv" OPTION_COLUMNS
+        ")"
+        " VALUES (?, ?, nullif(?, -1), ?, ?, ?, ?, ?, ?" JOB_OPTIONS(PLACEHOLDER, NOTHING) ")",
+        SQL_INT(id), SQL_INT(state), SQL_INT(slot), SQL_INT(token), SQL_INT(unix_ms()), SQL_INT(environment),
+        SQL_INT(command->umask), SQL_BYTES(command->cwd),
+        SQL_BYTES(command->argv) JOB_OPTIONS(VALUE, NOTHING));
+    FOR_EACH_ID (needed, submission->options.after)
+        SQL("INSERT OR IGNORE INTO needs SELECT ?, id FROM jobs WHERE id = ? AND state <> " STATE_OK,
+            SQL_INT(id), SQL_INT(needed));
+    if (state == JOB_WAITING)
+        check_needs(id);
+}
+
+void store_enqueue(uint64_t id, int64_t slot)
+{
+    SQL("UPDATE jobs SET state = " STATE_QUEUED ", slot = nullif(?1, -1), ready_at = NULL,"
+        " started = iif(?1 = -1, NULL, started) WHERE id = ?2",
+        SQL_INT(slot), SQL_INT(id));
+}
+
+void store_requeue(uint64_t id)
+{
+    SQL("UPDATE jobs SET state = " STATE_WAITING ", ready_at = 0, slot = NULL WHERE id = ?", SQL_INT(id));
+}
+
+void store_end_delays(uint64_t time)
+{
+    SQL("UPDATE jobs SET ready_at = 0 WHERE " IS_WAITING " AND ready_at BETWEEN 1 AND ?",
+        SQL_INT(time / TP_NS_PER_MS));
+}
+
+void store_ask_cancel(uint64_t id)
+{
+    SQL("UPDATE jobs SET cancel_asked = 1 WHERE id = ? AND " IS_UNFINISHED, SQL_INT(id));
+}
+
+void store_start(uint64_t id, uint64_t claim, bool by_caller)
+{
+    SQL("UPDATE jobs SET state = " STATE_RUNNING
+        ", claim = ?, caller_ran = ?, attempts = attempts + 1, started = ?, reason = NULL"
+        " WHERE id = ?",
+        SQL_INT(claim), SQL_INT(by_caller), SQL_INT(unix_ms()), SQL_INT(id));
+}
+
+void store_end_attempt(const struct job *job, enum tp_outcome outcome, int code, int signal,
+                       const char *reason)
+{
+    bool went_wrong = outcome == TP_FAILED || outcome == TP_CRASHED || outcome == TP_TIMEOUT;
+    /* Its worker can die, or its time run out, before the keeper has heard of its start. */
+    if (went_wrong && job->state == JOB_QUEUED)
+        store_start(job->id, 0, false);
+    if (!went_wrong || job->retries_used >= job->retries || job->cancel_asked) {
+        store_end(job->id, outcome, code, signal, reason);
+        return;
+    }
+    char why[REASON_BYTES + 128];
+    uint64_t delay_ms = MIN((uint64_t)FIRST_RETRY_MS << MIN(job->retries_used, 16), LONGEST_RETRY_MS);
+    snprintf(why, sizeof why, "it will be tried again; the last attempt ended as %s",
+             describe_outcome((int)outcome, code, signal, reason));
+    store_may_have_ready = true;
+    SQL("UPDATE jobs SET state = " STATE_WAITING
+        ", ready_at = ?, reason = ?, retries_used = retries_used + 1, slot = NULL WHERE id = ?",
+        SQL_INT(tp_now() / TP_NS_PER_MS + 1 + delay_ms), sql_string(why), SQL_INT(job->id));
+}
+
+void store_conclude(uint64_t id, enum tp_outcome outcome, const struct ending *ending)
+{
+    struct job job;
+    bool is_natural = outcome <= TP_CRASHED;
+    if (store_read_job(id, &job) && job.state == JOB_RUNNING && job.caller_ran)
+        store_end_attempt(&job, outcome, is_natural ? ending->code : 0, is_natural ? ending->signal : 0,
+                          ending->reason[0] ? ending->reason : NULL);
+}
+
+void store_retry(struct bytes ids)
+{
+    struct job job;
+    /* In id order, so that a job finds those that it needs waiting again too. */
+    FOR_EACH_ID (id, ids) {
+        if (!store_read_job(id, &job) || !state_has_ended(job.state))
+            continue;
+        SQL("UPDATE jobs SET state = " STATE_WAITING
+            ", retries_used = 0, cancel_asked = 0, reported = 0, caller_ran = 0, code = NULL,"
+            " signal = NULL, reason = NULL, started = NULL, ended = NULL WHERE id = ?",
+            SQL_INT(job.id));
+        check_needs(job.id);
+    }
+}
+
+void store_forget(uint64_t id)
+{
+    SQL("DELETE FROM needs WHERE job = ?", SQL_INT(id));
+    SQL("DELETE FROM jobs WHERE id = ?", SQL_INT(id));
+}
+
+void store_forget_unused_environments(void)
+{
+    SQL("DELETE FROM environments WHERE id NOT IN (SELECT DISTINCT environment FROM jobs)");
+}
+
+void store_mark_reported(struct bytes ids, bool has_keeper)
+{
+    for (size_t i = 0; i < id_count(ids); i++)
+        SQL("UPDATE jobs SET reported = 1 WHERE id = ? AND (" HAS_ENDED " OR (state = " STATE_RUNNING
+            " AND NOT ?))",
+            SQL_INT(id_at(ids, i)), SQL_INT(has_keeper));
+}

@@ -1,0 +1,54 @@
+/* The store's format, as the steps that lead to it. A new store takes them all. A step that has been released
+ * never changes: add another, and tests/compat tries it on the stores that the releases wrote. */
+#include "store/sql.h"
+
+/* Times are milliseconds since 1970. argv and environments are NUL-terminated strings, as is cwd. */
+/* clang-format off */
+static const char *const migrations[] = {
+    "CREATE TABLE environments (id INTEGER PRIMARY KEY, hash INTEGER NOT NULL, variables BLOB NOT NULL);"
+    "CREATE INDEX environments_by_hash ON environments (hash);"
+
+    "CREATE TABLE jobs (\n"
+    "  id INTEGER PRIMARY KEY AUTOINCREMENT,\n"
+    "  state INTEGER NOT NULL,                  -- ok failed crashed timeout cancelled discarded lost queued running waiting\n"
+    "  slot INTEGER,                            -- of its task, while it has one\n"
+    "  ready_at INTEGER,                        -- waiting: 0 for room, NULL for other jobs, else monotonic ms\n"
+    "  token INTEGER NOT NULL,                  -- of its submit, so that a repeat is recognised\n"
+    "  claim INTEGER,                           -- likewise, of the worker that started it\n"
+    "  timeout_ms INTEGER NOT NULL,\n"
+    "  retries INTEGER NOT NULL,\n"
+    "  retries_used INTEGER NOT NULL DEFAULT 0,\n"
+    "  attempts INTEGER NOT NULL DEFAULT 0,\n"
+    "  caller_ran INTEGER NOT NULL DEFAULT 0,\n"
+    "  cancel_asked INTEGER NOT NULL DEFAULT 0,\n"
+    "  reported INTEGER NOT NULL DEFAULT 0,\n"
+    "  code INTEGER, signal INTEGER, reason BLOB,\n"
+    "  submitted INTEGER NOT NULL, started INTEGER, ended INTEGER,\n"
+    "  label BLOB, unique_key BLOB,\n"
+    "  environment INTEGER NOT NULL, umask INTEGER NOT NULL, cwd BLOB NOT NULL, argv BLOB NOT NULL);"
+    "CREATE INDEX unfinished_jobs ON jobs (state, ready_at) WHERE " IS_UNFINISHED ";"
+    "CREATE INDEX unreported_jobs ON jobs (reported) WHERE reported = 0;"
+    "CREATE INDEX failures_by_time ON jobs (ended) WHERE " WENT_WRONG ";"
+    "CREATE INDEX jobs_by_label ON jobs (label) WHERE label IS NOT NULL;"
+    "CREATE INDEX jobs_by_key ON jobs (unique_key) WHERE unique_key IS NOT NULL AND " IS_UNFINISHED ";"
+
+    "CREATE TABLE needs (                       -- a row goes when the needed job is ok\n"
+    "  job INTEGER NOT NULL, needed INTEGER NOT NULL, PRIMARY KEY (job, needed)) WITHOUT ROWID;"
+    "CREATE INDEX needs_by_needed ON needs (needed);",
+};
+/* clang-format on */
+
+const int store_version = sizeof migrations / sizeof *migrations;
+
+/* Each step is one transaction, so a kill leaves the store whole, in one format or the next. */
+void migrate_from(int version)
+{
+    char marks[96];
+    for (; version < store_version; version++) {
+        snprintf(marks, sizeof marks, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
+                 STORE_APPLICATION_ID, version + 1);
+        sql_script("BEGIN IMMEDIATE");
+        sql_script(migrations[version]);
+        sql_script(marks);
+    }
+}

@@ -1,0 +1,121 @@
+/* The job store: one SQLite file in the pool's directory. Whoever holds STORE_LOCK may write it: the keeper,
+ * or with no pool a command. Anybody may read it.
+ *
+ * A failure sticks: later calls do nothing, and the next store_commit or store_check reports it. */
+#pragma once
+
+#include "cli/record.h"
+#include "jobs/messages.h"
+#include "runner/spawn.h"
+
+#define LOST_REASON "the pool ended while it ran"
+
+/* ---- Opening. These set tp_last_error, and migrate an older store. One that is damaged or from a newer
+ * release is refused, and left as it is. ---- */
+
+int store_open_to_read(int dir);                                       /* -ENOENT: there is none */
+int store_open_to_write(int dir, bool verify, uint64_t lock_deadline); /* -EAGAIN: another has the lock */
+void store_close(void);
+int store_check(void);
+
+/* A full disk is met from a reserve, so that accepted jobs can finish. This makes sure that the reserve is
+ * whole, before another job is accepted. */
+int store_reserve_space(void);
+
+/* ---- Reading. An id of 0, or false, means that there is no such job. ---- */
+
+enum { NO_SLOT = -1 };
+
+/* What the keeper needs to know of a job. */
+struct job {
+    uint64_t id, token, claim;
+    int state;
+    int64_t slot; /* of its task */
+    uint32_t timeout_ms, retries, retries_used, attempts;
+    bool caller_ran, cancel_asked;
+};
+
+bool store_read_job(uint64_t id, struct job *job);
+bool store_pack_command(uint64_t id, struct buffer *packed);
+
+/* The record is valid until the next call. */
+bool store_read_record(uint64_t id, struct record *record);
+
+struct record_filter {
+    uint64_t after_id; /* it advances */
+    unsigned states;   /* a bit for each */
+    const char *label; /* or NULL */
+};
+
+/* Visits the next few records in id order, until `visit` returns false. Returns whether there were any. */
+bool store_visit_records(struct record_filter *filter, bool (*visit)(struct record *record, void *context),
+                         void *context);
+
+/* Reads between these two are quicker, and see one moment. */
+void store_begin_reading(void);
+void store_end_reading(void);
+
+enum job_set { JOBS_IN_POOL, JOBS_WAITING, JOBS_RUN_BY_CALLERS, JOBS_UNREPORTED, JOBS_WORTH_RETRYING };
+
+/* These add to a list of ids. */
+void store_select(enum job_set set, struct buffer *ids);
+void store_select_labelled(const char *label, struct buffer *ids);
+void store_select_ended_by(int64_t unix_ms, struct buffer *ids);
+void store_select_latest_failures(size_t count, struct buffer *ids);
+
+uint64_t store_next_id(void);
+uint64_t store_job_with_token(uint64_t token);
+uint64_t store_job_with_key(const char *key); /* an unfinished one */
+uint64_t store_job_in_slot(uint32_t slot);
+uint64_t store_first_ready(void); /* of the jobs that wait only for room in the queue */
+bool store_has_running(void);
+bool store_has_unfinished(void);
+
+/* When the next delay before a retry ends, on the monotonic clock; or TP_NEVER. */
+uint64_t store_next_retry(void);
+
+/* ---- What happens to a job. Each belongs between store_begin and store_commit. ---- */
+
+void store_begin(void);
+int store_commit(void);
+
+/* Whether a commit that gave rc found the disk full, and has made some room for another try. */
+bool store_should_retry(int rc);
+
+/* If set, it is called for each job that has ended, once that is committed. */
+extern void (*store_on_end)(uint64_t id, enum tp_outcome outcome);
+
+/* Set whenever a job comes to wait for nothing but room or time. While it is false, there is none to look
+ * for. */
+extern bool store_may_have_ready;
+
+/* Only a job that is added as waiting may have unfinished jobs in its --after. */
+void store_add(uint64_t id, const struct submission *submission, uint64_t token, int state, int64_t slot);
+
+/* It is in the queue, as the task in that slot; or with NO_SLOT, it is kept for the next pool's queue. */
+void store_enqueue(uint64_t id, int64_t slot);
+
+/* It has lost its task, and waits for room again. */
+void store_requeue(uint64_t id);
+
+/* The delays that end by then are over. */
+void store_end_delays(uint64_t time);
+void store_start(uint64_t id, uint64_t claim, bool by_caller);
+void store_ask_cancel(uint64_t id);
+
+/* Ends the job for good, and releases or cancels those that were to run after it. */
+void store_end(uint64_t id, enum tp_outcome outcome, int code, int signal, const char *reason);
+
+/* Ends the job, or makes it wait for its next attempt. */
+void store_end_attempt(const struct job *job, enum tp_outcome outcome, int code, int signal,
+                       const char *reason);
+
+/* store_end_attempt, for a job that its submitter ran. */
+void store_conclude(uint64_t id, enum tp_outcome outcome, const struct ending *ending);
+
+void store_retry(struct bytes ids);
+
+/* With no keeper, jobs that were running have ended too, though their records do not say so yet. */
+void store_mark_reported(struct bytes ids, bool has_keeper);
+void store_forget(uint64_t id);
+void store_forget_unused_environments(void);

@@ -1,0 +1,102 @@
+/* status --prometheus. Dashboards depend on these names, so a metric may be added but never renamed. */
+#include "tpctl/status.h"
+
+#include "cli/record.h"
+
+#include <inttypes.h>
+
+/* No label value needs escaping: each is a valid pool name, or a word of ours. */
+struct family {
+    const char *pool, *name;
+};
+
+static struct family begin(const char *pool, const char *name, const char *type, const char *help)
+{
+    printf("# HELP tpool_%s %s\n# TYPE tpool_%s %s\n", name, help, name, type);
+    return (struct family){pool, name};
+}
+
+static void sample(struct family family, uint64_t value)
+{
+    printf("tpool_%s{pool=\"%s\"} %" PRIu64 "\n", family.name, family.pool, value);
+}
+
+static void labelled_sample(struct family family, const char *label, const char *text, uint64_t value)
+{
+    printf("tpool_%s{pool=\"%s\",%s=\"%s\"} %" PRIu64 "\n", family.name, family.pool, label, text, value);
+}
+
+static void gauge(const char *pool, const char *name, uint64_t value, const char *help)
+{
+    sample(begin(pool, name, "gauge", help), value);
+}
+
+static void counter(const char *pool, const char *name, uint64_t value, const char *help)
+{
+    sample(begin(pool, name, "counter", help), value);
+}
+
+static const char *const repair_names[TP_REPAIRS] = {
+    [TP_REPAIR_HELD_SLOT] = "held_slot",
+    [TP_REPAIR_RESULT] = "result",
+    [TP_REPAIR_QUEUED_TASK] = "queued_task",
+    [TP_REPAIR_RUNNING_TASK] = "running_task",
+    [TP_REPAIR_CRASHED_TASK] = "crashed_task",
+    [TP_REPAIR_MAILBOX] = "mailbox",
+    [TP_REPAIR_WAKE_UP] = "announcement",
+    [TP_REPAIR_ORPHAN] = "orphan",
+    [TP_REPAIR_COMPANION_RESTART] = "keeper_restart",
+};
+
+static void print_pool_metrics(const char *pool, const struct tp_status *status)
+{
+    struct family states = begin(pool, "state", "gauge", "1 for the run state that the pool is in.");
+    for (uint32_t state = TP_RUNNING; state <= TP_TERMINATED; state++)
+        labelled_sample(states, "state", tp_state_name(state), state == status->stats.state);
+    gauge(pool, "paused", status->stats.paused, "1 while the queue is held.");
+    gauge(pool, "uptime_seconds", status->uptime_ms / 1000, "Time since the pool started.");
+    gauge(pool, "handles", status->handles, "Handles that clients have open.");
+
+    struct family repairs =
+        begin(pool, "repairs_total", "counter", "What was put right after a process died.");
+    for (enum tp_repair repair = 0; repair < TP_REPAIRS; repair++)
+        labelled_sample(repairs, "kind", repair_names[repair], status->repairs[repair]);
+}
+
+static void print_task_metrics(const char *pool, const struct tp_status *status)
+{
+    const struct tp_wire_stats *stats = &status->stats;
+    struct family outcomes = begin(pool, "tasks_total", "counter", "Tasks that have ended, by outcome.");
+    for (int outcome = 0; outcome < TP_STATUS_OUTCOMES; outcome++)
+        labelled_sample(outcomes, "outcome", state_name(outcome), status->outcomes[outcome]);
+    counter(pool, "tasks_completed_total", stats->completed, "Tasks that a worker took and that have ended.");
+    counter(pool, "tasks_rejected_total", stats->rejected, "Tasks that the pool turned away.");
+    gauge(pool, "queue_depth", stats->queued, "Tasks in the queue.");
+    gauge(pool, "queue_capacity", status->settings.queue, "Places in the queue.");
+    gauge(pool, "slots_used", stats->slots_used, "Tasks that are unfinished or not yet released.");
+}
+
+static void print_worker_metrics(const char *pool, const struct tp_status *status)
+{
+    const struct tp_wire_stats *stats = &status->stats;
+    gauge(pool, "workers", stats->workers, "Workers, including those that are starting.");
+    gauge(pool, "workers_active", stats->active, "Workers inside a task.");
+    gauge(pool, "workers_idle", stats->idle, "Workers ready for a task.");
+    gauge(pool, "workers_largest", stats->largest, "The most workers there have been at once.");
+    gauge(pool, "workers_core", status->settings.core, "The core setting.");
+    gauge(pool, "workers_max", status->settings.max, "The max setting.");
+    counter(pool, "workers_replaced_total", status->replaced, "Workers that died and were replaced.");
+    counter(pool, "workers_recycled_total", status->recycled, "Workers that left for max-tasks or a reload.");
+    counter(pool, "worker_start_failures_total", status->failed_starts,
+            "Attempts to start a worker that failed.");
+}
+
+void print_metrics(const char *pool, const struct tp_status *status)
+{
+    gauge(pool, "up", status != NULL, "1 if the pool is running.");
+    if (!status)
+        return;
+    print_pool_metrics(pool, status);
+    print_task_metrics(pool, status);
+    print_worker_metrics(pool, status);
+}

@@ -1,0 +1,257 @@
+/* start. The functions that take a plan run in the supervisor. */
+#include "tpctl/commands.h"
+
+#include "cli/link.h"
+#include "cli/report.h"
+#include "cli/settings.h"
+#include "cli/tpctl_spec.h"
+#include "control/home.h"
+#include "jobs/builtins.h"
+#include "jobs/helper_calls.h"
+#include "jobs/messages.h"
+#include "map/map_task.h"
+#include "os/clock.h"
+#include "tpctl/saved_settings.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Longer than another start can take: the job store's lock, then the modules' time limit. */
+enum { OTHER_START_MS = 120000 };
+
+/* Returns the helper's exit status, or an error. */
+static int prepare_store(const struct tp_plan *plan)
+{
+    struct buffer cause = {0};
+    int ends[2], status = 0;
+    pid_t pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
+    if (pid < 0)
+        return tp_fail(errno, "cannot check the job store: %m");
+    if (pid == 0) {
+        dup2(ends[1], STDOUT_FILENO);
+        dup2(ends[1], STDERR_FILENO);
+        dup2(dup(plan->dir), TP_COMPANION_DIR_FD);
+        exec_helper(JOBS_HELPER, (char *[]){JOBS_HELPER, CALL_PREPARE, NULL});
+    }
+    close(ends[1]);
+    buffer_read(&cause, ends[0], TP_CAUSE_BYTES);
+    close(ends[0]);
+    waitpid(pid, &status, 0);
+    int rc = WEXITSTATUS(status);
+    if (!WIFEXITED(status) || (rc != STATUS_OK && rc != PREPARED_WITH_JOBS))
+        rc = cause.length ? tp_fail(EIO, "%.*s", (int)cause.length, cause.at)
+                          : tp_fail(EIO, "the check of the job store %s", tp_describe_exit(status));
+    buffer_free(&cause);
+    return rc;
+}
+
+static void empty_scratch_dir(int dir)
+{
+    int scratch = openat(dir, SCRATCH_DIR, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *entries = scratch < 0 ? NULL : fdopendir(scratch);
+    if (!entries)
+        return;
+    for (struct dirent *entry; (entry = readdir(entries));)
+        unlinkat(scratch, entry->d_name, 0);
+    closedir(entries);
+}
+
+static int prepare(struct tp_plan *plan)
+{
+    int rc = prepare_store(plan);
+    if (rc == PREPARED_WITH_JOBS)
+        restore_saved_settings(plan);
+    empty_scratch_dir(plan->dir);
+    /* So that the pool keeps no file system busy. */
+    if (rc >= 0 && plan->detached && chdir("/") < 0)
+        return tp_fail(errno, "cannot leave the current directory: %m");
+    return MIN(rc, 0);
+}
+
+/* systemd's readiness protocol: a datagram to the socket that it names. SHUTDOWN is not announced, since
+ * STOPPING starts systemd's countdown to SIGKILL, and the queue may take hours yet. */
+static void notify_service_manager(const struct tp_plan *plan, enum tp_state state)
+{
+    (void)plan;
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const char *name = getenv("NOTIFY_SOCKET"), *message = state == TP_RUNNING ? "READY=1" : "STOPPING=1";
+    if (!name || strlen(name) >= sizeof address.sun_path || state == TP_SHUTDOWN || state == TP_TERMINATED)
+        return;
+    memcpy(address.sun_path, name, strlen(name));
+    if (name[0] == '@')
+        address.sun_path[0] = '\0';
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return;
+    sendto(fd, message, strlen(message), MSG_NOSIGNAL, (struct sockaddr *)&address,
+           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(name)));
+    close(fd);
+}
+
+static void warn_if_max_is_idle(const tp_settings *given, tp_settings settings)
+{
+    if (settings.max <= MAX(settings.core, 1) || given->given & TP_SET_QUEUE ||
+        settings.queue != TP_DEFAULT_QUEUE)
+        return;
+    suggest("give a small --queue, or use -j %u to set both", settings.max);
+    complain("warning: --max has no effect until all %d places in the queue are full", TP_DEFAULT_QUEUE);
+}
+
+static bool has_these_modules(const struct tp_status *status, const char *paths)
+{
+    size_t theirs = 0, ours = 0, shared = 0;
+    for (const char *loaded = status_module_paths(status); *loaded; loaded += strlen(loaded) + 1, theirs++)
+        for (const char *path = paths; *path; path += strlen(path) + 1)
+            shared += is_same_file(loaded, path);
+    for (const char *path = paths; *path; path += strlen(path) + 1)
+        ours++;
+    return ours == 0 || (shared == ours && ours == theirs);
+}
+
+static int compare_with_running(const struct tp_plan *plan, const struct tp_status *status)
+{
+    if (status->stats.state != TP_RUNNING) {
+        suggest("`tpctl stop` waits until it has ended");
+        die(STATUS_REJECTED, "pool \"%s\" is shutting down", plan->name);
+    }
+    if (!status->has_companion)
+        die_of_submit_error(plan->name, -ENOENT);
+    tp_settings running = settings_of(status), wanted = running;
+    tp_settings_merge(&wanted, &plan->settings);
+    if (memcmp(&wanted, &running, sizeof wanted) != 0) {
+        struct buffer words = {0};
+        running.given = plan->settings.given;
+        settings_to_options(&running, &words);
+        for (size_t i = 0; i + 1 < words.length; i++)
+            words.at[i] = (char)(words.at[i] ? words.at[i] : ' ');
+        suggest("change it with `tpctl set`, or stop it first");
+        complain("pool \"%s\" is already running, with other settings: %s", plan->name, words.at);
+        buffer_free(&words);
+        return STATUS_FAILED;
+    }
+    if (!has_these_modules(status, plan->sources.module_paths))
+        die(STATUS_FAILED, "pool \"%s\" is already running, with other modules", plan->name);
+    if (plan->paused && !status->stats.paused)
+        die(STATUS_FAILED, "pool \"%s\" is already running, and is not paused", plan->name);
+    return STATUS_OK;
+}
+
+static bool has_own_modules;
+
+static _Noreturn void die_of_launch_error(int error)
+{
+    if (error == -ENOEXEC && !has_own_modules)
+        explain_saved_module(tp_last_error());
+    die(error == -EINVAL ? STATUS_MISUSE : STATUS_FAILED, "%s", tp_last_error());
+}
+
+/* Returns once the keeper has queued the jobs that it resumes. */
+static void await_keeper(int dir)
+{
+    struct keeper_link link = {.dir = dir, .socket = -1};
+    int rc = ask_keeper(&link, (struct keeper_head){.verb = KEEPER_PING}, (struct bytes){0}, TP_NEVER);
+    close_keeper_link(&link);
+    if (rc < 0 && rc != -ENOENT) {
+        complain("%s", tp_last_error());
+        ask_pool(dir, (struct tp_request){.verb = TP_ASK_SHUTDOWN_NOW, .argument = true},
+                 &(struct tp_answer){0}, prompt_deadline());
+        exit(STATUS_FAILED);
+    }
+}
+
+static int start_detached(struct tp_plan *plan)
+{
+    const struct tp_status *status;
+    /* Whoever has the lock is about to answer, or about to give it up. */
+    for (uint64_t deadline = tp_deadline(OTHER_START_MS);; poll(NULL, 0, 10)) {
+        int rc = read_status(plan->dir, &status);
+        if (rc == 0 && status->stats.state < TP_TIDYING)
+            return compare_with_running(plan, status);
+        if (rc == 0 || rc == -ENOENT)
+            rc = tp_lock_holder(plan->dir, TP_LOCK_FILE) < 0
+                     ? tp_launch(plan)
+                     : tp_fail(EEXIST, "another process holds the pool's lock");
+        if (rc == 0)
+            break;
+        if (rc != -EEXIST || tp_now() > deadline)
+            die_of_launch_error(rc);
+    }
+    await_keeper(plan->dir);
+    if (read_status(plan->dir, &status) == 0)
+        warn_if_max_is_idle(&plan->settings, settings_of(status));
+    return STATUS_OK;
+}
+
+static int start_in_foreground(struct tp_plan *plan)
+{
+    const struct tp_status *status;
+    tp_settings complete = plan->settings;
+    if (read_status(plan->dir, &status) == 0) {
+        int result = compare_with_running(plan, status);
+        if (result == STATUS_OK)
+            complain("pool \"%s\" is already running, as pid %d", plan->name, status->pid);
+        return result;
+    }
+    tp_settings_complete(&complete);
+    warn_if_max_is_idle(&plan->settings, complete);
+    plan->state_changed = notify_service_manager;
+    int rc = tp_supervise(plan);
+    if (rc < 0)
+        die_of_launch_error(rc);
+    return STATUS_OK;
+}
+
+int command_start(const struct arguments *arguments)
+{
+    static struct buffer modules;
+    static char keeper_program[2 * PATH_MAX];
+    const struct tp_companion_plan keeper = {
+        .program = keeper_program,
+        .argv = (char *[]){"tpool-keeper", CALL_KEEP, (char *)arguments->pool, NULL},
+        .socket = KEEPER_SOCKET,
+        .name = "keeper",
+        .tag_name = "job",
+    };
+    struct tp_plan plan = {
+        .name = arguments->pool,
+        .settings = settings_from_options(arguments),
+        .prestart = option(arguments, "prestart"),
+        .paused = option(arguments, "paused"),
+        .detached = !option(arguments, "foreground"),
+        .companion = &keeper,
+        .prepare = prepare,
+        .settings_changed = save_settings,
+    };
+    /* The supervisor checks them again with any saved ones. This check leaves nothing behind. */
+    tp_settings complete = plan.settings;
+    tp_settings_complete(&complete);
+    if (tp_settings_check(&complete) < 0)
+        die_of_launch_error(-EINVAL);
+    modules_from_options(arguments, &modules);
+    for (const char *path = modules.at; *path; path += strlen(path) + 1)
+        if (access(path, R_OK) < 0)
+            die(STATUS_FAILED, "cannot load the module %s: %m", path);
+    snprintf(keeper_program, sizeof keeper_program, "%s", helper_path(JOBS_HELPER));
+
+    plan.dir = tp_open_pool_dir(plan.name, true);
+    if (plan.dir < 0)
+        die_of_launch_error(plan.dir);
+    load_saved_settings(plan.dir, arguments->command);
+    const struct tp_entry builtins[] = {{JOB_HANDLER, handle_job, &plan.dir},
+                                        {RUN_HANDLER, handle_run, &plan.dir},
+                                        {MAP_HANDLER, handle_map, &plan.dir},
+                                        {"", NULL, NULL}};
+    plan.sources = (struct tp_sources){.module_paths = modules.at, .builtins = builtins};
+    has_own_modules = *modules.at;
+    return plan.detached ? start_detached(&plan) : start_in_foreground(&plan);
+}

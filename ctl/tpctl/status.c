@@ -1,0 +1,152 @@
+/* status. */
+#include "tpctl/commands.h"
+
+#include "cli/link.h"
+#include "cli/report.h"
+#include "cli/settings.h"
+#include "cli/units.h"
+#include "control/home.h"
+#include "tpctl/status.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+static json_t *workers_json(const struct tp_status *status)
+{
+    json_t *list = json_array();
+    for (const struct tp_worker_status *worker = status->workers;
+         worker < status->workers + status->worker_count; worker++) {
+        const char *handler = worker->active ? status_handler_name(status, worker->handler) : "";
+        bool is_users = handler[0] && handler[0] != TP_BUILTIN_MARK;
+        json_array_append_new(
+            list,
+            json_pack("{si sb so so sb}", "pid", worker->pid, "active", worker->active, "job",
+                      worker->tag ? json_integer((json_int_t)worker->tag) : json_null(), "handler",
+                      json_text(is_users ? handler : NULL, strlen(handler)), "stopped", worker->stopped));
+    }
+    return list;
+}
+
+static json_t *modules_json(const struct tp_status *status)
+{
+    json_t *list = json_array();
+    for (const char *path = status_module_paths(status); *path; path += strlen(path) + 1)
+        json_array_append_new(list, json_c_string(path));
+    return list;
+}
+
+static json_t *handlers_json(const struct tp_status *status)
+{
+    json_t *list = json_array();
+    for (const char **name = status_handlers(status); *name; name++)
+        json_array_append_new(list, json_c_string(*name));
+    return list;
+}
+
+json_t *status_json(const char *pool, const struct tp_status *status)
+{
+    if (!status)
+        return json_pack("{ss ss}", "name", pool, "state", tp_state_name(TP_TERMINATED));
+    const struct tp_wire_stats *stats = &status->stats;
+    tp_settings settings = settings_of(status);
+    json_t *object =
+        json_pack("{ss ss si}", "name", pool, "state", tp_state_name(stats->state), "pid", status->pid);
+    add_settings_json(&settings, object);
+    /* clang-format off */
+    json_object_update_new(object, json_pack("{sb si si si si si si sI sI sI so sI sI so so so}",
+        "paused", stats->paused,
+        "workers", stats->workers,
+        "idle", stats->idle,
+        "active", stats->active,
+        "largest", stats->largest,
+        "queued", stats->queued,
+        "slots_used", stats->slots_used,
+        "completed", (json_int_t)stats->completed,
+        "crashed", (json_int_t)stats->crashed,
+        "rejected", (json_int_t)stats->rejected,
+        "worker_list", workers_json(status),
+        "replaced", (json_int_t)status->replaced,
+        "recycled", (json_int_t)status->recycled,
+        "modules", modules_json(status),
+        "handlers", handlers_json(status),
+        "start_error", json_c_string(status->start_error[0] ? status->start_error : NULL)));
+    /* clang-format on */
+    return object;
+}
+
+static void print_line(const char *name, const char *text)
+{
+    printf("%-9s ", name);
+    print_visibly(stdout, text, strlen(text));
+    putchar('\n');
+}
+
+static void print_handlers(const char **names)
+{
+    if (!*names)
+        return;
+    printf("%-9s", "handlers");
+    for (; *names; names++) {
+        putchar(' ');
+        print_visibly(stdout, *names, strlen(*names));
+    }
+    putchar('\n');
+}
+
+static void print_status(const char *pool, const struct tp_status *status)
+{
+    const struct tp_wire_stats *stats = &status->stats;
+    char uptime[UNIT_TEXT_BYTES];
+    printf("%-9s %s: %s%s, pid %d, up %s\n", "pool", pool, tp_state_name(stats->state),
+           stats->paused ? " (paused)" : "", status->pid,
+           format_duration(status->uptime_ms / 1000 * 1000, uptime));
+    tp_settings settings = settings_of(status);
+    printf("%-9s ", "settings");
+    print_settings(&settings);
+    putchar('\n');
+    for (const char *path = status_module_paths(status); *path; path += strlen(path) + 1)
+        print_line("module", path);
+    print_handlers(status_handlers(status));
+    printf("%-9s %u: %u active, %u idle; largest %u, replaced %" PRIu64 "\n", "workers", stats->workers,
+           stats->active, stats->idle, stats->largest, status->replaced);
+    printf("%-9s %u queued, %" PRIu64 " completed, %" PRIu64 " crashed, %" PRIu64 " rejected\n", "tasks",
+           stats->queued, stats->completed, stats->crashed, stats->rejected);
+    if (status->start_error[0]) {
+        print_line("trouble", "workers cannot start, and are being tried again:");
+        print_line("", status->start_error);
+    }
+    if (status->worker_count)
+        printf("\n%-9s %s\n", "PID", "DOING");
+    for (const struct tp_worker_status *worker = status->workers;
+         worker < status->workers + status->worker_count; worker++) {
+        char pid[16];
+        snprintf(pid, sizeof pid, "%d", worker->pid);
+        print_line(pid, describe_worker(status, worker));
+    }
+}
+
+int command_status(const struct arguments *arguments)
+{
+    bool as_json = option(arguments, "json"), as_metrics = option(arguments, "prometheus");
+    if (as_json && as_metrics)
+        misuse(arguments, "--json and --prometheus are two formats: give one of them");
+
+    const struct tp_status *status = NULL;
+    int dir = tp_open_pool_dir(arguments->pool, false), rc = dir < 0 ? dir : read_status(dir, &status);
+    /* To a program, that the pool is not running is a status like any other. */
+    if (rc == -ENOENT && (as_json || as_metrics))
+        status = NULL;
+    else if (rc < 0)
+        die_of_pool_error(arguments->pool, rc);
+
+    if (as_json) {
+        print_json(stdout, status_json(arguments->pool, status));
+        putchar('\n');
+    } else if (as_metrics) {
+        print_metrics(arguments->pool, status);
+    } else {
+        print_status(arguments->pool, status);
+    }
+    return status ? STATUS_OK : STATUS_NOT_RUNNING;
+}

@@ -1,0 +1,56 @@
+/* submit. */
+#include "tpctl/commands.h"
+
+#include "cli/link.h"
+#include "cli/report.h"
+#include "jobs/caller_runs.h"
+#include "os/clock.h"
+
+#include <inttypes.h>
+#include <poll.h>
+
+static void await_room(int dir)
+{
+    /* Whatever goes wrong, the next try finds out what it means. */
+    if (ask_pool(dir, (struct tp_request){.verb = TP_ASK_ROOM}, &(struct tp_answer){0}, TP_NEVER) < 0)
+        poll(NULL, 0, 10);
+}
+
+static struct keeper_head send_submission(const char *pool, int dir, const struct submission *submission,
+                                          uint64_t token)
+{
+    struct keeper_link link = {.dir = dir, .socket = -1};
+    struct buffer packed = {0};
+    submission_pack(submission, &packed);
+    int rc = ask_keeper(&link, (struct keeper_head){.verb = KEEPER_SUBMIT, .token = token}, bytes_of(packed),
+                        TP_NEVER);
+    close_keeper_link(&link);
+    buffer_free(&packed);
+    if (rc < 0)
+        die_of_keeper_error(pool, dir, rc);
+    return link.reply;
+}
+
+int command_submit(const struct arguments *arguments)
+{
+    struct submission submission = {.options = *read_job_options(arguments),
+                                    .command = *command_from_here(arguments->operands)};
+    int dir = open_pool_dir(arguments->pool), control = -1;
+    uint64_t token = random_token();
+    struct keeper_head answer;
+    while (!(answer = send_submission(arguments->pool, dir, &submission, token)).job) {
+        if (answer.number == TP_MUST_WAIT) {
+            await_room(dir);
+            continue;
+        }
+        control = become_caller(dir, token);
+        submission.runs_here = true;
+    }
+    printf("%" PRIu64 "\n", answer.job);
+    fflush(stdout);
+    if (answer.number == TP_RUN_HERE)
+        run_as_caller(dir, answer.job, &submission, control);
+    if (answer.number == TP_DISCARD)
+        complain("job %" PRIu64 " was discarded by the pool's policy", answer.job);
+    return STATUS_OK;
+}

@@ -1,0 +1,52 @@
+/* Causes of failure. Runs in every process. */
+#include "os/error.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <tpool.h>
+
+/* A key, because _Thread_local in a shared library would make it need the dynamic linker as well as libc. */
+static pthread_key_t cause_key;
+static pthread_once_t cause_key_once = PTHREAD_ONCE_INIT;
+
+static void create_cause_key(void)
+{
+    pthread_key_create(&cause_key, free);
+}
+
+int tp_fail(int error, const char *format, ...)
+{
+    char cause[TP_CAUSE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+
+    pthread_once(&cause_key_once, create_cause_key);
+    free(pthread_getspecific(cause_key));
+    pthread_setspecific(cause_key, strdup(cause));
+    return -error;
+}
+
+const char *tp_last_error(void)
+{
+    pthread_once(&cause_key_once, create_cause_key);
+    const char *cause = pthread_getspecific(cause_key);
+    return cause ? cause : "";
+}
+
+const char *tp_describe_exit(int status)
+{
+    static char text[48];
+    if (WIFEXITED(status))
+        snprintf(text, sizeof text, "exited with code %d", WEXITSTATUS(status));
+    else if (sigabbrev_np(WTERMSIG(status)))
+        snprintf(text, sizeof text, "was killed by SIG%s", sigabbrev_np(WTERMSIG(status)));
+    else
+        snprintf(text, sizeof text, "was killed by signal %d", WTERMSIG(status));
+    return text;
+}

@@ -1,0 +1,10 @@
+/* The sentence behind tp_last_error, and words for such sentences. */
+#pragma once
+
+enum { TP_CAUSE_BYTES = 1024 };
+
+/* Records the cause for this thread, and returns -error. The arguments may include tp_last_error(). */
+__attribute__((format(printf, 2, 3))) int tp_fail(int error, const char *format, ...);
+
+/* "exited with code 3" or "was killed by SIGSEGV", from a wait status. Valid until the next call. */
+const char *tp_describe_exit(int status);

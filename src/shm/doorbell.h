@@ -1,0 +1,73 @@
+/* Sleeping and waking. A semaphore is only a doorbell: the ring and the words are the truth, every sleeper
+ * looks again when it wakes, and the supervisor wakes it again after every death. Each has one sleeper. */
+#pragma once
+
+#include "shm/shm.h"
+
+/* seat.sleep_state: epoch:62 | one of these. The epoch keeps a slow waker from marking a later sleep as
+ * woken. */
+enum tp_sleep_state { TP_ASLEEP, TP_AWAKE, TP_WOKEN };
+#define TP_SLEEP_MASK UINT64_C(3)
+
+/* Only when its sleeper is dead, or there has been none. */
+void tp_doorbell_init(sem_t *doorbell);
+
+/* Returns whether it is safe to use, and reports damage if not. tp_doorbell_wake checks by itself. */
+bool tp_doorbell_check(struct tp_shm *shm, const sem_t *doorbell);
+void tp_doorbell_wake(struct tp_shm *shm, sem_t *doorbell);
+
+/* Wakes a sleeper that a stray write has made the semaphore forget. */
+void tp_doorbell_force_wake(sem_t *doorbell);
+
+/* Forgets old wake-ups. Call it before marking oneself asleep, and look for work after that. */
+void tp_doorbell_clear(sem_t *doorbell);
+
+/* Returns false if the deadline passed. A signal counts as a wake-up. */
+bool tp_doorbell_wait(sem_t *doorbell, uint64_t deadline);
+
+void tp_wake_sleeping_worker(struct tp_shm *shm, struct tp_seat *seat, uint64_t state);
+
+/* Wakes every worker, whatever its sleep state: the rules have changed, or wake-ups may be going to one
+ * that is frozen, unknown to the supervisor. */
+void tp_wake_all_workers(struct tp_shm *shm);
+
+static inline void tp_wake_worker(struct tp_shm *shm, uint32_t seat_number)
+{
+    struct tp_seat *seat = &shm->header->seats[seat_number];
+    uint64_t state = tp_load(&seat->sleep_state);
+    if ((state & TP_SLEEP_MASK) == TP_ASLEEP)
+        tp_wake_sleeping_worker(shm, seat, state);
+}
+
+/* Seats 64 * group and up whose workers are idle and able to run. */
+static inline uint64_t tp_idle_seats(const struct tp_shm *shm, uint32_t group)
+{
+    uint64_t idle = tp_load(&shm->header->idle[group]);
+    return idle ? idle & ~tp_load(&shm->header->stopped[group]) : 0;
+}
+
+/* Makes sure that one idle worker will look at the queue; it wakes the next if it leaves anything behind.
+ * Always the lowest seat, so that the others stay cold and can time out. */
+static inline void tp_wake_idle_worker(struct tp_shm *shm)
+{
+    for (uint32_t group = 0, span = tp_seat_span(shm); group * 64 < span; group++) {
+        uint64_t idle = tp_idle_seats(shm, group);
+        if (idle) {
+            tp_wake_worker(shm, group * 64 + (uint32_t)__builtin_ctzll(idle));
+            return;
+        }
+    }
+}
+
+static inline bool tp_seat_is_marked(const _Atomic uint64_t *bitmap, uint32_t seat)
+{
+    return tp_load(&bitmap[seat / 64]) >> seat % 64 & 1;
+}
+
+static inline void tp_mark_seat(_Atomic uint64_t *bitmap, uint32_t seat, bool marked)
+{
+    if (marked)
+        atomic_fetch_or(&bitmap[seat / 64], UINT64_C(1) << (seat % 64));
+    else
+        atomic_fetch_and(&bitmap[seat / 64], ~(UINT64_C(1) << (seat % 64)));
+}

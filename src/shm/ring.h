@@ -1,0 +1,124 @@
+/* The queue: a ring of cells, each naming a slot. docs/architecture.md explains it; tests/model checks it.
+ *
+ * A push is one CAS on a cell and a take is one CAS on the task's word, so there is no moment at which a
+ * process holds a place that others wait behind. Cells are never cleared: a cell is live only while its task
+ * is QUEUED with a ticket that belongs to it.
+ *
+ * A cancelled task frees its place at once, so the tail can lap a task that is still waiting. That task's
+ * cell is then carried into the new lap, where it keeps its old ticket and so its turn.
+ *
+ * Positions are 64 bits and never wrap. Their short forms in cells and tickets do, and compare modulo. */
+#pragma once
+
+#include "os/fault.h"
+#include "shm/shm.h"
+
+#include <sys/param.h>
+
+enum tp_ring_status {
+    TP_RING_OK,
+    TP_RING_EMPTY,
+    TP_RING_FULL,
+    TP_RING_CLOSED, /* to a push: no more tasks; at the front: none is left either */
+    TP_RING_DAMAGED,
+};
+
+/* A cell: lap:42 | kind:2 | index:20 */
+enum tp_cell_kind { TP_CELL_TASK, TP_CELL_CARRY, TP_CELL_CLOSED };
+#define TP_CELL_LAP_SHIFT (TP_INDEX_BITS + 2)
+
+struct tp_front {
+    uint64_t position, word;
+    uint32_t index;
+};
+
+void tp_ring_init(struct tp_shm *shm);
+
+/* In the supervisor. Every push lands before the closing cell or fails, however long it was stopped. */
+enum tp_ring_status tp_ring_close(struct tp_shm *shm);
+
+/* Whether a push would succeed. */
+bool tp_ring_has_room(struct tp_shm *shm);
+
+/* Whether a slot with this QUEUED word is in its cell, and so was accepted. Meaningful only if the slot
+ * still has that word afterwards. */
+bool tp_ring_holds(const struct tp_shm *shm, uint32_t index, uint64_t word);
+
+/* The full position of a QUEUED word's ticket. */
+uint64_t tp_ring_position(const struct tp_shm *shm, uint64_t word);
+
+/* Call it once the front task has left the queue. */
+static inline void tp_ring_advance(struct tp_shm *shm, const struct tp_front *front)
+{
+    tp_store_relaxed(&shm->head, front->position + 1);
+    tp_store_release(&shm->header->head, front->position + 1);
+}
+
+/* ---- Push and front. The usual case is inline, and the general one, which covers it, is in ring.c. ---- */
+
+enum tp_ring_status tp_ring_push_anywhere(struct tp_shm *shm, uint32_t index, uint64_t held);
+enum tp_ring_status tp_ring_find_front(struct tp_shm *shm, struct tp_front *front);
+
+TP_HOT uint64_t tp_cell(const struct tp_shm *shm, uint64_t position, enum tp_cell_kind kind, uint32_t index)
+{
+    return (position >> shm->ring_shift) << TP_CELL_LAP_SHIFT | (uint64_t)kind << TP_INDEX_BITS | index;
+}
+
+TP_HOT bool tp_cell_is_task_at(const struct tp_shm *shm, uint64_t cell, uint64_t position)
+{
+    return (cell & ~(uint64_t)TP_INDEX_MASK) == tp_cell(shm, position, TP_CELL_TASK, 0);
+}
+
+TP_HOT uint64_t tp_ring_tail(const struct tp_shm *shm)
+{
+    uint64_t shared = tp_load(&shm->header->tail), mine = tp_load_relaxed(&shm->tail);
+    return MAX(shared, mine);
+}
+
+TP_HOT bool tp_ring_push_at(struct tp_shm *shm, uint64_t tail, uint64_t cell, uint32_t index, uint64_t held)
+{
+    /* Tentative: others reach a task only through its cell. Killed here, recovery finds it in none. */
+    tp_store_release(&shm->slots[index].word,
+                     tp_word(TP_PHASE_QUEUED, tp_word_owner(held), tail, held & TP_WORD_FLAGS));
+    TP_FAULT_POINT("push.before_cell");
+    if (!tp_cas(&shm->ring[tail & shm->ring_mask], &cell, tp_cell(shm, tail, TP_CELL_TASK, index)))
+        return false;
+    TP_FAULT_POINT("push.accepted");
+    tp_store_relaxed(&shm->tail, tail + 1);
+    tp_store_release(&shm->header->tail, tail + 1);
+    tp_prefetch_to_write(&shm->ring[(tail + 32) & shm->ring_mask]);
+    return true;
+}
+
+/* Queues a slot that the caller holds. `held` is its word, and is its word again unless this succeeds. */
+TP_HOT enum tp_ring_status tp_ring_push(struct tp_shm *shm, uint32_t index, uint64_t held)
+{
+    uint64_t tail = tp_ring_tail(shm), cell = tp_load(&shm->ring[tail & shm->ring_mask]);
+    if (tp_likely(tail - tp_load_relaxed(&shm->head) < shm->capacity &&
+                  tp_cell_is_task_at(shm, cell, tail - shm->ring_mask - 1) &&
+                  tp_ring_push_at(shm, tail, cell, index, held)))
+        return TP_RING_OK;
+    return tp_ring_push_anywhere(shm, index, held);
+}
+
+/* Finds the oldest queued task. To take it, CAS the very word that this returns. */
+TP_HOT enum tp_ring_status tp_ring_front(struct tp_shm *shm, struct tp_front *front)
+{
+    uint64_t head = tp_load_relaxed(&shm->head), cell = tp_load(&shm->ring[head & shm->ring_mask]);
+    if (tp_likely(head && tp_cell_is_task_at(shm, cell, head))) {
+        *front =
+            (struct tp_front){head, tp_load(&shm->slots[cell & TP_INDEX_MASK].word), cell & TP_INDEX_MASK};
+        if (tp_likely(tp_word_phase(front->word) == TP_PHASE_QUEUED &&
+                      tp_word_ticket(front->word) == (head & TP_TICKET_MASK)))
+            return TP_RING_OK;
+    }
+    return tp_ring_find_front(shm, front);
+}
+
+/* Fetches the slot of a task that is a few places behind the front, while those before it run. */
+TP_HOT void tp_ring_look_ahead(struct tp_shm *shm, uint64_t position)
+{
+    uint64_t cell = tp_load_relaxed(&shm->ring[position & shm->ring_mask]);
+    if (tp_cell_is_task_at(shm, cell, position))
+        tp_prefetch_to_write(&shm->slots[cell & TP_INDEX_MASK]);
+}

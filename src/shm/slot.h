@@ -1,0 +1,102 @@
+/* The end of a task's life, which a worker, a client or the supervisor may bring about. */
+#pragma once
+
+#include "os/fault.h"
+#include "shm/doorbell.h"
+#include "shm/feed.h"
+#include "shm/shm.h"
+
+#include <string.h>
+
+/* The tag of a companion's task, or 0 for any other. */
+static inline uint64_t tp_slot_tag(const struct tp_slot *slot)
+{
+    return tp_load_relaxed(&slot->submitter) == TP_COMPANION_CLIENT ? tp_load_relaxed(&slot->tag) : 0;
+}
+
+/* memmove, without the call for a payload of a few words. */
+TP_HOT void tp_copy(void *to, const void *from, size_t length)
+{
+    if (length >= 8 && length <= 16) {
+        uint64_t first, last;
+        memcpy(&first, from, 8);
+        memcpy(&last, (const char *)from + length - 8, 8);
+        memcpy(to, &first, 8);
+        memcpy((char *)to + length - 8, &last, 8);
+    } else if (length) {
+        memmove(to, from, length);
+    }
+}
+
+void tp_slot_free_extents(struct tp_shm *shm, uint32_t index);
+
+/* Frees a slot that nobody else can touch: one that is HELD, or ENDED and the caller's. */
+static inline void tp_slot_free(struct tp_shm *shm, uint32_t index)
+{
+    struct tp_slot *slot = &shm->slots[index];
+    if (tp_unlikely(tp_load_relaxed(&slot->input_extent) | tp_load_relaxed(&slot->reply_extent)))
+        tp_slot_free_extents(shm, index);
+    TP_FAULT_POINT("slot.before_free");
+    tp_store_release(&slot->word, 0);
+}
+
+/* Wakes whoever waits for a task that has ended. `word` has the flags that it ended with. Safe to repeat. */
+static inline void tp_wake_waiter(struct tp_shm *shm, uint32_t index, uint64_t word, uint32_t submitter)
+{
+    /* `waiter` is read after the task ended. If the slot has been reused since, the waiter has seen the end.
+     */
+    if (tp_unlikely(word & TP_WORD_WAITER)) {
+        TP_FAULT_POINT("waiter.before_wake");
+        tp_doorbell_wake(shm,
+                         &shm->header->waiters[tp_load(&shm->slots[index].waiter) % TP_WAITERS].doorbell);
+    }
+    if (tp_unlikely(tp_load(&shm->header->has_feed[submitter % TP_CLIENTS])))
+        tp_feed_mark(shm, submitter % TP_CLIENTS, index);
+}
+
+/* For a slot whose ender may have died or been stopped before tp_wake_waiter. Returns whether
+ * the slot has ended and somebody listens. */
+bool tp_wake_waiter_again(struct tp_shm *shm, uint32_t index);
+
+/* Counted before the CAS, so that whoever has seen the outcome finds it in the statistics. */
+TP_HOT bool tp_slot_cas_counting(struct tp_shm *shm, uint32_t index, uint64_t *word, uint64_t next,
+                                 enum tp_outcome outcome)
+{
+    if (tp_likely(outcome == TP_OK))
+        return tp_cas(&shm->slots[index].word, word, next);
+    atomic_fetch_add(&shm->header->outcomes[outcome], 1);
+    TP_FAULT_POINT("outcome.counted");
+    if (tp_cas(&shm->slots[index].word, word, next))
+        return true;
+    atomic_fetch_sub(&shm->header->outcomes[outcome], 1);
+    return false;
+}
+
+/* Ends a RUNNING task whose result is in its slot, for its worker or in its dead worker's place. Returns
+ * false if the word is no longer *word, which it updates. */
+TP_HOT bool tp_slot_finish(struct tp_shm *shm, uint32_t index, uint64_t *word, enum tp_outcome outcome)
+{
+    struct tp_slot *slot = &shm->slots[index];
+    uint32_t submitter = tp_load_relaxed(&slot->submitter);
+    outcome = tp_word_outcome_or(*word, outcome);
+    if (*word & TP_WORD_DETACHED) {
+        if (tp_load_relaxed(&slot->input_extent) | tp_load_relaxed(&slot->reply_extent))
+            tp_slot_free_extents(shm, index);
+        TP_FAULT_POINT("finish.before_free");
+        return tp_slot_cas_counting(shm, index, word, 0, outcome);
+    }
+    /* Killed here: still RUNNING, so recovery ignores the result and reports a crash. */
+    TP_FAULT_POINT("finish.before_end");
+    if (!tp_slot_cas_counting(shm, index, word,
+                              tp_word_moved(*word, TP_PHASE_ENDED, outcome | TP_ENDED_WITH_RESULT), outcome))
+        return false;
+    /* Killed here: the outcome stands, and recovery wakes the waiter. */
+    TP_FAULT_POINT("finish.ended");
+    tp_wake_waiter(shm, index, *word, submitter);
+    return true;
+}
+
+/* Ends a QUEUED or HANDED task without running it, as client `me`. Returns false if its word is no longer
+ * `word`. */
+bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome,
+                      uint32_t me);
