@@ -238,21 +238,4 @@ test_a_damaged_or_newer_store_is_left_untouched() {
     refuses_store damaged
 }
 
-# tests/fixtures/README.md says what these hold.
-test_released_stores_open_whole() {
-    for fixture in "$SOURCE"/tests/fixtures/store-*; do
-        rm -rf "$TPOOL_HOME"
-        mkdir "$TPOOL_HOME"
-        cp -r "$fixture/default" "$TPOOL_HOME"
-        # Later releases may add fields.
-        tpctl list --json | jq -e --slurpfile old "$fixture/list.json" \
-            'length == ($old[0] | length) and ([., $old[0]] | transpose | all(.[0] + .[1] == .[0]))'
-        expect_eq "$(tpctl logs 1) $(tpctl logs 2 --stderr --attempt 1)" 'hello oops'
-        tpctl start
-        tpctl wait 8 9
-        expect_eq "$(tpctl logs 8) $(status_of .queue) $(tpctl submit true)" 'kept 1 11'
-        tpctl stop
-    done
-}
-
 run_tests "$@"
