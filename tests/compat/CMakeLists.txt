@@ -5,3 +5,10 @@ target_link_libraries(released_client PRIVATE tpool)
 
 tpool_add_suite(test_sizes)
 tpool_add_scripts()
+
+# This one builds the release, which is not worth doing a second time for the sanitizers.
+if(NOT TPOOL_SANITIZE)
+  add_test(NAME compat/test_released_pool COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/released_pool.sh)
+  set_tests_properties(compat/test_released_pool PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77
+                       ENVIRONMENT TPOOL_BUILD=${PROJECT_BINARY_DIR})
+endif()
