@@ -94,7 +94,6 @@ def describe_machine() -> dict[str, str]:
         "Memory": f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') / 2**30:.0f} GiB",
         "System": f"Linux {platform.release().partition('-')[0]}, {os.confstr('CS_GNU_LIBC_VERSION')}",
         "Java": run("java", "--version").decode().splitlines()[0] if shutil.which("java") else "none",
-        "Python": platform.python_version(),
         "Date": time.strftime("%Y-%m-%d"),
     }
 

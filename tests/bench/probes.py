@@ -3,7 +3,6 @@
 import fcntl
 import os
 import sqlite3
-import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -270,7 +269,6 @@ def task_spooler(rig: Rig) -> Figures:
 # In the order in which a round runs them, with whatever is compared close together.
 PROBES: dict[str, Probe] = {
     "glib": glib,
-    "process-pool": lambda rig: figures_from(sys.executable, SOURCES / "process_pool.py"),
     "jdk": lambda rig: jdk(),
     "echo": library("echo"),
     "submitters": library("submitters"),

@@ -157,20 +157,6 @@ GROUPS: dict[str, list[Row]] = {
     "peers": [
         Row("glib", "8-byte echo", "tasks/s", ECHO, Figure("glib", "tasks_per_s", "GThreadPool")),
         Row(
-            "python",
-            "8-byte echo",
-            "tasks/s",
-            ECHO,
-            Figure("process-pool", "tasks_per_s", "ProcessPoolExecutor"),
-        ),
-        Row(
-            "python-chunks",
-            "Echo in batches",
-            "tasks/s",
-            BATCH,
-            Figure("process-pool", "chunked_tasks_per_s", "ProcessPoolExecutor.map"),
-        ),
-        Row(
             "tsp-submit",
             "One submit to a held queue",
             "ns",
