@@ -90,7 +90,7 @@ pending() { redis --json XPENDING "tpool:$1" tpool - + 10000 | jq -rc "$2"; }
 held() { pending "$1" 'map(select(.[1] != "returned")) | length'; }
 
 # calls_of COMMAND: how often Redis has run it.
-calls_of() { redis INFO commandstats | sed -n "s/^cmdstat_$1:calls=\([0-9]*\).*/\1/p" | grep . || echo 0; }
+calls_of() { redis INFO commandstats | awk -F '[:=,]' -v name="cmdstat_$1" '$1 == name { n = $3 } END { print n + 0 }'; }
 has_run() { (($(calls_of "$1") >= $2)); }
 
 # await_calls COMMAND N: until Redis has run it N more times, which shows that a bridge has had its chance.

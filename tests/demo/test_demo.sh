@@ -48,7 +48,8 @@ test_odd_names_and_odd_files_are_ordinary() {
         expect_exit 0 "${DEMO[@]}" -- "$name"
         expect_in out "3 compressed, from 3145733 bytes"
         expect_in out "14 tasks in"
-        ! grep -q $'\e' out err || fail "a control character reached the terminal"
+        cat out err >shown
+        expect_exit 1 grep $'\e' shown
     done
     expect_nothing_left
 }
@@ -83,6 +84,7 @@ test_an_interrupted_demo_leaves_nothing() {
     truncate -s 100G files/sparse
     "${DEMO[@]}" files >out &
     await grep -qs "clients compress" out
+    ! has_no_process_left || fail "the search does not find the demo's processes"
     kill -TERM $!
     expect_exit 143 wait $!
     expect_nothing_left

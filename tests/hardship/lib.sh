@@ -14,7 +14,7 @@ skip() {
 
 keeper_pid() { pgrep --parent "$(status_of .pid)" --exact tpool-keeper; }
 has_lines() { [[ -e $1 ]] && (($(wc -l <"$1") >= $2)); }
-log_count() { grep -cF -- "$1" "$TPOOL_HOME/default/log" || true; }
+log_count() { grep -cF -- "$1" "$TPOOL_HOME/default/log" || (($? == 1)); }
 
 all_are_gone() {
     local pid

@@ -22,7 +22,7 @@ static void expect_full_service_and_stop(tp_pool *pool)
     expect_service(pool);
     ck_assert_int_eq(await_result(pool, submit_text(pool, "abort", "")).outcome, TP_CRASHED);
     ck_assert_int_eq(
-        shell("tpctl wait --timeout 30 $(tpctl submit echo hello) && test $(tpctl logs 1) = hello"), 0);
+        shell("tpctl wait --timeout 30 \"$(tpctl submit echo hello)\" && test $(tpctl logs 1) = hello"), 0);
     ck_assert_int_eq(shell("tpctl status >/dev/null && tpctl stop --timeout 30"), 0);
     tp_close(pool);
 }
@@ -77,10 +77,10 @@ START_TEST(more_waits_than_the_keeper_has_descriptors_all_get_their_answer)
                      0);
     AWAIT(shell("test $(ls /proc/$(pgrep --parent %d --exact tpool-keeper)/fd | wc -l) -ge %d",
                 supervisor_pid(), LIMIT - 25) == 0);
-    ck_assert_int_eq(shell("tpctl wait --timeout 30 $(tpctl submit true)"), 0);
+    ck_assert_int_eq(shell("tpctl wait --timeout 30 \"$(tpctl submit true)\""), 0);
     open_gate("gate");
     AWAIT(shell("test -e exits && test $(wc -l <exits) = %d", LIMIT + 10) == 0);
-    ck_assert_msg(shell("! grep . errors && test $(sort -u exits) = 0") == 0, "some waits failed");
+    ck_assert_msg(shell("diff /dev/null errors && test $(sort -u exits) = 0") == 0, "some waits failed");
     ck_assert_uint_eq(pool_status()->repairs[TP_REPAIR_KEEPER_RESTART], 0);
     tp_close(pool);
 }

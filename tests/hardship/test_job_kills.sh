@@ -43,7 +43,10 @@ test_a_stopped_worker_finishes_its_job_when_continued() {
     tpctl wait "$id"
 }
 
-test_nothing_outlives_a_killed_supervisor_by_a_second() {
+# Sets seen_alive_ms to how long after the kill one of the pool's processes was last known to be alive.
+kill_a_busy_supervisor() {
+    local stopped pids killed_at looked_at
+    rm -f trees
     tpctl start -j 5 --prestart --grace 1h "${WITH_MODULES[@]}"
     tpctl submit "${TREE[@]}" trees >/dev/null
     stopped=$(tpctl submit "${TREE[@]}" trees)
@@ -57,13 +60,22 @@ test_nothing_outlives_a_killed_supervisor_by_a_second() {
 
     kill -KILL "$(status_of .pid)"
     killed_at=${EPOCHREALTIME//[!0-9]/}
-    # On a busy machine a process can be late only by waiting for a processor or the disk, never by sleeping.
-    until all_are_gone "${pids[@]}" || ((${EPOCHREALTIME//[!0-9]/} - killed_at > 1000000)); do
+    seen_alive_ms=0
+    # The clock is read before each look, so a slow look is not held against the pool.
+    while looked_at=${EPOCHREALTIME//[!0-9]/} && ! all_are_gone "${pids[@]}"; do
+        seen_alive_ms=$(((looked_at - killed_at) / 1000))
+        ((seen_alive_ms < PATIENCE_S * 1000)) || fail "these live on: $(ps -o pid,stat,args -p "${pids[*]}")"
         sleep 0.01
     done
-    states=$(ps -o stat= -p "${pids[*]}" || true)
-    [[ $states != *[ST]* || $states == *[RD]* ]] || fail "some processes rest on after a second: $states"
-    await all_are_gone "${pids[@]}"
+}
+
+# A busy machine can make one try late. A pool that is too slow is late every time.
+test_nothing_outlives_a_killed_supervisor_by_a_second() {
+    for _ in 1 2 3; do
+        kill_a_busy_supervisor
+        ((seen_alive_ms > 1000)) || return 0
+    done
+    fail "a process outlived its supervisor by over a second in each try, and by $seen_alive_ms ms in the last"
 }
 
 test_every_command_that_waits_hears_of_a_killed_supervisor() {
@@ -96,8 +108,8 @@ test_every_command_that_waits_hears_of_a_killed_supervisor() {
     expect_exit_of "${waiter[submit]}" 3
     expect_eq "$(cat submit.out)" ""
     expect_exit_of "${waiter[wait]}" 3
-    await all_are_gone "${waiter[map]}" "${waiter[logs]}"
-    ! wait "${waiter[map]}" || fail "map reports success"
+    expect_exit_of "${waiter[map]}" 3
+    await is_gone "${waiter[logs]}"
 }
 
 test_stop_hears_of_a_killed_supervisor() {

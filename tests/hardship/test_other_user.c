@@ -39,7 +39,7 @@ START_TEST(another_user_is_refused_even_if_the_modes_let_it_in)
     ck_assert_int_ge(socket, 0);
     expect_refusal(socket, "belongs to another user");
     expect_service(pool);
-    ck_assert_int_eq(shell("tpctl wait $(tpctl submit true)"), 0);
+    ck_assert_int_eq(shell("tpctl wait \"$(tpctl submit true)\""), 0);
     tp_close(pool);
 }
 END_TEST

@@ -79,7 +79,7 @@ static pid_t start_stranger(void)
 static void expect_untouched(pid_t stranger)
 {
     ck_assert_int_eq(waitpid(stranger, NULL, WNOHANG | WUNTRACED), 0);
-    ck_assert_int_eq(shell("! grep -E '^S..Pnd:.*[1-9a-f]' /proc/%d/status", stranger), 0);
+    ck_assert_int_eq(shell("grep -E '^S..Pnd:.*[1-9a-f]' /proc/%d/status", stranger), 1);
     kill_child(stranger);
 }
 

@@ -28,7 +28,7 @@ static int connect_and_send(const char *socket_name, const void *message, size_t
 static void expect_unharmed(tp_pool *pool)
 {
     expect_service(pool);
-    ck_assert_int_eq(shell("tpctl wait --timeout 30 $(tpctl submit true)"), 0);
+    ck_assert_int_eq(shell("tpctl wait --timeout 30 \"$(tpctl submit true)\""), 0);
     ck_assert_uint_eq(pool_status()->repairs[TP_REPAIR_KEEPER_RESTART], 0);
     ck_assert_int_eq(shell("tpctl stop --timeout 30"), 0);
     tp_close(pool);
@@ -146,7 +146,7 @@ START_TEST(clients_that_stall_hold_up_nobody)
 
     int slow = connect_and_send(TP_KEEPER_SOCKET, &ping, 3);
     struct keeper_head reply;
-    ck_assert_int_eq(shell("tpctl wait --timeout 30 $(tpctl submit true)"), 0);
+    ck_assert_int_eq(shell("tpctl wait --timeout 30 \"$(tpctl submit true)\""), 0);
     ck_assert_int_eq(write(slow, (const char *)&ping + 3, sizeof ping - 3), sizeof ping - 3);
     ck_assert_int_eq(recv(slow, &reply, sizeof reply, MSG_WAITALL), sizeof reply);
     ck_assert_int_eq(reply.error, 0);

@@ -12,7 +12,7 @@ fi
 shift
 
 mount_small() { mount -t tmpfs -o "size=$1" tmpfs "$2"; }
-fill() { ! cat /dev/zero >>"$1/filler" 2>/dev/null; }
+fill() { [[ $(LC_ALL=C cat /dev/zero 2>&1 >>"$1/filler" || true) == *'No space left'* ]]; }
 
 use_small_disk() {
     mount_small 64M /dev/shm

@@ -33,7 +33,7 @@ START_TEST(tasks_and_jobs_go_round_a_stopped_idle_worker)
         expect_service(pool);
         ck_assert_msg(tp_now() < deadline, "every task is held up");
     }
-    ck_assert_int_eq(shell("tpctl wait --timeout 30 $(tpctl submit true)"), 0);
+    ck_assert_int_eq(shell("tpctl wait --timeout 30 \"$(tpctl submit true)\""), 0);
     ck_assert_int_eq(tp_submit(pool, "sign", "detached", 8,
                                &(tp_task_options){sizeof(tp_task_options), 0, TP_BLOCK}, NULL),
                      0);
@@ -57,7 +57,7 @@ START_TEST(a_job_is_the_first_to_meet_a_stopped_idle_worker)
     tp_pool *pool = start_two_workers(_i);
     pid_t worker = await_idle_workers(2);
     freeze(worker, freezer_of(_i));
-    ck_assert_int_eq(shell("tpctl wait --timeout 30 $(tpctl submit true)"), 0);
+    ck_assert_int_eq(shell("tpctl wait --timeout 30 \"$(tpctl submit true)\""), 0);
     thaw(worker, freezer_of(_i));
     tp_close(pool);
 }

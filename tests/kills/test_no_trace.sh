@@ -7,7 +7,7 @@ source "$(dirname "$0")/../support/lib.sh"
 traces_in() {
     { echo tp_fault_point; grep -rhoP 'TP_FAULT_POINT\("\K[^"]+' "$SOURCE/src" "$SOURCE/ctl"; } | sort -u >names
     strings --all "$@" >text
-    grep -oFf names text | sort -u || true
+    { grep -oFf names text || (($? == 1)); } | sort -u
 }
 
 test_the_released_files_hold_no_trace_of_fault_points() {

@@ -105,9 +105,9 @@ static void do_all_kinds_of_work(tp_pool *pool)
     EXPECT(tp_wait_all(pool, ids, COUNT(ids), PATIENCE_MS, NULL), 0);
     for (size_t i = 0; i < COUNT(ids); i++)
         tp_release(pool, ids[i]);
-    EXPECT(
-        shell("tpctl wait $(tpctl submit true) && tpctl run true && tpctl reload && tpctl status >/dev/null"),
-        0);
+    EXPECT(shell("tpctl wait \"$(tpctl submit true)\" && tpctl run true && tpctl reload && tpctl status "
+                 ">/dev/null"),
+           0);
 }
 
 static bool stays_quiet(pid_t supervisor, pid_t client_thread)

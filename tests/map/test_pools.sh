@@ -3,7 +3,7 @@
 # shellcheck disable=SC2016,SC2094 source=tests/support/lib.sh
 source "$(dirname "$0")/../support/lib.sh"
 
-is_empty() { [[ -z $(ls -A "$1") ]]; }
+is_empty() { [[ -d $1 && -z $(ls -A "$1") ]]; }
 
 test_a_private_pool_leaves_nothing_even_after_sigkill() {
     mkdir tmp

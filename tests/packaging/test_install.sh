@@ -55,7 +55,10 @@ run_main_job() {
     tpctl stop
 }
 
-needs_libtpool() { objdump -p "$1" | grep 'NEEDED *libtpool.so.1$' >/dev/null; }
+needs_libtpool() {
+    objdump -p "$1" >headers || return 2
+    grep -q 'NEEDED *libtpool.so.1$' headers
+}
 
 # shellcheck disable=SC2046 # pkg-config prints several words
 build_with_pkg_config() {
@@ -133,7 +136,8 @@ test_systemd_accepts_the_installed_unit() {
     local unit=$PREFIX/share/systemd/user/tpool@.service
     expect_in "$unit" "ExecStart=\"$PREFIX/bin/tpctl\" "
     expect_exit 0 env XDG_RUNTIME_DIR="$PWD" MANPATH="$PREFIX/share/man" systemd-analyze --user verify "$unit"
-    expect_exit 1 grep tpool err
+    mv err complaints
+    expect_exit 1 grep tpool complaints
 }
 
 test_man_finds_each_page_with_its_examples() {

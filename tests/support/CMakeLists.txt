@@ -5,3 +5,5 @@ target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PRO
                            ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_support PUBLIC BUILD_DIR="${PROJECT_BINARY_DIR}" SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC PkgConfig::check)
+
+tpool_add_scripts()

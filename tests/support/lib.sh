@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # What the end-to-end tests share. A test file defines functions named test_*, and ends with `run_tests "$@"`.
 # Each runs under `set -e` in a directory of its own, with its own TPOOL_HOME, whose pools are ended afterwards.
+# A command that fails inside $(...) or <(...) fails the test too. Where a failure is expected, use expect_exit:
+# `! COMMAND` accepts every failure, and `set -e` ignores its result.
 #
 #     TPOOL_BUILD=build bash tests/cli/test_jobs.sh [test_NAME...]
 
@@ -13,8 +15,9 @@ ulimit -c 0
 
 PATIENCE_S=30
 
+# Inside a test the message goes to its list of failures, since `exit` may end only a subshell.
 fail() {
-    printf '%s\n' "$*" >&2
+    if [[ ${FAILURES-} ]]; then printf '%s\n' "$*" >>"$FAILURES"; else printf '%s\n' "$*" >&2; fi
     exit 1
 }
 
@@ -54,7 +57,10 @@ status_is() { [[ $(status_of "$1") == true ]]; }
 job_is() { [[ $(job_of "$1" .state) == "$2" ]]; }
 
 # A zombie counts as gone, since a container's init may never reap it.
-is_gone() { ! grep -qs '^State:\s*[^Z[:space:]]' "/proc/$1/status"; }
+is_gone() {
+    [[ $1 =~ ^[0-9]+$ ]] || fail "'$1' is not a pid"
+    ! grep -qs '^State:\s*[^Z[:space:]]' "/proc/$1/status"
+}
 
 # "${GATE[@]}" NAME is a command that appends its pid to NAME.started, and runs until the file NAME exists.
 # shellcheck disable=SC2016,SC2034
@@ -71,22 +77,29 @@ end_test() {
     done < <(lslocks --noheadings --notruncate --raw --output PID,PATH)
 }
 
+# record_failure LINE COMMAND: the ERR trap. Bash drops the status of $(...) and <(...) in an argument, so
+# `expect_eq "$(cmd)" ""` would pass when cmd fails. The trap runs in those subshells too, and leaves a file.
+record_failure() { echo "${BASH_SOURCE[1]##*/}:$1: failed: $2" >>"$FAILURES"; }
+
 run_one() {
     set -eEuo pipefail
-    trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
+    trap 'record_failure "$LINENO" "$BASH_COMMAND"' ERR
     # shellcheck disable=SC2064 # the directory is known now
     trap "end_test '$2'" EXIT
     cd "$2"
     export TPOOL_HOME=$2/home
     "$1"
+    # This comes before end_test, whose kills make background commands fail.
+    [[ ! -e $FAILURES ]] || exit 1
 }
 
 run_tests() {
-    local names=("$@") name dir result failures=0
+    local names=("$@") name dir result FAILURES failures=0
     ((${#names[@]})) || mapfile -t names < <(compgen -A function test_)
     ((${#names[@]})) || fail "no tests"
     for name in "${names[@]}"; do
         dir=$(realpath "$(mktemp -d -t tpool-test-XXXXXX)")
+        FAILURES=$dir/.failures
         # Not as a condition, which would switch `set -e` off inside.
         (run_one "$name" "$dir") </dev/null
         result=$?
@@ -94,6 +107,7 @@ run_tests() {
             echo "ok     $name"
             rm -rf "$dir"
         else
+            [[ ! -e $FAILURES ]] || cat "$FAILURES" >&2
             echo "FAILED $name (its files are in $dir)"
             failures=$((failures + 1))
         fi
