@@ -3,7 +3,8 @@
 # shellcheck source=tests/bridge/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-call() { tpool-bridge call --redis "$URL" "$@"; }
+# Its status is for the caller to judge, in the background too.
+call() { tpool-bridge call --redis "$URL" "$@" || return; }
 
 start_all() {
     start_redis

@@ -86,7 +86,7 @@ test_every_command_that_waits_hears_of_a_killed_supervisor() {
     waiter[call]=$!
     tpctl run "${GATE[@]}" never 2>run.err &
     waiter[run]=$!
-    echo never | tpctl map "${GATE[@]}" 2>map.err &
+    tpctl map "${GATE[@]}" <<<never 2>map.err &
     waiter[map]=$!
     await status_is '.active == 4'
     await has_lines never.started 3
@@ -108,7 +108,8 @@ test_every_command_that_waits_hears_of_a_killed_supervisor() {
     expect_exit_of "${waiter[submit]}" 3
     expect_eq "$(cat submit.out)" ""
     expect_exit_of "${waiter[wait]}" 3
-    expect_exit_of "${waiter[map]}" 3
+    expect_exit_of "${waiter[map]}" 1
+    expect_in map.err lost
     await is_gone "${waiter[logs]}"
 }
 

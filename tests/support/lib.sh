@@ -2,7 +2,8 @@
 # What the end-to-end tests share. A test file defines functions named test_*, and ends with `run_tests "$@"`.
 # Each runs under `set -e` in a directory of its own, with its own TPOOL_HOME, whose pools are ended afterwards.
 # A command that fails inside $(...) or <(...) fails the test too. Where a failure is expected, use expect_exit:
-# `! COMMAND` accepts every failure, and `set -e` ignores its result.
+# `! COMMAND` accepts every failure, and `set -e` ignores its result. A function that may fail in the
+# background needs `|| return` on that command.
 #
 #     TPOOL_BUILD=build bash tests/cli/test_jobs.sh [test_NAME...]
 
@@ -68,6 +69,7 @@ GATE=(sh -c 'echo $$ >>"$0.started"; until [ -e "$0" ]; do sleep 0.01; done')
 
 end_test() {
     local lock pid
+    [[ ! -e $FAILURES ]] || cat "$FAILURES" >&2
     for pid in $(jobs -p); do
         kill -KILL "$pid" 2>/dev/null || true
     done
@@ -83,6 +85,7 @@ record_failure() { echo "${BASH_SOURCE[1]##*/}:$1: failed: $2" >>"$FAILURES"; }
 
 run_one() {
     set -eEuo pipefail
+    FAILURES=$2/.failures
     trap 'record_failure "$LINENO" "$BASH_COMMAND"' ERR
     # shellcheck disable=SC2064 # the directory is known now
     trap "end_test '$2'" EXIT
@@ -94,12 +97,11 @@ run_one() {
 }
 
 run_tests() {
-    local names=("$@") name dir result FAILURES failures=0
+    local names=("$@") name dir result failures=0
     ((${#names[@]})) || mapfile -t names < <(compgen -A function test_)
     ((${#names[@]})) || fail "no tests"
     for name in "${names[@]}"; do
         dir=$(realpath "$(mktemp -d -t tpool-test-XXXXXX)")
-        FAILURES=$dir/.failures
         # Not as a condition, which would switch `set -e` off inside.
         (run_one "$name" "$dir") </dev/null
         result=$?
@@ -107,7 +109,6 @@ run_tests() {
             echo "ok     $name"
             rm -rf "$dir"
         else
-            [[ ! -e $FAILURES ]] || cat "$FAILURES" >&2
             echo "FAILED $name (its files are in $dir)"
             failures=$((failures + 1))
         fi
