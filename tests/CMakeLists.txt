@@ -1,23 +1,41 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
 
+# The test <folder>/<name>, which runs a command. It is quick unless tpool_mark_long() names it.
+function(tpool_add_test name)
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  add_test(NAME ${folder}/${name} COMMAND ${ARGN})
+  set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 600 ENVIRONMENT TPOOL_BUILD=${PROJECT_BINARY_DIR})
+endfunction()
+
+# Roughly how many seconds each of these tests takes. ctest starts the slowest first, so that none ends up alone.
+function(tpool_set_cost seconds)
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  list(TRANSFORM ARGN PREPEND ${folder}/ OUTPUT_VARIABLE tests)
+  set_tests_properties(${tests} PROPERTIES COST ${seconds})
+endfunction()
+
+# Leaves these tests to `scripts/test --all`, and sets their cost.
+function(tpool_mark_long seconds)
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  list(TRANSFORM ARGN PREPEND ${folder}/ OUTPUT_VARIABLE tests)
+  set_tests_properties(${tests} PROPERTIES COST ${seconds} LABELS long TIMEOUT 1800)
+endfunction()
+
 # A libcheck suite, built from <name>.c and any further sources.
 function(tpool_add_suite name)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   add_executable(${folder}_${name} ${name}.c ${ARGN})
   target_link_libraries(${folder}_${name} PRIVATE test_support tpool_static)
-  add_test(NAME ${folder}/${name} COMMAND ${folder}_${name})
-  set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 600)
+  tpool_add_test(${name} ${folder}_${name})
 endfunction()
 
 # Each test_*.sh in the folder; see support/lib.sh.
 function(tpool_add_scripts)
-  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   file(GLOB scripts CONFIGURE_DEPENDS test_*.sh)
   foreach(script ${scripts})
     get_filename_component(name ${script} NAME_WE)
-    add_test(NAME ${folder}/${name} COMMAND bash ${script})
-    set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 600 ENVIRONMENT TPOOL_BUILD=${PROJECT_BINARY_DIR})
+    tpool_add_test(${name} bash ${script})
   endforeach()
 endfunction()
 

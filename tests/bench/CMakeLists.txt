@@ -29,3 +29,4 @@ add_dependencies(bench_programs ${programs} tpctl tpool-jobs tpool-bridge handle
 
 tpool_add_module(bench_liar liar.c)
 tpool_add_scripts()
+tpool_mark_long(30 test_bench)

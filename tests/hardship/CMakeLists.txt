@@ -11,6 +11,8 @@ foreach(suite ${suites})
   target_link_libraries(hardship_${name} PRIVATE hardship_support tpool_static)
 endforeach()
 tpool_add_scripts()
+tpool_mark_long(70 test_failed_starts)
+tpool_mark_long(30 test_scribbles test_forged_words)
 
 # A test that needs a right which this user lacks says so, and exits 77.
 get_property(tests DIRECTORY PROPERTY TESTS)

@@ -32,3 +32,6 @@ tpool_add_suite(test_stale_claim)
 target_include_directories(kills_test_stale_claim PRIVATE ${PROJECT_SOURCE_DIR}/ctl)
 
 tpool_add_scripts()
+tpool_mark_long(200 test_steps)
+tpool_mark_long(40 test_points)
+tpool_mark_long(10 test_chaos)

@@ -24,3 +24,5 @@ foreach(example example_primes example_client example_own_pool)
 endforeach()
 
 tpool_add_scripts()
+tpool_set_cost(15 test_costs test_payloads)
+tpool_mark_long(15 test_races)

@@ -1,6 +1,9 @@
 # These build as a user would, so a sanitized build has nothing to add.
 if(NOT TPOOL_SANITIZE)
   tpool_add_scripts()
+  tpool_set_cost(30 test_install)
+  # It is short, but needs clang.
+  tpool_mark_long(5 test_abi)
 endif()
 
 add_custom_target(abi-baseline DEPENDS tpool VERBATIM COMMENT "Rewriting tests/packaging/abi.txt"

@@ -8,11 +8,19 @@ add_executable(replay replay.c trace.c by_library.c by_tpctl.c)
 target_link_libraries(replay PRIVATE test_activity test_support tpool_static PkgConfig::jansson)
 add_dependencies(replay trace_module trace_job)
 
-foreach(way library tpctl)
-  foreach(trace rules random)
-    add_test(NAME traces/${trace}_by_${way} COMMAND replay ${way} ${CMAKE_CURRENT_SOURCE_DIR}/${trace}.trace)
-    set_tests_properties(traces/${trace}_by_${way} PROPERTIES TIMEOUT 3600)
-  endforeach()
-endforeach()
-# It runs tpctl thousands of times, each with a leak check at exit, and meets no command that the rules do not.
-set_tests_properties(traces/random_by_tpctl PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+function(tpool_add_replay trace way)
+  tpool_add_test(${trace}_by_${way} replay ${way} ${CMAKE_CURRENT_SOURCE_DIR}/${trace}.trace)
+endfunction()
+
+tpool_add_replay(rules library)
+tpool_add_replay(rules tpctl)
+tpool_set_cost(10 rules_by_tpctl)
+tpool_add_replay(random library)
+tpool_mark_long(15 random_by_library)
+
+# It runs tpctl thousands of times. The sanitizers see the same commands in rules_by_tpctl, and the same pools in
+# random_by_library.
+if(NOT TPOOL_SANITIZE)
+  tpool_add_replay(random tpctl)
+  tpool_mark_long(50 random_by_tpctl)
+endif()
