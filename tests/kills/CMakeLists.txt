@@ -31,3 +31,6 @@ endforeach()
 tpool_add_suite(test_stale_claim)
 
 tpool_add_scripts()
+tpool_mark_long(200 test_steps)
+tpool_mark_long(40 test_points)
+tpool_mark_long(10 test_chaos)
