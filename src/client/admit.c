@@ -35,11 +35,11 @@ static __attribute__((noinline)) int add_worker(tp_pool *pool, enum tp_verb verb
 TP_HOT int enqueue(struct tp_shm *shm, uint32_t index, uint64_t held)
 {
     enum tp_ring_status status = tp_ring_push(shm, index, held);
-    /* Also when it is full: whoever filled it may have been stopped short of waking a worker. */
+    /* Even if the queue is full: whoever filled it may have been stopped before waking a worker. */
     tp_wake_idle_worker(shm);
     TP_FAULT_POINT("submit.worker_woken");
     if (tp_likely(status == TP_RING_OK)) {
-        /* The supervisor lowers the count and then looks at the queue, so one of us sees the other. */
+        /* The supervisor lowers the worker count and then reads the queue, so one sees the other. */
         union tp_ctl ctl = tp_ctl(shm);
         if (tp_unlikely(ctl.workers == 0 && !ctl.paused))
             tp_wake_supervisor(shm);
@@ -137,7 +137,7 @@ void tp_await_room(tp_pool *pool)
     TP_FAULT_POINT("submit.awaiting_room");
     while (watch >= 0 && !tp_await_fd(watch, POLLIN, tp_deadline(5 * (int64_t)TP_SLICE_MS)))
         tp_check_progress(pool);
-    /* Short of descriptors, here or in the supervisor, there is only looking again a little later. */
+    /* If this process or the supervisor is out of descriptors, pause and let the caller try again. */
     if (watch < 0 || tp_answer_receive(watch, &answer) < 0)
         tp_pool_has_ended(pool, tp_deadline(10));
     if (watch >= 0)

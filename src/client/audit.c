@@ -41,12 +41,12 @@ static void audit_task(tp_pool *pool, uint32_t index, uint32_t state)
     struct tp_shm *shm = &pool->shm;
     uint64_t word = tp_load(&shm->slots[index].word);
     /* Halfway through another thread's submit, a task looks just like a stranded one. */
-    bool may_be_entering =
+    bool may_be_in_submit =
         tp_may_be_unsubmitted(pool, state, word) || (tp_word_is_pending(word) && !__libc_single_threaded);
     if (tp_word_phase(word) == TP_PHASE_ENDED) {
-        /* Its mark is lost, or whoever ended it is frozen short of making one. */
+        /* The feed's mark was lost, or whoever ended the task was frozen before setting it. */
         tp_note_end(pool, index);
-    } else if (!may_be_entering && tp_is_stranded(shm, index, word) &&
+    } else if (!may_be_in_submit && tp_is_stranded(shm, index, word) &&
                tp_load(&pool->id_states[index]) == state) {
         tp_report_damage(shm);
     }
@@ -60,7 +60,7 @@ static void audit(tp_pool *pool)
     tp_store_relaxed(&pool->audit_at, tp_deadline(left / TASKS_PER_MS));
     if (pool->feed_fd >= 0)
         tp_store(&pool->shm.header->has_feed[pool->client], 1);
-    /* By the ids' states alone, since the count of slots is in shared memory too. */
+    /* Not bounded by slot_count, which a stray write could have changed. */
     for (uint32_t index = 0; left > 0 && index < TP_SLOTS; index++) {
         uint32_t state = tp_load(&pool->id_states[index]);
         if (state & TP_ID_LIVE) {
@@ -68,7 +68,7 @@ static void audit(tp_pool *pool)
             left--;
         }
     }
-    /* A slot that was cleared has been claimed again, and its first id has gone with the old state. */
+    /* An id is missing: a stray write freed its slot, and a later submit overwrote its id state. */
     if (left > 0 && __libc_single_threaded)
         tp_report_damage(&pool->shm);
 }

@@ -1,4 +1,4 @@
-/* The caller-runs policy: a submitter runs its own task, with no isolation, hooks or time limit. */
+/* The caller-runs policy. Runs in clients: a task gets no isolation, hooks or time limit. */
 #include "client/pool.h"
 
 #include <errno.h>

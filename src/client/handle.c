@@ -17,7 +17,7 @@
 /* Beyond the queue and the workers, a handle may keep this many results. */
 enum { SPARE_RESULTS = 4096 };
 
-/* Recovery has freed whatever the last companion had not got accepted, so the rest is work to carry on. */
+/* Gives a new companion ids for its predecessor's tasks. Recovery has freed those never accepted. */
 static void adopt_tasks(tp_pool *pool)
 {
     for (uint32_t index = 0, count = tp_slot_count(&pool->shm); index < count; index++) {
@@ -100,12 +100,12 @@ int tp_open(const char *name, tp_pool **pool)
     return rc == -ENOENT ? tp_fail(ENOENT, "pool \"%s\" is not running", name) : rc;
 }
 
-/* To the supervisor a closed handle is a dead client, so there is one well-used way to clean up. */
+/* The supervisor treats a closed handle as a dead client, so both are cleaned up by the same code. */
 void tp_close(tp_pool *pool)
 {
     if (!pool)
         return;
-    /* A forked child may state the socket too. It must neither keep the handle open nor close it. */
+    /* A forked child shares the socket. It must neither keep the handle open nor close it. */
     if (pool->socket >= 0 && getpid() == pool->opener)
         shutdown(pool->socket, SHUT_RDWR);
     const int fds[] = {pool->socket, pool->dir, pool->feed_fd};

@@ -1,4 +1,4 @@
-/* Tasks as they end, and the descriptor that says so. Runs in clients. See shm/feed.h. */
+/* tp_next and tp_poll_fd: getting tasks in the order they end. Runs in clients. See shm/feed.h. */
 #include "client/pool.h"
 
 #include "os/fault.h"
@@ -116,7 +116,7 @@ int tp_next(tp_pool *pool, int timeout_ms, tp_id *id, tp_result *result)
 
     uint64_t deadline = tp_deadline(timeout_ms);
     while ((rc = take_locked(pool, true, id, result)) == -ETIMEDOUT && tp_now() < deadline) {
-        /* With nothing outstanding, nobody waits in slices. */
+        /* With no live ids there is no progress to check, so sleep until the deadline. */
         uint64_t slice_end = tp_load_relaxed(&pool->live_ids) ? tp_deadline(TP_SLICE_MS) : TP_NEVER;
         if (!tp_await_fd(pool->feed_fd, POLLIN, MIN(slice_end, deadline)) && slice_end < deadline)
             tp_check_progress(pool);
@@ -130,7 +130,7 @@ int tp_poll_fd(tp_pool *pool, int *fd)
         return -EINVAL;
     pthread_mutex_lock(&pool->feed_lock);
     int rc = open_feed(pool);
-    /* With no pool left to make one, the handle's own socket does: it has hung up, so it is readable. */
+    /* If the supervisor is gone, give out the handle's socket: it has hung up, so it is readable. */
     *fd = rc == -EPIPE ? pool->socket : pool->feed_fd;
     pthread_mutex_unlock(&pool->feed_lock);
     return rc == -EPIPE ? 0 : rc;

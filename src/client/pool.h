@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <sys/single_threaded.h>
 
-/* A waiter looks this often for what wakes nobody: a dead supervisor, a frozen worker, damage. */
+/* How often a waiter checks for things that cause no wake-up: a dead supervisor, a frozen worker, damage. */
 #define TP_SLICE_MS 200
 
 /* For each slot, the handle keeps the state of its id there: generation:28 | flags:4. Ids are checked against
@@ -125,8 +125,7 @@ void tp_await_room(tp_pool *pool);
 
 /* audit.c */
 
-/* Whether an accepted task still has this word, and will never get to its end. Only a stray write does that.
- */
+/* Whether an accepted task still has this word and can never end. Only a stray write causes that. */
 bool tp_is_stranded(struct tp_shm *shm, uint32_t index, uint64_t word);
 
 /* caller_runs.c */
@@ -139,8 +138,8 @@ int tp_run_here(tp_pool *pool, uint32_t index);
 /* Marks the feed if the slot's task has ended and has not been yielded. */
 void tp_mark_for_next(tp_pool *pool, uint32_t index);
 
-/* For whatever finds a task ended. Its ender may not have marked the feed yet, and tp_next must not go on to
- * say that none has ended. */
+/* Call this on finding that a task has ended. Whoever ended it may not have marked the feed yet, and a later
+ * tp_next must not say that no task has ended. */
 static inline void tp_note_end(tp_pool *pool, uint32_t index)
 {
     if (tp_unlikely(tp_load(&pool->feed_fd) >= 0))
@@ -156,5 +155,5 @@ void tp_dispose(tp_pool *pool, uint32_t index);
 
 void tp_read_result(tp_pool *pool, uint32_t index, uint64_t word, tp_result *result);
 
-/* Once the supervisor is gone, nobody else will end the task. */
+/* Ends the task as TP_LOST. For use once the supervisor is gone, when nobody else will end it. */
 void tp_mark_lost(tp_pool *pool, uint32_t index);

@@ -65,7 +65,7 @@ void tp_release(tp_pool *pool, tp_id id)
 {
     for (uint32_t state; (state = tp_id_state(pool, id));) {
         if (tp_id_change(pool, id, state, state & ~(uint32_t)TP_ID_LIVE)) {
-            /* A thread that is waiting for it still looks at the slot, and disposes of it when it notices. */
+            /* If another thread is waiting for the task, it frees the slot in end_watch. */
             if (tp_likely(!(state & TP_ID_WAITED_ON)))
                 tp_dispose(pool, tp_id_slot(id));
             return;

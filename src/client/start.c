@@ -1,4 +1,4 @@
-/* tp_start: launches a supervisor and opens its pool. Runs in the starter. */
+/* tp_start: launches a supervisor and opens its pool. Runs in the client that starts the pool. */
 #include "client/pool.h"
 #include "control/home.h"
 #include "control/settings.h"

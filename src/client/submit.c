@@ -12,10 +12,10 @@
 #include <errno.h>
 #include <string.h>
 
-/* The table's last slots are for handles that hold few, so that those with many cannot shut them out. */
+/* The last slots are kept for handles with few ids, so that handles with many cannot starve them. */
 enum { FEW_IDS = 16, RESERVED_SLOTS = 32768 };
 
-/* Beside the public flags, for tp_offer. */
+/* A private submit flag: tp_offer's caller acts on the verdict itself. */
 #define RETURNS_VERDICT 0x80000000U
 
 struct request {
@@ -102,7 +102,7 @@ TP_HOT int reserve(tp_pool *pool, uint64_t held, size_t length, size_t least_siz
     return rc < 0 ? rc : -ENOMEM;
 }
 
-/* For a task that never reached the pool, so that no other process knows of it. */
+/* Ends a task that never reached the pool, and that no other process knows of. */
 static void end_here(tp_pool *pool, uint32_t index, uint64_t held, uint32_t outcome)
 {
     if (held & TP_WORD_DETACHED) {

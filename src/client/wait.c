@@ -116,8 +116,7 @@ static void register_waiter(struct watch *watch)
     }
     watch->waiter = &shm->header->waiters[number];
     TP_FAULT_POINT("wait.waiter_claimed");
-    /* Afresh, since its last sleeper may have died in it. A late wake-up for that one is only a false alarm.
-     */
+    /* Reset the doorbell, whose last sleeper may have died in it. A late wake-up is harmless. */
     tp_doorbell_init(&watch->waiter->doorbell);
     for (size_t i = 0; i < watch->count; i++) {
         struct tp_slot *slot = &shm->slots[tp_id_slot(watch->ids[i])];
@@ -130,7 +129,7 @@ static void register_waiter(struct watch *watch)
     TP_FAULT_POINT("wait.flagged");
 }
 
-/* Looks for what wakes nobody. */
+/* Checks for things that cause no wake-up: a dead supervisor, a stranded task, a frozen worker. */
 static void check_pool(const struct watch *watch)
 {
     tp_pool *pool = watch->pool;
@@ -201,7 +200,7 @@ static ssize_t await_decisive(tp_pool *pool, const tp_id *ids, size_t count, uin
 
 static __attribute__((noinline)) int wait_slowly(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
 {
-    /* A mere look must cost no system call. */
+    /* A zero timeout must cost no system call. */
     if (timeout_ms == 0 && !tp_supervisor_died(&pool->shm))
         return -ETIMEDOUT;
     struct tp_spin spin = tp_spin_start(tp_load_relaxed(&pool->worker_cpu), tp_load_relaxed(&pool->streak));

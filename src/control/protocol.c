@@ -37,7 +37,7 @@ int tp_answer_receive(int socket, struct tp_answer *answer)
     char *body = answer->status ? (char *)answer->status : cause;
     size_t room = answer->status ? sizeof *answer->status : sizeof cause;
     ssize_t received;
-    /* A reset is reported once, ahead of whatever was sent before it. */
+    /* ECONNRESET is reported once, and a reply sent before it can still be read afterwards. */
     do {
         answer->fd_count = sizeof answer->fds / sizeof *answer->fds;
         received = tp_receive_with_fds(socket, &answer->reply, sizeof answer->reply, body, room, answer->fds,

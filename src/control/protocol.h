@@ -24,8 +24,7 @@ enum tp_verb {
     TP_ASK_PRESTART, /* argument: at most how many. reply: value is how many */
     TP_ASK_PAUSE,    /* argument: 1 to pause, 0 to resume */
     TP_ASK_SHUTDOWN,
-    TP_ASK_SHUTDOWN_NOW, /* argument: 1 for TP_STOPPED_TO_RESUME. reply: a file of `value` struct tp_drained
-                          */
+    TP_ASK_SHUTDOWN_NOW, /* argument: 1 for TP_STOPPED_TO_RESUME. reply: a file of `value` tp_drained */
     TP_ASK_RELOAD,       /* these three are answered when it has happened */
     TP_ASK_ROOM,
     TP_ASK_TERMINATION,

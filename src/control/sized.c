@@ -1,3 +1,4 @@
+/* Copying structs that begin with their size. Runs in every process. */
 #include "control/sized.h"
 
 #include "os/error.h"
@@ -6,7 +7,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { LARGEST_SIZE = 4096 }; /* more than this is a field that was never set */
+enum { LARGEST_SIZE = 4096 }; /* a larger size means that the caller never set it */
 
 void tp_copy_sized(void *to, size_t to_size, const void *from, size_t from_size)
 {
@@ -15,7 +16,7 @@ void tp_copy_sized(void *to, size_t to_size, const void *from, size_t from_size)
     memcpy(to, &to_size, sizeof to_size);
 }
 
-/* 0 if it is not valid. */
+/* The size field of a caller's struct, or 0 if it is not valid. */
 static size_t size_of(const void *theirs, size_t first_size)
 {
     size_t size = theirs ? *(const size_t *)theirs : 0;

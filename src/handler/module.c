@@ -1,5 +1,5 @@
-/* Modules and registration. It has no globals, since a module may call another copy of the library than the
- * one that loaded it. */
+/* Loading modules and registering handlers. Runs in workers, probes and caller-runs submitters. There are no
+ * globals, since a module may call another copy of the library than the one that loaded it. */
 #include "handler/module.h"
 
 #include "control/sized.h"
@@ -92,7 +92,7 @@ tp_module *tp_module_load(const struct tp_sources *sources, char progress[TP_CAU
         tp_fail(ENOMEM, "too little memory to load the handlers");
         return NULL;
     }
-    /* Not the entries: each page of them that it touched would slow a crashed worker's replacement. */
+    /* The entries are not cleared: touching their pages would slow the start of every worker. */
     memset(module, 0, offsetof(tp_module, entries));
     for (const struct tp_entry *builtin = sources->builtins; builtin && builtin->handler; builtin++)
         module->entries[module->count++] = *builtin;

@@ -1,7 +1,6 @@
 /* Inputs and replies, as a handler sees them. Runs in workers, and in a submitter under caller-runs. */
 #include "handler/task.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -24,7 +23,7 @@ void tp_task_destroy(tp_task *task)
     tp_unmap_guarded(task->input_copy, TP_MAPPABLE_BYTES);
 }
 
-/* The one that shows this extent, else the one unused for longest, but never the input's. */
+/* The window that maps this extent, else the least recently used one, but never the input's. */
 static struct tp_window *choose_window(tp_task *task, uint32_t extent)
 {
     uint32_t input = tp_load_relaxed(&task->slot->input_extent);
@@ -78,8 +77,8 @@ static int fail_reply(tp_task *task, int error)
     return task->reply_error = error;
 }
 
-/* How long a reply can go where the input was, which is free once the handler has a copy. Every other extent
- * would have to be claimed here and freed by the submitter, which costs more than a small task does. */
+/* How many bytes of reply fit in the input's extent, which is free once the handler has a copy. Claiming
+ * another extent, for the submitter to free, would cost more than a small task does. */
 static size_t room_in_input(const tp_task *task)
 {
     size_t size = tp_extent_size(tp_load_relaxed(&task->slot->input_extent));

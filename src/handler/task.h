@@ -78,7 +78,7 @@ TP_HOT enum tp_outcome tp_task_commit(tp_task *task)
     struct tp_slot *slot = task->slot;
     int code = task->code ? task->code : task->reply_error;
     uint32_t input = tp_load_relaxed(&slot->input_extent);
-    /* A small one is left for the submitter, in whose cache its owner word is. */
+    /* Free a large input now. A small one is left to the submitter, which has its owner word in cache. */
     if (tp_unlikely(input) && input != tp_load_relaxed(&slot->reply_extent) &&
         tp_extent_size(input) > TP_RESERVE_STEP)
         tp_arena_free(task->shm, task->index, &slot->input_extent);

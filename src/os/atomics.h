@@ -21,7 +21,7 @@
 /* For the steps of a task's usual path, where a call costs as much as the work. */
 #define TP_HOT static inline __attribute__((always_inline))
 
-/* Asks for a cache line that is about to be written, in one exchange with its last writer, not two. */
+/* Fetches a cache line for writing. A load and then a store would fetch it from its last writer twice. */
 TP_HOT void tp_prefetch_to_write(const void *address)
 {
 #ifdef __x86_64__

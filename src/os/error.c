@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <tpool.h>
 
-/* A key, because _Thread_local in a shared library would make it need the dynamic linker as well as libc. */
+/* A pthread key, because _Thread_local would make the library depend on the dynamic linker. */
 static pthread_key_t cause_key;
 static pthread_once_t cause_key_once = PTHREAD_ONCE_INIT;
 

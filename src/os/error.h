@@ -1,4 +1,4 @@
-/* The sentence behind tp_last_error, and words for such sentences. */
+/* Recording the cause of a failure for tp_last_error, and describing how a process ended. */
 #pragma once
 
 enum { TP_CAUSE_BYTES = 1024 };

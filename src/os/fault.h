@@ -1,4 +1,4 @@
-/* A fault point marks a place where tests kill or stop the process. Other builds hold no trace of it. */
+/* A fault point marks a place where tests kill or stop the process. Other builds compile it out. */
 #pragma once
 
 #ifdef TP_FAULT_POINTS

@@ -1,3 +1,4 @@
+/* Waiting for descriptors, and passing them over sockets. Runs in clients and the supervisor. */
 #include "os/io.h"
 
 #include "os/clock.h"

@@ -1,4 +1,4 @@
-/* What the supervisor and the command runner both need to know or do about processes. */
+/* Process and descriptor utilities, for the supervisor and for tpctl's command runner. */
 #pragma once
 
 #include <signal.h>
@@ -18,10 +18,10 @@ void tp_numbers_free(struct tp_numbers *list);
 /* Adds the children of `parent`, zombies too. One that is being reparented meanwhile may be missed. */
 void tp_list_children(pid_t parent, struct tp_numbers *children);
 
-/* 0 if it has none or is gone. */
+/* 0 if the process has no parent or is gone. */
 pid_t tp_parent_of(pid_t pid);
 
-/* Whether it is on a processor, or waits for nothing but one. */
+/* Whether the process is running, or waiting only for a CPU. */
 bool tp_is_runnable(pid_t pid);
 
 /* Adds this process's open descriptors. */

@@ -6,11 +6,11 @@
 
 #include <sched.h>
 
-/* About as long as a wake-up takes: spinning for longer cannot pay, and for less it pays too rarely. */
+/* About as long as a wake-up takes: a longer spin costs more than sleeping, a shorter one rarely succeeds. */
 #define TP_SPIN_NS 60000
 
 struct tp_spin {
-    uint64_t until; /* 0: not known yet, as most spins end before the clock is worth reading */
+    uint64_t until; /* 0: not set yet, since most spins end before the clock is read. 1: do not spin */
     uint32_t rounds, first_pauses;
 };
 

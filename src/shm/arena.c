@@ -116,9 +116,9 @@ void tp_arena_unmap(struct tp_shm *shm)
     }
 }
 
-/* The caller owns these extents. They are marked empty first: a death may leave memory unaccounted for, but
- * never a promise of memory that is gone. */
-static void punch(struct tp_shm *shm, uint32_t size_class, uint32_t first, uint32_t count)
+/* Gives back the memory of extents that the caller owns. `reserved` is cleared first, so that a death cannot
+ * leave it counting memory that is gone. */
+static void release_memory(struct tp_shm *shm, uint32_t size_class, uint32_t first, uint32_t count)
 {
     for (uint32_t number = first; number < first + count; number++)
         tp_store(&class_extents(shm, size_class)[number].reserved, 0);
@@ -133,8 +133,8 @@ static void tell_supervisor(struct tp_shm *shm)
     tp_wake_supervisor(shm);
 }
 
-/* Input and reply sign differently, so that a stale name in one cannot free the other, and a reply may name
- * the input's extent without owning it. */
+/* The value of extent.owner for a slot's input or reply. The two differ, so that a stale reference in one
+ * cannot free the other, and a reply may use the input's extent without owning it. */
 static uint64_t signature(struct tp_shm *shm, uint32_t index, const _Atomic uint32_t *ref)
 {
     return 2 * (uint64_t)index + (ref == &shm->slots[index].input_extent ? 1 : 2);
@@ -202,7 +202,7 @@ static int claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size
     TP_FAULT_POINT("arena.reserved");
     if (rc < 0) {
         if (class_size(size_class) >= TP_MAPPABLE_BYTES)
-            punch(shm, size_class, (uint32_t)number, 1);
+            release_memory(shm, size_class, (uint32_t)number, 1);
         tp_arena_free(shm, index, ref);
         return -ENOSPC;
     }
@@ -220,7 +220,7 @@ static void reclaim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref)
         for (uint32_t number = 0; number < class_count(shm, size_class); number++) {
             if (tp_load_relaxed(&class_extents(shm, size_class)[number].reserved) &&
                 tp_table_try(&table, number)) {
-                punch(shm, size_class, number, 1);
+                release_memory(shm, size_class, number, 1);
                 tp_arena_free(shm, index, ref);
             }
         }
@@ -238,8 +238,8 @@ int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, si
     return claim(shm, index, ref, length, size_class);
 }
 
-/* Trims extents that share a page, all or none. An extent is marked as used before any reservation,
- * so even what a killed claimant reserved is found. Returns whether it spared them. */
+/* Trims the extents that share a page, all or none. Returns true if they are free but must wait for the next
+ * trim. A claim marks an extent USED before reserving, so a killed claimant's memory is found too. */
 static bool trim_group(struct tp_shm *shm, uint32_t size_class, uint32_t first, uint32_t count)
 {
     struct tp_extent *group = class_extents(shm, size_class) + first;
@@ -258,9 +258,9 @@ static bool trim_group(struct tp_shm *shm, uint32_t size_class, uint32_t first, 
         held++;
     bool spared = used || held < count;
     if (!spared)
-        punch(shm, size_class, first, count);
+        release_memory(shm, size_class, first, count);
     while (held--) {
-        tp_store_relaxed(&group[held].use, spared ? TP_EXTENT_RESTED : TP_EXTENT_TRIMMED);
+        tp_store_relaxed(&group[held].use, spared ? TP_EXTENT_IDLE : TP_EXTENT_TRIMMED);
         tp_store(&group[held].owner, 0);
     }
     return spared;

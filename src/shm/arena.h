@@ -28,6 +28,6 @@ uint64_t tp_extent_offset(uint32_t ref);
 void *tp_arena_address(struct tp_shm *shm, uint32_t ref, size_t length);
 void tp_arena_unmap(struct tp_shm *shm);
 
-/* In the supervisor. Gives back the free extents that nobody has used since the last call, and returns
- * whether it spared any. */
+/* In the supervisor. Gives back the memory of free extents that nobody has used since the last call. Returns
+ * whether any free ones are left for the next call. */
 bool tp_arena_trim(struct tp_shm *shm);

@@ -47,7 +47,7 @@ void tp_doorbell_wake(struct tp_shm *shm, sem_t *doorbell)
 
 void tp_doorbell_force_wake(sem_t *doorbell)
 {
-    /* Which of its words is the futex is libc's business. */
+    /* libc does not say which word of a sem_t is the futex, so wake them all. */
     for (size_t at = 0; at < sizeof *doorbell; at += sizeof(uint32_t))
         syscall(SYS_futex, (char *)doorbell + at, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
@@ -70,7 +70,7 @@ bool tp_doorbell_wait(sem_t *doorbell, uint64_t deadline)
 
 void tp_wake_sleeping_worker(struct tp_shm *shm, struct tp_seat *seat, uint64_t state)
 {
-    /* Post, then mark. Killed between, the next waker posts again; the other way round, none ever would. */
+    /* Post, then mark as woken. Killed between, the next waker posts again; in the other order none would. */
     TP_FAULT_POINT("wake.before_post");
     tp_doorbell_wake(shm, &seat->doorbell);
     TP_FAULT_POINT("wake.before_mark");

@@ -1,5 +1,5 @@
-/* Sleeping and waking. A semaphore is only a doorbell: the ring and the words are the truth, every sleeper
- * looks again when it wakes, and the supervisor wakes it again after every death. Each has one sleeper. */
+/* Sleeping and waking. A doorbell is a semaphore with one sleeper, and carries no information: the sleeper
+ * checks the ring or the task's word when it wakes, and the supervisor wakes it after every death. */
 #pragma once
 
 #include "shm/shm.h"
@@ -9,14 +9,14 @@
 enum tp_sleep_state { TP_ASLEEP, TP_AWAKE, TP_WOKEN };
 #define TP_SLEEP_MASK UINT64_C(3)
 
-/* Only when its sleeper is dead, or there has been none. */
+/* Call this only if the doorbell's sleeper is dead, or it has had none. */
 void tp_doorbell_init(sem_t *doorbell);
 
-/* Returns whether it is safe to use, and reports damage if not. tp_doorbell_wake checks by itself. */
+/* Returns whether the doorbell is intact, and reports damage if not. tp_doorbell_wake checks by itself. */
 bool tp_doorbell_check(struct tp_shm *shm, const sem_t *doorbell);
 void tp_doorbell_wake(struct tp_shm *shm, sem_t *doorbell);
 
-/* Wakes a sleeper that a stray write has made the semaphore forget. */
+/* Wakes the sleeper even if a stray write has erased the semaphore's record of it. */
 void tp_doorbell_force_wake(sem_t *doorbell);
 
 /* Forgets old wake-ups. Call it before marking oneself asleep, and look for work after that. */
@@ -39,7 +39,7 @@ static inline void tp_wake_worker(struct tp_shm *shm, uint32_t seat_number)
         tp_wake_sleeping_worker(shm, seat, state);
 }
 
-/* Seats 64 * group and up whose workers are idle and able to run. */
+/* A bit for each of the 64 seats from 64 * group whose worker is idle and not stopped. */
 static inline uint64_t tp_idle_seats(const struct tp_shm *shm, uint32_t group)
 {
     uint64_t idle = tp_load(&shm->header->idle[group]);

@@ -51,15 +51,15 @@ struct tp_slot {
 _Static_assert(sizeof(struct tp_slot) == 64, "new layout: raise TP_LAYOUT_VERSION");
 
 /* A piece of the arena. */
-enum tp_extent_use { TP_EXTENT_RESTED, TP_EXTENT_USED, TP_EXTENT_TRIMMED };
+enum tp_extent_use { TP_EXTENT_IDLE, TP_EXTENT_USED, TP_EXTENT_TRIMMED };
 
 struct tp_extent {
     _Atomic uint64_t owner;    /* 0, or what tp_arena_claim makes of a slot's index */
     _Atomic uint32_t reserved; /* bytes known to be backed by memory; the owner writes it */
-    _Atomic uint32_t use;      /* USED by each owner; each trim moves it on to RESTED, then TRIMMED */
+    _Atomic uint32_t use;      /* USED by each owner; each trim moves it on to IDLE, then TRIMMED */
 };
 
-/* What a worker says of itself in seat.stage, and what the supervisor answers there. */
+/* seat.stage: what a worker reports, and the supervisor's answer when it asks to leave. */
 enum tp_stage {
     TP_STAGE_LOADING = 1,
     TP_STAGE_SERVING,
@@ -114,7 +114,7 @@ struct tp_name {
     char text[TP_MAX_NAME + 1];
 };
 
-/* Who tells the supervisor about arena activity, so that it gives memory back yet never polls. */
+/* Which arena activity wakes the supervisor, so that it can trim without polling. NOTED: none need to. */
 enum tp_trim_watch { TP_TRIM_WATCH_GROWTH, TP_TRIM_WATCH_FREES, TP_TRIM_NOTED };
 
 /* What the supervisor publishes. It keeps a private copy, and a difference means damage. */
@@ -130,15 +130,15 @@ struct tp_published {
 struct tp_header {
     TP_APART uint32_t layout_version;
     /* The supervisor's thread id, as a robust futex: the kernel marks it when the supervisor dies. */
-    _Atomic uint32_t life;
+    _Atomic uint32_t supervisor_tid;
     struct tp_published published;
 
-    /* The queue's ends. They may be behind the truth, and are never ahead of it. */
+    /* Hints for the queue's ends. They may lag behind the real positions, and are never ahead of them. */
     TP_APART _Atomic uint64_t head;
     TP_APART _Atomic uint64_t tail;
     /* The highest position ever cancelled or carried; raised before that happens. */
     TP_APART _Atomic uint64_t hole;
-    TP_APART _Atomic uint64_t handoffs;
+    TP_APART _Atomic uint64_t handoffs; /* how many were ever made; gives each its ticket */
 
     TP_APART _Atomic uint64_t idle[TP_SEATS / 64];    /* each worker writes its own bit */
     TP_APART _Atomic uint64_t stopped[TP_SEATS / 64]; /* the supervisor writes these */

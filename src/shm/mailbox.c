@@ -16,7 +16,7 @@ uint64_t tp_make_handoff(struct tp_shm *shm, uint32_t index, uint64_t held)
 {
     uint64_t handoff =
         atomic_fetch_add(&shm->header->handoffs, 1) << TICKET_SHIFT | (uint64_t)index << 3 | TP_MAILBOX_FULL;
-    /* Tentative, as in the ring: killed here, recovery finds it in no mailbox. */
+    /* The task is not accepted yet. Killed here, recovery finds it in no mailbox and frees the slot. */
     tp_store_release(&shm->slots[index].word, tp_word(TP_PHASE_HANDED, tp_word_owner(held),
                                                       handoff_ticket(handoff), held & TP_WORD_FLAGS));
     TP_FAULT_POINT("handoff.addressed");
@@ -40,7 +40,7 @@ bool tp_mailbox_holds(struct tp_shm *shm, uint64_t word)
     return false;
 }
 
-/* With handoff 0 it only looks. */
+/* Puts the hand-off in the first idle worker's open mailbox. With handoff 0 it only looks for one. */
 static bool deliver(struct tp_shm *shm, uint64_t handoff)
 {
     for (uint32_t group = 0, span = tp_seat_span(shm); group * 64 < span; group++) {
@@ -50,7 +50,7 @@ static bool deliver(struct tp_shm *shm, uint64_t handoff)
             uint64_t open = TP_MAILBOX_OPEN;
             bool taken = handoff ? tp_cas(mailbox, &open, handoff) : tp_load(mailbox) == open;
             TP_FAULT_POINT("handoff.before_wake");
-            /* Also when another submitter got there first: it may be stopped short of its own wake-up. */
+            /* Wake it even if another submitter filled the mailbox: that one may have been stopped first. */
             if (handoff || !taken)
                 tp_wake_worker(shm, seat);
             if (taken)

@@ -15,7 +15,7 @@ static inline enum tp_mailbox_state tp_mailbox_state(uint64_t mailbox)
     return (enum tp_mailbox_state)(mailbox & 3);
 }
 
-/* Turns a slot that the caller holds into a HANDED one, and returns the handoff to put in a mailbox. */
+/* Turns a slot that the caller holds into a HANDED one, and returns the hand-off to put in a mailbox. */
 uint64_t tp_make_handoff(struct tp_shm *shm, uint32_t index, uint64_t held);
 
 static inline uint32_t tp_handoff_index(uint64_t handoff)

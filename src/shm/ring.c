@@ -1,11 +1,7 @@
 /* The queue. Clients push, workers take from the front, and the supervisor closes and drains it. */
 #include "shm/ring.h"
 
-#include "os/fault.h"
-
-#include <sys/param.h>
-
-/* No loop takes this many steps unless the ring has been hit by a stray write. A survey counts as many. */
+/* Only a stray write makes a loop take this many steps. A survey counts as STEP_LIMIT / 1024 of them. */
 #define STEP_LIMIT (INT64_C(1) << 26)
 #define NOT_LIVE UINT64_MAX
 
@@ -14,7 +10,7 @@ static enum tp_cell_kind cell_kind(uint64_t cell)
     return (enum tp_cell_kind)((cell >> TP_INDEX_BITS) & 3);
 }
 
-/* The position of the cell that was read at `near`: in the same column, and the nearest lap that fits. */
+/* The full position of a cell read at `near`: the closest one with the same ring index and the cell's lap. */
 static uint64_t cell_position(const struct tp_shm *shm, uint64_t cell, uint64_t near)
 {
     int64_t laps = (int64_t)(cell - tp_cell(shm, near, 0, 0)) >> TP_CELL_LAP_SHIFT;

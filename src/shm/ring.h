@@ -77,7 +77,7 @@ TP_HOT uint64_t tp_ring_tail(const struct tp_shm *shm)
 
 TP_HOT bool tp_ring_push_at(struct tp_shm *shm, uint64_t tail, uint64_t cell, uint32_t index, uint64_t held)
 {
-    /* Tentative: others reach a task only through its cell. Killed here, recovery finds it in none. */
+    /* Not accepted until the cell names it. Killed here, recovery finds it in no cell and frees the slot. */
     tp_store_release(&shm->slots[index].word,
                      tp_word(TP_PHASE_QUEUED, tp_word_owner(held), tail, held & TP_WORD_FLAGS));
     TP_FAULT_POINT("push.before_cell");

@@ -127,7 +127,7 @@ int tp_shm_create(struct tp_shm *shm, uint32_t capacity)
     if ((rc = tp_shm_reserve(shm, shm->header, sizeof *shm->header)) < 0 ||
         (rc = tp_shm_reserve(shm, shm->ring, sizeof *shm->ring << shm->ring_shift)) < 0 ||
         (rc = tp_shm_reserve(shm, shm->slots, sizeof *shm->slots)) < 0) {
-        /* There may be no memory behind it, and reading it would be SIGBUS. */
+        /* The header may have no memory behind it, and tp_shm_detach would get SIGBUS reading it. */
         shm->header = NULL;
         tp_shm_detach(shm);
         return rc;

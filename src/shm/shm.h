@@ -58,7 +58,7 @@ static inline union tp_ctl tp_ctl(const struct tp_shm *shm)
 
 static inline bool tp_supervisor_died(const struct tp_shm *shm)
 {
-    return tp_load_relaxed(&shm->header->life) & FUTEX_OWNER_DIED;
+    return tp_load_relaxed(&shm->header->supervisor_tid) & FUTEX_OWNER_DIED;
 }
 
 static inline uint32_t tp_slot_count(const struct tp_shm *shm)

@@ -1,7 +1,6 @@
 /* Ending and freeing tasks. Runs in every process. */
 #include "shm/slot.h"
 
-#include "os/fault.h"
 #include "shm/arena.h"
 #include "shm/ring.h"
 
@@ -25,11 +24,11 @@ bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp
 {
     uint32_t submitter = tp_word_owner(word);
     bool detached = word & TP_WORD_DETACHED;
-    /* First, so that no submitter can count this place as taken once it is free. */
+    /* Record the hole first, so that no submitter counts this place as taken once it is free. */
     if (tp_word_phase(word) == TP_PHASE_QUEUED)
         tp_store_max(&shm->header->hole, tp_ring_position(shm, word));
     TP_FAULT_POINT("withdraw.before_end");
-    /* A detached task becomes mine to free, and recovery's if I die. */
+    /* A detached task becomes HELD by the caller, so that recovery frees it if the caller dies. */
     uint64_t next =
         detached ? tp_word(TP_PHASE_HELD, me, 0, 0) : tp_word_moved(word, TP_PHASE_ENDED, outcome);
     if (!tp_slot_cas_counting(shm, index, &word, next, outcome))

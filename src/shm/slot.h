@@ -43,8 +43,7 @@ static inline void tp_slot_free(struct tp_shm *shm, uint32_t index)
 /* Wakes whoever waits for a task that has ended. `word` has the flags that it ended with. Safe to repeat. */
 static inline void tp_wake_waiter(struct tp_shm *shm, uint32_t index, uint64_t word, uint32_t submitter)
 {
-    /* `waiter` is read after the task ended. If the slot has been reused since, the waiter has seen the end.
-     */
+    /* If the slot has been reused, `waiter` is wrong, but then the real waiter has seen the task end. */
     if (tp_unlikely(word & TP_WORD_WAITER)) {
         TP_FAULT_POINT("waiter.before_wake");
         tp_doorbell_wake(shm,
@@ -54,11 +53,11 @@ static inline void tp_wake_waiter(struct tp_shm *shm, uint32_t index, uint64_t w
         tp_feed_mark(shm, submitter % TP_CLIENTS, index);
 }
 
-/* For a slot whose ender may have died or been stopped before tp_wake_waiter. Returns whether
- * the slot has ended and somebody listens. */
+/* Repeats tp_wake_waiter, since the process that ended the task may have died or been stopped before calling
+ * it. Returns whether the task has ended and has a waiter or a feed. */
 bool tp_wake_waiter_again(struct tp_shm *shm, uint32_t index);
 
-/* Counted before the CAS, so that whoever has seen the outcome finds it in the statistics. */
+/* Ends a task by CAS. A failure is counted first, so that whoever sees it finds it in the statistics too. */
 TP_HOT bool tp_slot_cas_counting(struct tp_shm *shm, uint32_t index, uint64_t *word, uint64_t next,
                                  enum tp_outcome outcome)
 {

@@ -44,8 +44,8 @@ static int grow(struct tp_shm *shm, const struct tp_table *table, uint32_t count
     return rc;
 }
 
-/* It grows as soon as a sample finds nothing free, which keeps a claim's cost flat and the table within a
- * small factor of its peak use. Only a table that cannot grow is searched in full. */
+/* The table grows as soon as a sample finds nothing free, which keeps a claim's cost flat and the table
+ * within a small factor of its peak use. Only a table that cannot grow is searched in full. */
 int tp_table_claim(struct tp_shm *shm, const struct tp_table *table, uint32_t hint)
 {
     for (;;) {

@@ -83,7 +83,7 @@ static inline uint64_t tp_word_interrupted(uint64_t word, enum tp_interrupt why)
     return word | (uint64_t)why << 6;
 }
 
-/* The same task, with its ticket and flags, in other hands. */
+/* The word with a new phase and owner, and the same ticket and flags. */
 static inline uint64_t tp_word_moved(uint64_t word, enum tp_phase phase, uint32_t owner)
 {
     return tp_word(phase, owner, tp_word_ticket(word), word & TP_WORD_FLAGS);

@@ -1,22 +1,21 @@
-/* Keeping the companion running. To the supervisor it is just a program with a socket, which the supervisor
- * holds open so that callers wait out a restart. */
+/* Starting and restarting the companion. Runs in the supervisor, which keeps the companion's listening socket
+ * open, so that callers can wait through a restart. */
 #include "supervisor/supervisor.h"
 
 #include "os/error.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* One that lived for less than this has failed to start. */
+/* A companion that lived for less than this has failed to start. */
 enum { SETTLED_MS = 500 };
 
 static _Noreturn void exec_companion(struct tp_supervisor *sup)
 {
-    /* It notices the supervisor's death for itself and saves what it knows, unless it is stopped. */
+    /* The companion sees the supervisor's death itself and saves its state. A stopped one needs SIGCONT. */
     prctl(PR_SET_PDEATHSIG, SIGCONT);
     setpgid(0, 0);
     if (sup->plan->detached)
@@ -39,7 +38,7 @@ static void note_failure(struct tp_supervisor *sup)
     companion->start_at = tp_back_off(++companion->failures);
     if (companion->failures < TP_LAST_TRIES)
         return;
-    /* Its callers are told, and need not wait for what may never come. */
+    /* Hang up on its callers, since the companion may never start. */
     for (int socket; (socket = accept4(companion->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
         close(socket);
     companion->finished = sup->ctl.state == TP_TIDYING;

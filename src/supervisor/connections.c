@@ -1,5 +1,5 @@
-/* The supervisor's end of its clients' sockets. Nothing here blocks: a client that does not read its replies
- * is dropped. */
+/* Clients' connections. Runs in the supervisor, and never blocks: a client that does not read its replies is
+ * dropped. */
 #include "supervisor/supervisor.h"
 
 #include "control/home.h"
@@ -17,8 +17,8 @@
 
 enum { RESERVE_FDS = 32, ACCEPTS_AT_ONCE = 64, LINGER_MS = 1000 };
 
-/* Descriptors are given out lowest first, so a high one means that few are left. Those are never kept for
- * long, which is why `status` and `stop` always get through. */
+/* Whether fd is one of the last few, since the lowest are given out first. Those are never kept for long, so
+ * that `status` and `stop` always get through. */
 bool tp_is_reserve_fd(const struct tp_supervisor *sup, int fd)
 {
     return fd >= sup->fd_limit - RESERVE_FDS;
@@ -54,7 +54,7 @@ static void turn_away(int socket, int error)
     close(socket);
 }
 
-/* Unless it has a handle, waits for an answer, or turns out to have asked for one. */
+/* Drops a connection unless it has a handle, waits for an answer, or has just sent a request for either. */
 static bool drop_if_idle(struct tp_supervisor *sup, struct tp_connection *connection)
 {
     if (connection->client < 0 && !connection->awaits)
@@ -66,7 +66,7 @@ static bool drop_if_idle(struct tp_supervisor *sup, struct tp_connection *connec
     return true;
 }
 
-/* Connections that only linger make way for a new one, whose socket moves to the lowest number left. */
+/* Drops idle connections to make room for a new socket, which it moves to the lowest free descriptor. */
 static int drop_idle_connections(struct tp_supervisor *sup, int socket)
 {
     bool is_urgent = tp_is_reserve_fd(sup, socket - RESERVE_FDS / 2);
@@ -116,7 +116,7 @@ void tp_accept_connections(struct tp_supervisor *sup)
         }
         if (errno != EMFILE && errno != ENFILE)
             return;
-        /* Left in the backlog it would wake the loop for ever, so one descriptor is kept for saying no. */
+        /* An unaccepted connection would wake the loop for ever, so spare_fd is given up to refuse it. */
         close(sup->spare_fd);
         socket = accept4(sup->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (socket >= 0)
@@ -168,7 +168,7 @@ void tp_close_connection(struct tp_supervisor *sup, struct tp_connection *connec
         return;
     tp_await(sup, connection, TP_AWAITS_NOTHING);
     if (connection->feed_fd >= 0)
-        TAILQ_REMOVE(&sup->fed, connection, fed_link);
+        TAILQ_REMOVE(&sup->with_feed, connection, feed_link);
     if (connection->client >= 0) {
         sup->clients[connection->client] = NULL;
         sup->handles -= connection->client != TP_COMPANION_CLIENT;
@@ -177,7 +177,7 @@ void tp_close_connection(struct tp_supervisor *sup, struct tp_connection *connec
     hang_up(sup, &connection->socket);
     hang_up(sup, &connection->pidfd);
     hang_up(sup, &connection->feed_fd);
-    /* The batch of events in hand may still name it. */
+    /* Freed later, since the current batch of events may still point to it. */
     TAILQ_REMOVE(&sup->connections, connection, link);
     TAILQ_INSERT_TAIL(&sup->closed, connection, link);
 }
@@ -200,7 +200,7 @@ void tp_await(struct tp_supervisor *sup, struct tp_connection *connection, enum 
         TAILQ_INSERT_TAIL(&sup->waiting[awaited], connection, waiting_link);
 }
 
-void tp_answer_waiters(struct tp_supervisor *sup, enum tp_awaited awaited, int error)
+void tp_answer_waiting(struct tp_supervisor *sup, enum tp_awaited awaited, int error)
 {
     for (struct tp_connection *connection; (connection = TAILQ_FIRST(&sup->waiting[awaited]));) {
         tp_await(sup, connection, TP_AWAITS_NOTHING);
@@ -208,7 +208,7 @@ void tp_answer_waiters(struct tp_supervisor *sup, enum tp_awaited awaited, int e
     }
 }
 
-void tp_promote_waiters(struct tp_supervisor *sup, enum tp_awaited from, enum tp_awaited to)
+void tp_move_waiting(struct tp_supervisor *sup, enum tp_awaited from, enum tp_awaited to)
 {
     for (struct tp_connection *connection; (connection = TAILQ_FIRST(&sup->waiting[from]));)
         tp_await(sup, connection, to);

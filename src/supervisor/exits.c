@@ -9,7 +9,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -26,7 +25,7 @@ static bool is_ours(const struct tp_supervisor *sup, pid_t pid)
            tp_numbers_have(&sup->inherited_children, pid);
 }
 
-/* Only children are signalled, as their pids cannot be reused. Each death yields the next generation. */
+/* Kills dead workers' descendants, a generation in each round. Only a child's pid is safe from reuse. */
 void tp_kill_orphans(struct tp_supervisor *sup)
 {
     struct tp_numbers children = {0};

@@ -6,29 +6,29 @@
 
 enum { PROGRESS_MS = 50 };
 
-/* Whether it has been woken or never slept, and still counts as idle. That should last for microseconds. */
-static bool is_due_to_move(const struct tp_supervisor *sup, const struct tp_worker_record *worker)
+/* Whether the worker is awake but still marked idle, which should last only microseconds. */
+static bool is_awake_and_idle(const struct tp_supervisor *sup, const struct tp_worker_record *worker)
 {
     return worker->ready && tp_seat_is_marked(sup->shm.header->idle, tp_seat_number(sup, worker)) &&
            (tp_load(&tp_seat_of(sup, worker)->sleep_state) & TP_SLEEP_MASK) != TP_ASLEEP;
 }
 
-/* It changes with each sleep and each task. */
+/* A number that changes with each sleep and each task. */
 static uint64_t progress_of(const struct tp_seat *seat)
 {
     return tp_load(&seat->sleep_state) + tp_load(&seat->activity);
 }
 
-static bool has_not_moved(const struct tp_supervisor *sup, const struct tp_worker_record *worker)
+static bool has_stalled(const struct tp_supervisor *sup, const struct tp_worker_record *worker)
 {
-    return is_due_to_move(sup, worker) && progress_of(tp_seat_of(sup, worker)) == worker->progress;
+    return is_awake_and_idle(sup, worker) && progress_of(tp_seat_of(sup, worker)) == worker->progress;
 }
 
 static void check_progress(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
-    /* One that only waits for a processor is slow, and not frozen. It may get one and fall asleep while its
-     * state is being read, hence the second look. */
-    bool frozen = has_not_moved(sup, worker) && !tp_is_runnable(worker->pid) && has_not_moved(sup, worker);
+    /* A worker that is waiting for a CPU is slow, not frozen. It may get one and fall asleep while /proc is
+     * being read, hence the second check. */
+    bool frozen = has_stalled(sup, worker) && !tp_is_runnable(worker->pid) && has_stalled(sup, worker);
     if (frozen != worker->frozen)
         tp_note_worker_stop(sup, worker, frozen);
     worker->frozen = frozen;
@@ -41,7 +41,7 @@ void tp_tend_frozen(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     if (worker->stopped && !worker->frozen) {
         worker->progress_due_at = 0;
-    } else if (!worker->progress_due_at && is_due_to_move(sup, worker)) {
+    } else if (!worker->progress_due_at && is_awake_and_idle(sup, worker)) {
         worker->progress = progress_of(tp_seat_of(sup, worker));
         worker->progress_due_at = tp_deadline(PROGRESS_MS);
     } else if (worker->progress_due_at && tp_now() >= worker->progress_due_at) {

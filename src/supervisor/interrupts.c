@@ -5,9 +5,6 @@
 #include "supervisor/supervisor.h"
 
 #include "shm/doorbell.h"
-#include "shm/names.h"
-
-#include <unistd.h>
 
 enum {
     LONGEST_RESEND_MS = 100,
@@ -50,7 +47,7 @@ static bool signal_task(struct tp_supervisor *sup, struct tp_worker_record *work
     atomic_fetch_and(&slot->word, ~TP_WORD_PIN);
     tp_doorbell_wake(&sup->shm, &tp_seat_of(sup, worker)->doorbell);
 
-    /* Again and again, since a signal that lands just before a blocking call does not end it. */
+    /* The signal is repeated, since one that lands just before a blocking call does not interrupt it. */
     worker->resend_at = tp_deadline((int64_t)worker->resend_ms);
     worker->resend_ms = MIN(2 * worker->resend_ms, LONGEST_RESEND_MS);
     sup->wake_at = MIN(sup->wake_at, MIN(worker->resend_at, worker->kill_task_at));
@@ -59,7 +56,7 @@ static bool signal_task(struct tp_supervisor *sup, struct tp_worker_record *work
 
 static enum tp_interrupt interrupt_due(struct tp_supervisor *sup, const struct tp_worker_record *worker)
 {
-    /* Read after the word. It is that task's or a later one's, and then the CAS on the word fails. */
+    /* Read after the task's word. If the deadline is a later task's, the caller's CAS on the word fails. */
     uint64_t deadline = tp_load(&tp_seat_of(sup, worker)->deadline);
     if (deadline && tp_is_due(sup, deadline))
         return TP_INTERRUPT_TIMEOUT;
@@ -89,8 +86,7 @@ static void interrupt_if_due(struct tp_supervisor *sup, struct tp_worker_record 
 
 void tp_deliver_interrupts(struct tp_supervisor *sup)
 {
-    /* Reset only once it has passed. Until then, workers with later deadlines have no need to wake the
-     * supervisor. */
+    /* wake_at is reset only once it has passed, so that workers with later deadlines need no wake-up call. */
     _Atomic uint64_t *promised = &sup->shm.header->wake_at;
     if (tp_is_due(sup, tp_load(promised)))
         tp_store(promised, TP_NEVER);

@@ -1,4 +1,4 @@
-/* Becoming a supervisor: the process, its descriptors, and the pool's files. */
+/* Starting a pool. tp_launch runs in the process that starts it, and the rest in the new supervisor. */
 #include "supervisor/supervisor.h"
 
 #include "control/home.h"
@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
@@ -109,7 +108,7 @@ static int create_pool(struct tp_supervisor *sup)
     return tp_start_probe(sup);
 }
 
-/* Once the probe has found the modules sound. */
+/* Starts taking clients, once the probe has loaded the modules. */
 void tp_open_for_work(struct tp_supervisor *sup)
 {
     struct tp_plan *plan = sup->plan;
@@ -126,8 +125,8 @@ void tp_open_for_work(struct tp_supervisor *sup)
     sup->is_open = true;
     tp_log(sup, "pool started: supervisor %d, core %u, max %u, queue %u", sup->pid, plan->settings.core,
            plan->settings.max, plan->settings.queue);
-    while (plan->prestart && tp_add_worker(sup, TP_UP_TO_CORE, 0, "prestart"))
-        continue;
+    if (plan->prestart)
+        tp_add_core_workers(sup, TP_MAX_WORKERS, "prestart");
     if (plan->settings_changed)
         plan->settings_changed(plan);
     if (plan->state_changed)
@@ -179,8 +178,8 @@ static int supervise(struct tp_plan *plan, int launcher, int starter)
     memset(sup, 0, sizeof *sup);
     sup->plan = plan;
     sup->pid = getpid();
-    sup->born = tp_now();
-    sup->serial = (uint32_t)sup->born;
+    sup->started = tp_now();
+    sup->serial = (uint32_t)sup->started;
     sup->wake_at = TP_NEVER;
     sup->launcher = launcher;
     sup->starter = starter;
@@ -188,7 +187,7 @@ static int supervise(struct tp_plan *plan, int launcher, int starter)
     sup->output = (struct tp_log_file){TP_OUTPUT_FILE, -1};
     TAILQ_INIT(&sup->connections);
     TAILQ_INIT(&sup->closed);
-    TAILQ_INIT(&sup->fed);
+    TAILQ_INIT(&sup->with_feed);
     for (int i = 0; i < TP_AWAITED_KINDS; i++)
         TAILQ_INIT(&sup->waiting[i]);
 
@@ -234,7 +233,7 @@ int tp_launch(struct tp_plan *plan)
             close(starter);
         return rc;
     }
-    /* Or every worker that exits would write the caller's buffers again. */
+    /* Flush before forking, or every worker that exits would write the caller's buffers again. */
     fflush(NULL);
     pid_t pid = fork();
     if (pid == 0) {

@@ -12,13 +12,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-static void add_core_workers(struct tp_supervisor *sup, uint32_t count, const char *why)
-{
-    while (count-- && tp_add_worker(sup, TP_UP_TO_CORE, 0, why))
-        continue;
-}
 
 int tp_apply_settings(struct tp_supervisor *sup, const struct tp_wire_settings *changes)
 {
@@ -35,14 +28,14 @@ int tp_apply_settings(struct tp_supervisor *sup, const struct tp_wire_settings *
     sup->plan->settings = after;
     sup->ctl.idle_resets += tp_settings_restart_keep_alive(&before, &after, sup->ctl.workers);
     tp_publish(sup);
-    add_core_workers(sup, tp_workers_for_rise(before.core, after.core, tp_count_queued(sup, NULL)),
-                     "core was raised");
+    tp_add_core_workers(sup, tp_workers_for_raised_core(before.core, after.core, tp_count_queued(sup, NULL)),
+                        "core was raised");
     tp_wake_all_workers(&sup->shm);
     TP_FOR_EACH_WORKER (sup, worker)
         if (worker->pid && after.memory_bytes != before.memory_bytes)
             tp_limit_memory(sup, worker->pid);
     /* A submitter that is blocked has to meet the new policy. */
-    tp_answer_waiters(sup, TP_AWAITS_ROOM, 0);
+    tp_answer_waiting(sup, TP_AWAITS_ROOM, 0);
     tp_log(sup, "settings changed: core %u, max %u", after.core, after.max);
     if (sup->plan->settings_changed)
         sup->plan->settings_changed(sup->plan);
@@ -61,7 +54,7 @@ int tp_set_paused(struct tp_supervisor *sup, bool paused)
     sup->companion.needs_signal |= !paused;
     tp_publish(sup);
     tp_log(sup, paused ? "pool paused" : "pool resumed");
-    add_core_workers(sup, queued, "the pool was resumed");
+    tp_add_core_workers(sup, queued, "the pool was resumed");
     tp_wake_all_workers(&sup->shm);
     return 0;
 }
@@ -171,7 +164,7 @@ static void terminate(struct tp_supervisor *sup)
     /* Whoever learns that the pool has terminated can start the next one at once. */
     tp_close_for_work(sup);
     advance_state(sup, TP_TERMINATED);
-    tp_answer_waiters(sup, TP_AWAITS_TERMINATION, 0);
+    tp_answer_waiting(sup, TP_AWAITS_TERMINATION, 0);
     sup->is_done = true;
 }
 

@@ -4,7 +4,6 @@
 
 #include <fcntl.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <unistd.h>
 
 enum { LOG_FILE_BYTES = 1 << 20 };

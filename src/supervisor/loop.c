@@ -1,4 +1,4 @@
-/* The supervisor's event loop. */
+/* The event loop. Runs in the supervisor. */
 #include "supervisor/supervisor.h"
 
 #include "os/error.h"
@@ -67,7 +67,7 @@ static void read_signals(struct tp_supervisor *sup)
         process_child_event(sup, pid, status);
 }
 
-static void outlive_starter(struct tp_supervisor *sup)
+static void process_starter_exit(struct tp_supervisor *sup)
 {
     epoll_ctl(sup->epoll, EPOLL_CTL_DEL, sup->starter, NULL);
     sup->plan->settings.grace_ms = MIN(sup->plan->settings.grace_ms, ORPHANED_GRACE_MS);
@@ -76,7 +76,7 @@ static void outlive_starter(struct tp_supervisor *sup)
     quit(sup, "the process that started it has ended");
 }
 
-/* While the arena holds much, its free extents are given back once they have rested for a period. */
+/* While the arena is large, gives back the memory of extents that have been free for a whole period. */
 static void tend_arena(struct tp_supervisor *sup)
 {
     _Atomic uint32_t *watch = &sup->shm.header->trim_watch;
@@ -85,17 +85,17 @@ static void tend_arena(struct tp_supervisor *sup)
         return;
     /* Stored before looking, so that whatever the look misses wakes the supervisor again. */
     tp_store(watch, TP_TRIM_WATCH_FREES);
-    bool is_resting = !sup->trim_at || tp_arena_trim(&sup->shm);
+    bool needs_trim = !sup->trim_at || tp_arena_trim(&sup->shm);
     sup->trim_at = 0;
     if (fstat(sup->shm.fds[TP_FD_ARENA], &arena) == 0 && arena.st_blocks * 512 <= UNTRIMMED_BYTES) {
         tp_cas(watch, &(uint32_t){TP_TRIM_WATCH_FREES}, TP_TRIM_WATCH_GROWTH);
-    } else if (is_resting) {
+    } else if (needs_trim) {
         tp_store(watch, TP_TRIM_NOTED);
         tp_is_due(sup, sup->trim_at = tp_deadline(TRIM_PERIOD_MS));
     }
 }
 
-static void settle(struct tp_supervisor *sup)
+static void do_due_work(struct tp_supervisor *sup)
 {
     sup->wake_at = TP_NEVER;
     tp_publish(sup);
@@ -104,7 +104,7 @@ static void settle(struct tp_supervisor *sup)
     if (!sup->is_open)
         return;
     tp_deliver_interrupts(sup);
-    tp_tend_waiters(sup);
+    tp_tend_clients(sup);
     tp_tend_workers(sup);
     tp_tend_companion(sup);
     tend_arena(sup);
@@ -121,7 +121,7 @@ static bool handle_own_event(struct tp_supervisor *sup, const void *source)
     else if (source == &sup->output)
         tp_collect_output(sup);
     else if (source == &sup->starter)
-        outlive_starter(sup);
+        process_starter_exit(sup);
     else if (source == &sup->listener)
         tp_accept_connections(sup);
     else
@@ -143,13 +143,13 @@ void tp_run_loop(struct tp_supervisor *sup)
         for (int i = 0; i < count; i++)
             if (!handle_own_event(sup, events[i].data.ptr))
                 events[from_clients++] = events[i];
-        /* First, so that a request finds done whatever its sender did before it. */
+        /* Before serving requests, so that each sees the effects of what its sender did earlier. */
         if (goes_on(sup) && (from_clients < count || count <= 0))
-            settle(sup);
+            do_due_work(sup);
         for (int i = 0; i < from_clients && goes_on(sup); i++)
             tp_serve_connection(sup, events[i].data.ptr);
         if (goes_on(sup) && from_clients)
-            settle(sup);
+            do_due_work(sup);
         tp_free_closed_connections(sup);
     }
 }

@@ -1,5 +1,5 @@
-/* The probe is a short-lived child that runs module code on the supervisor's behalf: the inits, to learn the
- * handlers' names at start and reload, and the terminated hook at the end. */
+/* The probe is a short-lived child that runs the modules' inits, to learn the handlers' names, and at the end
+ * the terminated hook. run_probe runs in the probe, and the rest in the supervisor. */
 #include "supervisor/supervisor.h"
 
 #include "handler/module.h"
@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 
 struct tp_probe_report {
     bool loaded, has_terminated_hook;
@@ -58,7 +57,7 @@ int tp_start_probe(struct tp_supervisor *sup)
     return 0;
 }
 
-static int explain(const struct tp_probe *probe, int status)
+static int load_result(const struct tp_probe *probe, int status)
 {
     const struct tp_probe_report *report = probe->report;
     const int most = TP_CAUSE_BYTES - 1;
@@ -90,7 +89,7 @@ static int publish_names(struct tp_supervisor *sup, struct tp_probe_report *repo
             tp_store(&names[name_index].state, TP_NAME_WITHDRAWN);
         }
     }
-    /* First, so that no old worker takes a task for a new name. */
+    /* The generation changes first, so that no old worker takes a task for a new name. */
     sup->ctl.generation++;
     tp_publish(sup);
     for (int name_index = 0; name_index < TP_NAMES; name_index++)
@@ -104,11 +103,11 @@ static void conclude_reload(struct tp_supervisor *sup, int rc)
 {
     if (rc < 0) {
         tp_log(sup, "reload failed: %s", tp_last_error());
-        tp_answer_waiters(sup, TP_AWAITS_PROBE, rc);
+        tp_answer_waiting(sup, TP_AWAITS_PROBE, rc);
         return;
     }
     tp_log(sup, "modules reloaded");
-    tp_promote_waiters(sup, TP_AWAITS_PROBE, TP_AWAITS_OLD_WORKERS);
+    tp_move_waiting(sup, TP_AWAITS_PROBE, TP_AWAITS_OLD_WORKERS);
     sup->retry_at = 0;
     tp_wake_all_workers(&sup->shm);
 }
@@ -122,7 +121,7 @@ void tp_process_probe_exit(struct tp_supervisor *sup, int status)
         if (!probe.report->loaded)
             tp_log(sup, "the terminated hook did not finish: its process %s", tp_describe_exit(status));
     } else {
-        int rc = explain(&probe, status);
+        int rc = load_result(&probe, status);
         if (rc == 0)
             rc = publish_names(sup, probe.report);
         else
@@ -135,7 +134,7 @@ void tp_process_probe_exit(struct tp_supervisor *sup, int status)
     munmap(probe.report, sizeof *probe.report);
 }
 
-/* One that is inside a task looks at the ctl word before its next. */
+/* A worker that is in a task does not count: it reads the ctl word before taking another. */
 static bool may_old_worker_start_a_task(struct tp_supervisor *sup)
 {
     TP_FOR_EACH_WORKER (sup, worker)
@@ -154,13 +153,13 @@ void tp_tend_probe(struct tp_supervisor *sup)
         kill(probe->pid, SIGKILL);
     }
     if (sup->ctl.state >= TP_STOP) {
-        tp_promote_waiters(sup, TP_AWAITS_PROBE, TP_AWAITS_NEXT_PROBE);
+        tp_move_waiting(sup, TP_AWAITS_PROBE, TP_AWAITS_NEXT_PROBE);
         if (!TAILQ_EMPTY(&sup->waiting[TP_AWAITS_NEXT_PROBE]))
-            tp_answer_waiters(sup, TP_AWAITS_NEXT_PROBE, tp_fail(ESHUTDOWN, "the pool is stopping"));
+            tp_answer_waiting(sup, TP_AWAITS_NEXT_PROBE, tp_fail(ESHUTDOWN, "the pool is stopping"));
     }
-    /* A probe that is under way may have read the files before this reload's author wrote them. */
+    /* A reload waits for a new probe: one that is under way may have read the old files. */
     if (!probe->pid && !TAILQ_EMPTY(&sup->waiting[TP_AWAITS_NEXT_PROBE])) {
-        tp_promote_waiters(sup, TP_AWAITS_NEXT_PROBE, TP_AWAITS_PROBE);
+        tp_move_waiting(sup, TP_AWAITS_NEXT_PROBE, TP_AWAITS_PROBE);
         int rc = tp_start_probe(sup);
         if (rc < 0)
             conclude_reload(sup, rc);
@@ -170,5 +169,5 @@ void tp_tend_probe(struct tp_supervisor *sup)
     if (may_old_worker_start_a_task(sup))
         tp_is_due(sup, tp_deadline(10));
     else
-        tp_answer_waiters(sup, TP_AWAITS_OLD_WORKERS, 0);
+        tp_answer_waiting(sup, TP_AWAITS_OLD_WORKERS, 0);
 }

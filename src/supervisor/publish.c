@@ -1,10 +1,8 @@
-/* What the supervisor publishes in shared memory, and what it does when that has been hit by a stray write.
- */
+/* Publishing the pool's state in shared memory, and checking it for stray writes. Runs in the supervisor. */
 #include "supervisor/supervisor.h"
 
 #include "shm/mailbox.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -31,8 +29,8 @@ void tp_guard_shared_memory(struct tp_supervisor *sup)
     static struct robust_list_head head;
     static struct robust_list entry = {&head.list};
     head.list.next = &entry;
-    head.futex_offset = (long)((uintptr_t)&sup->shm.header->life - (uintptr_t)&entry);
-    tp_store(&sup->shm.header->life, (uint32_t)sup->pid);
+    head.futex_offset = (long)((uintptr_t)&sup->shm.header->supervisor_tid - (uintptr_t)&entry);
+    tp_store(&sup->shm.header->supervisor_tid, (uint32_t)sup->pid);
     syscall(SYS_set_robust_list, &head, sizeof head);
 }
 
@@ -82,7 +80,8 @@ void tp_verify_published(struct tp_supervisor *sup)
 {
     const struct tp_header *header = sup->shm.header;
     /* NOLINTBEGIN(bugprone-suspicious-memory-comparison,cert-*): they are plain integers, with no padding */
-    if (header->layout_version != TP_LAYOUT_VERSION || tp_load(&header->life) != (uint32_t)sup->pid ||
+    if (header->layout_version != TP_LAYOUT_VERSION ||
+        tp_load(&header->supervisor_tid) != (uint32_t)sup->pid ||
         memcmp(&header->published, &sup->published, sizeof sup->published) != 0)
         tp_abandon_damaged(sup, "the pool's state was overwritten");
     /* NOLINTEND(bugprone-suspicious-memory-comparison,cert-*) */
@@ -97,7 +96,7 @@ void tp_abandon_damaged(struct tp_supervisor *sup, const char *what)
     tp_log(sup, "pool ends: its shared memory is damaged: %s", what);
     if (!sup->plan->detached && !sup->plan->ends_with_starter)
         dprintf(STDERR_FILENO, "tpool: the pool ends, as its shared memory is damaged: %s\n", what);
-    /* Once they count as strangers, the workers are swept up with their descendants. */
+    /* With their records forgotten, tp_kill_orphans kills the workers and the probe too. */
     sup->seat_span = 0;
     sup->probe.pid = 0;
     tp_kill_orphans(sup);

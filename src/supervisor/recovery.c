@@ -54,7 +54,7 @@ static bool recover_slot(struct tp_supervisor *sup, uint32_t client, uint32_t in
             sup->repairs[TP_REPAIR_RESULT]++;
             tp_slot_free(&sup->shm, index);
         } else if (sup->has_discarded_oldest && tp_word_owner(word) == TP_DISCARDED) {
-            /* The one way in which a client ends another's task, and so may die short of saying so. */
+            /* Only discard-oldest ends another client's task, and the client may have died before this. */
             tp_wake_waiter(&sup->shm, index, word, tp_load_relaxed(&slot->submitter));
         }
         break;

@@ -1,4 +1,4 @@
-/* What clients ask of the supervisor. */
+/* Serving clients' requests. Runs in the supervisor. */
 #include "supervisor/supervisor.h"
 
 #include "os/error.h"
@@ -66,7 +66,7 @@ static int open_feed(struct tp_supervisor *sup, struct tp_connection *connection
         /* The client never got the last one. */
         close(connection->feed_fd);
         connection->feed_fd = -1;
-        TAILQ_REMOVE(&sup->fed, connection, fed_link);
+        TAILQ_REMOVE(&sup->with_feed, connection, feed_link);
     }
     if (tp_shm_reserve(&sup->shm, feed, sizeof *feed) < 0)
         return tp_fail(ENOSPC, "there is no shared memory left");
@@ -78,7 +78,7 @@ static int open_feed(struct tp_supervisor *sup, struct tp_connection *connection
         return tp_out_of_descriptors();
     }
     connection->feed_fd = pair[0];
-    TAILQ_INSERT_TAIL(&sup->fed, connection, fed_link);
+    TAILQ_INSERT_TAIL(&sup->with_feed, connection, feed_link);
     tp_store(&feed->arming, TP_FEED_UNARMED);
     tp_store(&sup->shm.header->has_feed[connection->client], 1);
     answer->fds[answer->fd_count++] = pair[1];
@@ -147,8 +147,7 @@ static int serve(struct tp_supervisor *sup, struct tp_connection *connection,
     case TP_ASK_SET:
         return tp_apply_settings(sup, &request->settings);
     case TP_ASK_PRESTART:
-        while (answer->reply.value < request->argument && tp_add_worker(sup, TP_UP_TO_CORE, 0, "prestart"))
-            answer->reply.value++;
+        answer->reply.value = tp_add_core_workers(sup, request->argument, "prestart");
         return 0;
     case TP_ASK_PAUSE:
         return tp_set_paused(sup, request->argument != 0);
@@ -189,20 +188,20 @@ static bool has_room(struct tp_supervisor *sup)
                              : !sup->ctl.paused && tp_mailbox_any_open(&sup->shm);
 }
 
-void tp_tend_waiters(struct tp_supervisor *sup)
+void tp_tend_clients(struct tp_supervisor *sup)
 {
     /* Publish room_wanted, then look for room; whoever makes room does the opposite. */
     sup->room_wanted = !TAILQ_EMPTY(&sup->waiting[TP_AWAITS_ROOM]);
     tp_publish(sup);
     if (sup->room_wanted && has_room(sup)) {
-        /* All of them: if only the first were told, it might be stopped. */
+        /* Answer every blocked submitter: if only the first were told, it might be stopped. */
         sup->room_wanted = false;
         tp_publish(sup);
-        tp_answer_waiters(sup, TP_AWAITS_ROOM, 0);
+        tp_answer_waiting(sup, TP_AWAITS_ROOM, 0);
     }
 
     struct tp_connection *connection;
-    TAILQ_FOREACH (connection, &sup->fed, fed_link) {
+    TAILQ_FOREACH (connection, &sup->with_feed, feed_link) {
         _Atomic uint32_t *arming = &sup->shm.segment->feeds[connection->client].arming;
         uint32_t due = TP_FEED_DUE;
         if (tp_load(arming) == due && tp_cas(arming, &due, TP_FEED_UNARMED))

@@ -1,4 +1,4 @@
-/* The executor's rules. They run in the supervisor and make no system call, so a test can walk them all. */
+/* ThreadPoolExecutor's rules. Runs in the supervisor, with no system calls, so a test can try every case. */
 #include "supervisor/rules.h"
 
 #include <sys/param.h>
@@ -36,7 +36,7 @@ bool tp_settings_restart_keep_alive(const tp_settings *before, const tp_settings
            after->core_timeout > before->core_timeout || after->keep_alive_ms < before->keep_alive_ms;
 }
 
-uint32_t tp_workers_for_rise(uint32_t old_core, uint32_t new_core, uint32_t queued)
+uint32_t tp_workers_for_raised_core(uint32_t old_core, uint32_t new_core, uint32_t queued)
 {
     return new_core > old_core ? MIN(new_core - old_core, queued) : 0;
 }

@@ -19,4 +19,4 @@ bool tp_may_terminate(union tp_ctl ctl, bool queue_empty);
 bool tp_settings_restart_keep_alive(const tp_settings *before, const tp_settings *after, uint32_t workers);
 
 /* How many workers to try to add, up to core, when it rises. */
-uint32_t tp_workers_for_rise(uint32_t old_core, uint32_t new_core, uint32_t queued);
+uint32_t tp_workers_for_raised_core(uint32_t old_core, uint32_t new_core, uint32_t queued);

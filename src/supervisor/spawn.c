@@ -1,8 +1,7 @@
-/* Forking a worker or a probe. It begins in the supervisor and ends in the child. */
+/* Forking a worker or a probe. Runs in the supervisor, and then in the child. */
 #include "supervisor/supervisor.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -40,7 +39,7 @@ static void become_plain_process(struct tp_supervisor *sup, const char *title)
     if (getppid() != sup->pid)
         _exit(EXIT_FAILURE);
     prctl(PR_SET_NAME, title);
-    /* A handler's descendants stay its worker's, so whatever reaches the supervisor is a dead worker's. */
+    /* The worker adopts its handlers' orphans, so any that reach the supervisor are a dead worker's. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     /* Out of reach of a terminal's Ctrl-C, and of kill(0) in another worker. */
     setpgid(0, 0);

@@ -1,4 +1,4 @@
-/* The pool at a glance. Runs in the supervisor. The hot path keeps no shared count, so this one counts. */
+/* Building the pool's status. Runs in the supervisor, which counts the slots so that submits need not. */
 #include "supervisor/supervisor.h"
 
 #include "control/sized.h"
@@ -40,7 +40,7 @@ static void add_worker(const struct tp_supervisor *sup, const struct tp_worker_r
     }
     if (worker->use == TP_SEAT_LEAVING)
         return;
-    /* A worker with a handoff is not ready for another task. */
+    /* A worker with a hand-off in its mailbox is not ready for another task. */
     bool is_waiting = tp_seat_is_marked(sup->shm.header->idle, number) &&
                       tp_load(&seat->stage) == TP_STAGE_SERVING &&
                       !tp_handoff_task(&sup->shm, tp_load(&seat->mailbox));
@@ -94,7 +94,7 @@ void tp_build_status(const struct tp_supervisor *sup, struct tp_status *status)
     status->pid = sup->pid;
     status->has_companion = sup->plan->companion != NULL;
     status->handles = sup->handles;
-    status->uptime_ms = (tp_now() - sup->born) / TP_NS_PER_MS;
+    status->uptime_ms = (tp_now() - sup->started) / TP_NS_PER_MS;
     status->replaced = sup->replaced;
     status->recycled = sup->recycled;
     status->failed_starts = sup->failed_starts;

@@ -53,7 +53,7 @@ enum tp_awaited {
 };
 
 struct tp_connection {
-    TAILQ_ENTRY(tp_connection) link, waiting_link, fed_link;
+    TAILQ_ENTRY(tp_connection) link, waiting_link, feed_link;
     int socket; /* -1 once closed */
     int pidfd, feed_fd;
     pid_t pid;
@@ -90,7 +90,7 @@ struct tp_supervisor {
     struct tp_plan *plan;
     struct tp_shm shm;
     pid_t pid;
-    uint64_t born;
+    uint64_t started;
 
     /* Shared memory has only a copy of these. */
     union tp_ctl ctl;
@@ -100,12 +100,12 @@ struct tp_supervisor {
 
     struct tp_worker_record workers[TP_SEATS];
     uint32_t seat_span, processes, largest;
-    uint32_t failures; /* starts in a row */
+    uint32_t failures; /* failed worker starts in a row */
     uint64_t retry_at;
     char start_error[TP_CAUSE_BYTES];
     enum tp_interrupt stop_interrupt;
 
-    struct tp_connections connections, closed, fed, waiting[TP_AWAITED_KINDS];
+    struct tp_connections connections, closed, with_feed, waiting[TP_AWAITED_KINDS];
     struct tp_connection *clients[TP_CLIENTS];
     uint32_t handles, serial;
     bool has_discarded_oldest;
@@ -121,7 +121,7 @@ struct tp_supervisor {
     struct tp_log_file log, output;
 
     int epoll, signals, listener, lock, starter, spare_fd, output_pipe[2];
-    int launcher; /* hears whether the pool started */
+    int launcher; /* a socket to tp_launch, which waits to hear whether the pool started */
     int fd_limit;
     struct rlimit inherited_fd_limit;
     struct tp_numbers kept_fds, inherited_children;
@@ -146,7 +146,7 @@ static inline struct tp_seat *tp_seat_of(const struct tp_supervisor *sup,
     return &sup->shm.header->seats[tp_seat_number(sup, worker)];
 }
 
-/* Whether the time has come. If not, the loop will wake for it. */
+/* Whether `when` has passed. If not, this also sets the loop's timer for it. */
 static inline bool tp_is_due(struct tp_supervisor *sup, uint64_t when)
 {
     if (when != TP_NEVER && when <= tp_now())
@@ -179,7 +179,7 @@ void tp_close_for_work(struct tp_supervisor *sup);
 pid_t tp_spawn(struct tp_supervisor *sup, const char *title);
 void tp_limit_memory(const struct tp_supervisor *sup, pid_t pid);
 
-/* To follow the cause of a failed load, which seldom names the limit that it met. */
+/* Text to append to the cause of a failed load, which seldom mentions the memory limit itself. */
 const char *tp_memory_limit_hint(const struct tp_supervisor *sup);
 
 /* publish.c */
@@ -191,6 +191,7 @@ _Noreturn void tp_abandon_damaged(struct tp_supervisor *sup, const char *what);
 /* workers.c */
 bool tp_queue_is_empty(struct tp_supervisor *sup);
 bool tp_add_worker(struct tp_supervisor *sup, enum tp_bound bound, uint64_t handoff, const char *why);
+uint32_t tp_add_core_workers(struct tp_supervisor *sup, uint64_t limit, const char *why);
 void tp_tend_workers(struct tp_supervisor *sup);
 void tp_uncount_worker(struct tp_supervisor *sup, struct tp_worker_record *worker);
 void tp_promise_seat(struct tp_supervisor *sup, struct tp_worker_record *worker, const char *why);
@@ -235,13 +236,13 @@ void tp_await(struct tp_supervisor *sup, struct tp_connection *connection, enum 
 /* An error's cause is tp_last_error. */
 void tp_send_reply(struct tp_supervisor *sup, struct tp_connection *connection,
                    const struct tp_answer *answer);
-void tp_answer_waiters(struct tp_supervisor *sup, enum tp_awaited awaited, int error);
-void tp_promote_waiters(struct tp_supervisor *sup, enum tp_awaited from, enum tp_awaited to);
+void tp_answer_waiting(struct tp_supervisor *sup, enum tp_awaited awaited, int error);
+void tp_move_waiting(struct tp_supervisor *sup, enum tp_awaited from, enum tp_awaited to);
 
 /* requests.c */
 void tp_serve_request(struct tp_supervisor *sup, struct tp_connection *connection,
                       const struct tp_request *request);
-void tp_tend_waiters(struct tp_supervisor *sup);
+void tp_tend_clients(struct tp_supervisor *sup);
 
 /* status.c */
 uint32_t tp_count_queued(const struct tp_supervisor *sup, uint32_t *slots_used);

@@ -6,8 +6,6 @@
 #include "shm/ring.h"
 #include "worker.h"
 
-#include <stdio.h>
-
 bool tp_queue_is_empty(struct tp_supervisor *sup)
 {
     struct tp_front front;
@@ -32,7 +30,7 @@ void tp_promise_seat(struct tp_supervisor *sup, struct tp_worker_record *worker,
     if (tp_seat_number(sup, worker) >= sup->seat_span) {
         tp_doorbell_init(&seat->doorbell);
         sup->seat_span = tp_seat_number(sup, worker) + 1;
-        /* Before the mailbox opens: a waiter takes a task that it finds in no seat for damage. */
+        /* Before the mailbox opens: a waiter reports damage if its task is beyond seat_span. */
         tp_publish(sup);
     }
     sup->ctl.workers++;
@@ -65,6 +63,14 @@ bool tp_add_worker(struct tp_supervisor *sup, enum tp_bound bound, uint64_t hand
         }
     }
     return false;
+}
+
+uint32_t tp_add_core_workers(struct tp_supervisor *sup, uint64_t limit, const char *why)
+{
+    uint32_t added = 0;
+    while (added < limit && tp_add_worker(sup, TP_UP_TO_CORE, 0, why))
+        added++;
+    return added;
 }
 
 void tp_note_failed_start(struct tp_supervisor *sup)
@@ -147,30 +153,30 @@ static void read_stage(struct tp_supervisor *sup, struct tp_worker_record *worke
 static void share_handoff(struct tp_supervisor *sup, uint64_t handoff)
 {
     uint64_t word = tp_handoff_task(&sup->shm, handoff);
-    struct tp_worker_record *helper = NULL;
+    struct tp_worker_record *idle_worker = NULL;
     TP_FOR_EACH_WORKER (sup, worker) {
         if (worker->use != TP_SEAT_TAKEN || !worker->ready || worker->stopped)
             continue;
         uint64_t theirs = tp_handoff_task(&sup->shm, tp_load(&tp_seat_of(sup, worker)->mailbox));
         if (theirs == word)
             return;
-        if (!helper && !theirs && !tp_running_task(sup, worker, &(uint32_t){0}))
-            helper = worker;
+        if (!idle_worker && !theirs && !tp_running_task(sup, worker, &(uint32_t){0}))
+            idle_worker = worker;
     }
-    if (!helper) {
+    if (!idle_worker) {
         /* Nobody wakes the supervisor when a worker comes free. */
         tp_is_due(sup, tp_deadline(100));
         return;
     }
-    _Atomic uint64_t *mailbox = &tp_seat_of(sup, helper)->mailbox;
+    _Atomic uint64_t *mailbox = &tp_seat_of(sup, idle_worker)->mailbox;
     uint64_t before = tp_load(mailbox);
     if (!tp_handoff_task(&sup->shm, before) &&
         tp_cas(mailbox, &before, handoff | (before & TP_MAILBOX_SEALED)))
         sup->repairs[TP_REPAIR_MAILBOX]++;
-    tp_wake_worker(&sup->shm, tp_seat_number(sup, helper));
+    tp_wake_worker(&sup->shm, tp_seat_number(sup, idle_worker));
 }
 
-/* Whoever filled it may have died short of waking the worker. */
+/* Returns whether the mailbox holds a task. Wakes the worker, in case the submitter died before doing so. */
 static bool tend_mailbox(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     uint64_t handoff = tp_load(&tp_seat_of(sup, worker)->mailbox);
@@ -204,7 +210,7 @@ static void ensure_exit(struct tp_supervisor *sup, struct tp_worker_record *work
 static void limit_loading(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     if (!tp_is_due(sup, tp_after_ms(worker->started, TP_LOAD_LIMIT_MS))) {
-        /* A worker does not say when it is ready. Looking again soon keeps that timer out of an idle pool. */
+        /* A worker does not report being ready, so check soon: an idle pool then has no timer left. */
         uint64_t now = tp_now();
         tp_is_due(sup, now + MAX(now - worker->started, 20 * TP_NS_PER_MS));
         return;

@@ -12,7 +12,7 @@
 
 enum { LOOK_AHEAD = 6 };
 
-void tp_worker_offer(struct tp_worker *worker)
+void tp_worker_mark_idle(struct tp_worker *worker)
 {
     struct tp_shm *shm = worker->shm;
     if (!worker->idle) {
@@ -27,7 +27,7 @@ void tp_worker_offer(struct tp_worker *worker)
     }
 }
 
-/* Submitters have counted on this worker to look at the queue, so it passes that duty on. */
+/* Submitters wake only one idle worker, so one that stops idling wakes the next if tasks remain. */
 static void stop_idling(struct tp_worker *worker)
 {
     struct tp_front front;
@@ -81,7 +81,7 @@ static void follow_ctl(struct tp_worker *worker, union tp_ctl ctl)
 
 TP_HOT bool claim(struct tp_worker *worker, uint32_t index, uint64_t word, struct tp_claim *claimed)
 {
-    /* First, so that recovery knows where to look whether or not the CAS happened. */
+    /* Name the slot first, so that recovery knows where to look whether or not the CAS happened. */
     tp_store_relaxed(&worker->seat->activity,
                      worker->completed << TP_ACTIVITY_COUNT_SHIFT | TP_ACTIVITY_BUSY | index);
     TP_FAULT_POINT("take.before_claim");
@@ -122,7 +122,7 @@ static bool spin_for_work(struct tp_worker *worker)
 static uint64_t keep_alive_deadline(struct tp_worker *worker)
 {
     union tp_ctl ctl = worker->ctl;
-    /* The last worker of a paused pool would only be told again and again. */
+    /* The last worker of a paused pool would be refused each time that it asked to leave. */
     if ((!ctl.core_timeout && ctl.workers <= ctl.core) || (ctl.paused && worker->told_to_stay))
         return TP_NEVER;
     if (!worker->idle_since)
@@ -148,13 +148,13 @@ static bool sleep_for_work(struct tp_worker *worker)
 
 static void await_work(struct tp_worker *worker)
 {
-    tp_worker_offer(worker);
+    tp_worker_mark_idle(worker);
     bool found = worker->streak > 0 && spin_for_work(worker);
     worker->streak = 0;
     if (found)
         return;
     if (sleep_for_work(worker)) {
-        /* If a stray write has cleared the bit, the next offer sets it again. */
+        /* If a stray write has cleared the idle bit, the next tp_worker_mark_idle sets it again. */
         worker->idle = tp_seat_is_marked(worker->shm->header->idle, worker->number);
         return;
     }

@@ -10,8 +10,8 @@ struct tp_worker {
     uint64_t completed;
 
     union tp_ctl ctl; /* as last seen */
-    bool may_take;    /* under that ctl word, with no questions */
-    bool idle;        /* its bit may be set */
+    bool may_take;    /* that ctl word lets it take queued tasks */
+    bool idle;        /* its bit in header.idle may be set */
     uint32_t streak;  /* tasks since it last found none */
     uint8_t submitter_cpu;
 
@@ -28,6 +28,6 @@ struct tp_claim {
 struct tp_claim tp_get_task(struct tp_worker *worker);
 
 /* Tells submitters that the worker is ready for a task. */
-void tp_worker_offer(struct tp_worker *worker);
+void tp_worker_mark_idle(struct tp_worker *worker);
 
 _Noreturn void tp_worker_leave(struct tp_worker *worker, enum tp_stage why);

@@ -3,7 +3,6 @@
 
 #include "handler/task.h"
 #include "os/fault.h"
-#include "os/process.h"
 #include "os/spin.h"
 #include "shm/doorbell.h"
 #include "shm/slot.h"
@@ -30,7 +29,7 @@ static void prepare_process(void)
 {
     sigaction(TP_INTERRUPT_SIGNAL, &(struct sigaction){.sa_handler = interrupt_system_call}, NULL);
     pthread_atfork(NULL, NULL, note_fork);
-    /* A woken worker then waits for the submitter to pause, and finds a batch instead of one task. */
+    /* Under SCHED_BATCH a woken worker does not preempt the submitter, and so finds a batch of tasks. */
     if (sched_getscheduler(0) == SCHED_OTHER)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
 }
@@ -100,11 +99,11 @@ TP_HOT void run_task(struct tp_worker *worker, tp_module *module, tp_task *task,
     tp_store_relaxed(&slot->cpu, tp_cpu());
     if (tp_unlikely(limit_ms))
         tp_store(&worker->seat->deadline, 0);
-    /* Before the outcome shows, or a submitter that waited for it could find no worker free. */
+    /* Become idle before the task ends, or its waiter's next hand-off could find no worker free. */
     if (tp_unlikely(worker->shm->capacity == 0)) {
         union tp_ctl ctl = tp_ctl(worker->shm);
         if (ctl.workers <= ctl.max)
-            tp_worker_offer(worker);
+            tp_worker_mark_idle(worker);
     }
     finish(worker, claim, outcome);
 }

@@ -1,4 +1,4 @@
-/* Scribbles that happen to leave a task with a plausible word. Its waiter still gets an outcome. */
+/* Stray writes that happen to leave a task with a plausible word. Its waiter still gets an outcome. */
 #include "hardship/victims.h"
 
 #include "client/pool.h"

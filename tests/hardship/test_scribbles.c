@@ -1,4 +1,5 @@
-/* Seeded scribbles over each part of a busy pool's shared memory. The pool goes on, or it ends and says why.
+/* Seeded stray writes over each part of a busy pool's shared memory. The pool goes on, or it ends and says
+ * why.
  *
  *     TPOOL_SCRIBBLES=N   how many seeds to try (by default, one for each part and kind of junk)
  *     TPOOL_SEED=N        the first seed */
@@ -83,7 +84,7 @@ static void expect_untouched(pid_t stranger)
     kill_child(stranger);
 }
 
-static void scribble(tp_pool *pool, struct part part, enum junk junk, unsigned seed, pid_t stranger)
+static void write_junk(tp_pool *pool, struct part part, enum junk junk, unsigned seed, pid_t stranger)
 {
     unsigned short state[3] = {0, (unsigned short)seed, (unsigned short)(seed >> 16)};
     volatile uint32_t *words = (uint32_t *)((char *)pool->shm.segment + part.offset);
@@ -100,7 +101,7 @@ static void scribble(tp_pool *pool, struct part part, enum junk junk, unsigned s
                                     : (uint32_t)stranger;
 }
 
-/* The scribble may spoil outcomes and refuse submits. Only hanging is wrong. */
+/* The stray write may spoil outcomes and refuse submits. Only hanging is wrong. */
 static int submit_some(tp_pool *pool, tp_id ids[], int count, uint32_t flags)
 {
     static const char input[100];
@@ -169,7 +170,7 @@ static void expect_orderly_end(pid_t supervisor)
 }
 
 /* Each run of seeds goes through every part with every kind of junk. */
-START_TEST(a_scribbled_pool_goes_on_or_ends_and_no_waiter_hangs)
+START_TEST(after_stray_writes_a_pool_goes_on_or_ends_and_no_waiter_hangs)
 {
     unsigned seed = (unsigned)_i, part = seed % COUNT(parts), junk = seed / COUNT(parts) % JUNKS;
     bool has_queue = (part + junk + seed / COUNT(parts) / JUNKS) % 2, is_saturated = seed % 3 == 0;
@@ -189,7 +190,7 @@ START_TEST(a_scribbled_pool_goes_on_or_ends_and_no_waiter_hangs)
     AWAIT(access("submitted", F_OK) == 0);
 
     ck_assert_int_eq(shell("echo '%s, junk %u, queue %d' >scribble", parts[part].name, junk, has_queue), 0);
-    scribble(pool, parts[part], (enum junk)junk, seed, stranger);
+    write_junk(pool, parts[part], (enum junk)junk, seed, stranger);
     open_gate("gate");
     expect_success_of(by_id);
     expect_success_of(by_next);
@@ -218,12 +219,13 @@ static void wait_at_gate(tp_pool *pool)
 }
 
 /* Nobody rings it, so the waiter is the first to use it again. */
-START_TEST(a_waiter_outlives_junk_in_its_own_bell)
+START_TEST(a_waiter_outlives_junk_in_its_own_doorbell)
 {
     tp_pool *pool = start_pool("-j 1");
     pid_t waiter = start_client(wait_at_gate);
     AWAIT(shell("grep -q futex /proc/%d/wchan", waiter) == 0);
-    scribble(pool, (struct part)PART(header.waiters, 8 * sizeof(struct tp_waiter)), STRANGER_PIDS, 0, waiter);
+    write_junk(pool, (struct part)PART(header.waiters, 8 * sizeof(struct tp_waiter)), STRANGER_PIDS, 0,
+               waiter);
     expect_success_of(waiter);
     ck_assert_int_eq(shell("grep -q 'shared memory is damaged' default/log"), 0);
     tp_close(pool);
@@ -252,7 +254,8 @@ static void expect_job_to_end(enum job_situation situation, size_t offset, uint8
     if (situation == RUNNING_IN_A_PAUSE)
         ck_assert_int_eq(shell("tpctl pause"), 0);
     pid_t waiter = start_client(wait_for_first_job);
-    /* A request that came after the scribble would wake the keeper, and hide whether anything else does. */
+    /* A request that came after the stray write would wake the keeper, and hide whether anything else does.
+     */
     AWAIT(is_at_rest(waiter) && is_at_rest(supervisor_pid()));
 
     atomic_fetch_xor((_Atomic uint8_t *)pool->shm.segment + offset, flipped_bits);
@@ -287,11 +290,11 @@ static int number_from(const char *variable, int otherwise)
 static void add(TCase *tests)
 {
     int first = number_from("TPOOL_SEED", 0);
-    tcase_add_loop_test(tests, a_scribbled_pool_goes_on_or_ends_and_no_waiter_hangs, first,
+    tcase_add_loop_test(tests, after_stray_writes_a_pool_goes_on_or_ends_and_no_waiter_hangs, first,
                         first + number_from("TPOOL_SCRIBBLES", COUNT(parts) * JUNKS));
     tcase_add_loop_test(tests, a_lone_sleeping_worker_is_reached_whichever_word_of_its_doorbell_is_cleared, 0,
                         sizeof(sem_t) / sizeof(uint32_t));
-    tcase_add_test(tests, a_waiter_outlives_junk_in_its_own_bell);
+    tcase_add_test(tests, a_waiter_outlives_junk_in_its_own_doorbell);
     tcase_add_loop_test(tests, a_queued_or_running_job_ends_whichever_word_of_its_slot_is_changed, 0,
                         SITUATIONS * SLOT_WORDS);
     tcase_add_loop_test(tests, a_job_ends_though_the_keepers_feed_is_switched_off, 0, SITUATIONS);

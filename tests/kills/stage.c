@@ -187,9 +187,9 @@ static const char *find_unrest(void)
     for (uint32_t index = 0; index < tp_slot_count(shm); index++)
         if (shm->slots[index].word)
             return tp_word_is_pending(shm->slots[index].word) ? "a task is never started" : "a slot leaked";
-    for (uint32_t bell = 0; bell < TP_WAITERS; bell++)
-        if (shm->header->waiters[bell].owner)
-            return "a bell leaked";
+    for (uint32_t waiter = 0; waiter < TP_WAITERS; waiter++)
+        if (shm->header->waiters[waiter].owner)
+            return "a waiter leaked";
     for (uint32_t client = TP_COMPANION_CLIENT + 1; client < TP_CLIENTS; client++)
         if (shm->header->has_feed[client])
             return "a feed leaked";

@@ -41,7 +41,7 @@ void open_stage(tp_settings settings);
 /* Shuts the pool down, and requires that it terminates and leaves no process. */
 void close_stage(void);
 
-/* A client process with a handle of its own. It sleeps until it is rung, never in slices. */
+/* A client process with a handle of its own. It sleeps until it is woken, never in slices. */
 pid_t start_actor(void (*script)(tp_pool *pool));
 bool has_exited(pid_t actor);
 
@@ -53,7 +53,7 @@ char state_of(pid_t pid);
 
 bool all_workers_sleep(const tp_pool *pool);
 
-/* Waits for the pool to come to rest by itself, and requires that it then holds no slot, extent, bell or
+/* Waits for the pool to come to rest by itself, and requires that it then holds no slot, extent, waiter or
  * process too many, and that the ledger shows every promise kept. */
 void require_clean_rest(void);
 

@@ -1,51 +1,51 @@
-/* src/shared/doorbell.c and a worker's sleep, for wakeups.pml and mailboxes.pml. A worker's `me` is its seat. */
+/* src/shm/doorbell.c and a worker's sleep, for wakeups.pml and mailboxes.pml. A worker's `me` is its seat. */
 
 #define SEATS 2
 #define SUPERVISOR 7
 
-mtype = { ASLEEP, AWAKE, RUNG };
+mtype = { ASLEEP, AWAKE, WOKEN };
 
 byte idle, stopped; /* the header's bitmaps */
-bool doorbell[SEATS], poked;
-mtype rest[SEATS] = AWAKE;
+bool doorbell[SEATS], supervisor_woken;
+mtype sleep_state[SEATS] = AWAKE;
 
-/* Stands for the epoch: the processes that have read the present value of seat.rest. */
+/* Stands for the epoch: the processes that have read the present value of seat.sleep_state. */
 byte wakers[SEATS];
 
-inline set_rest(seat, value)
+inline set_sleep_state(seat, value)
 {
-    atomic { rest[seat] = value; wakers[seat] = 0 }
+    atomic { sleep_state[seat] = value; wakers[seat] = 0 }
 }
 
-inline mark_rung()
+inline mark_woken()
 {
     if
 #ifdef BUG_NO_EPOCH
-    :: rest[seat] == ASLEEP -> set_rest(seat, RUNG)
+    :: sleep_state[seat] == ASLEEP -> set_sleep_state(seat, WOKEN)
 #else
-    :: HAS(wakers[seat], me) -> set_rest(seat, RUNG)
+    :: HAS(wakers[seat], me) -> set_sleep_state(seat, WOKEN)
 #endif
     :: else
     fi
 }
 
-/* tp_wake, for the caller's `seat`. */
-inline wake()
+/* tp_wake_worker, for the caller's `seat`. */
+inline wake_worker()
 {
     if
-    :: atomic { rest[seat] == ASLEEP -> ADD(wakers[seat], me) };
-#ifdef BUG_MARK_BEFORE_RING
-       atomic { mark_rung() };
+    :: atomic { sleep_state[seat] == ASLEEP -> ADD(wakers[seat], me) };
+#ifdef BUG_MARK_BEFORE_POST
+       atomic { mark_woken() };
        atomic { doorbell[seat] = true; seat = 0 }
 #else
        doorbell[seat] = true;
-       atomic { mark_rung(); seat = 0 }
+       atomic { mark_woken(); seat = 0 }
 #endif
-    :: atomic { rest[seat] != ASLEEP -> seat = 0 }
+    :: atomic { sleep_state[seat] != ASLEEP -> seat = 0 }
     fi
 }
 
-inline wake_all()
+inline wake_all_workers()
 {
     atomic { doorbell[0] = true; doorbell[1] = true }
 }
@@ -57,14 +57,14 @@ inline wake_all()
 #define IDLE_SEATS (idle & ~stopped)
 #endif
 
-/* sleep_for_news. If it ends without news or a ring, keep-alive has passed. */
-inline sleep_for_news(has_news, may_time_out)
+/* sleep_for_work. If it ends without work or a wake-up, keep-alive has passed. */
+inline sleep_for_work(has_work, may_time_out)
 {
     doorbell[me] = false;
-    set_rest(me, ASLEEP);
+    set_sleep_state(me, ASLEEP);
     if
 #ifndef BUG_NO_LOOK_BEFORE_SLEEP
-    :: has_news
+    :: has_work
 #endif
     :: else ->
        if
@@ -72,7 +72,7 @@ inline sleep_for_news(has_news, may_time_out)
        :: atomic { may_time_out -> timed_out = true }
        fi
     fi;
-    set_rest(me, AWAKE)
+    set_sleep_state(me, AWAKE)
 }
 
 /* Workers whose stop or continuation waitpid has yet to report. Under a debugger it never does. */

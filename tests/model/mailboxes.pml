@@ -23,7 +23,7 @@
 #ifdef BUG_TICKET_NOT_COMPARED
 #define NAMES_TASK(box) (STATE(box) == FULL && PHASE(words[SLOT(box)]) == HANDED)
 #else
-#define NAMES_TASK(box) (STATE(box) == FULL && words[SLOT(box)] == WORD_FOR(box)) /* tp_letter_task */
+#define NAMES_TASK(box) (STATE(box) == FULL && words[SLOT(box)] == WORD_FOR(box)) /* tp_handoff_task */
 #endif
 
 mtype = { VACANT, PROMISED, TAKEN, LEAVING, SERVING, ASKS, DISMISSED, GRANTED, REFUSED };
@@ -39,7 +39,7 @@ mtype use[SEATS] = VACANT; /* the supervisor's own */
 byte expired, accepted, has_run, offering;
 
 #define IS_BUSY(seat) (PHASE(words[0]) == RUNNING(seat) || PHASE(words[1]) == RUNNING(seat))
-#define HAS_NEWS (closed || STATE(mailbox[me]) == FULL)
+#define HAS_WORK (closed || STATE(mailbox[me]) == FULL)
 
 /* tp_mailbox_set, into `ok`. */
 inline set_mailbox(whose, state)
@@ -70,7 +70,7 @@ inline find_in_mailboxes(wanted)
     od
 }
 
-inline offer()
+inline mark_idle()
 {
     ADD(idle, me);
     if
@@ -79,16 +79,16 @@ inline offer()
     fi
 }
 
-inline serve_letter()
+inline claim_handoff()
 {
     if
-    :: NAMES_TASK(letter) ->
+    :: NAMES_TASK(handoff) ->
        atomic {
            if
-           :: NAMES_TASK(letter) ->
-              assert(HAS(accepted, SLOT(letter)) && !HAS(has_run, SLOT(letter)));
-              ADD(has_run, SLOT(letter));
-              words[SLOT(letter)] = RUNNING(me)
+           :: NAMES_TASK(handoff) ->
+              assert(HAS(accepted, SLOT(handoff)) && !HAS(has_run, SLOT(handoff)));
+              ADD(has_run, SLOT(handoff));
+              words[SLOT(handoff)] = RUNNING(me)
            :: else
            fi
        }
@@ -96,29 +96,29 @@ inline serve_letter()
     fi;
     set_mailbox(me, SHUT);
     if
-    :: atomic { PHASE(words[SLOT(letter)]) == RUNNING(me) -> REMOVE(idle, me); ok = false };
-       offer(); /* before the outcome shows */
-       words[SLOT(letter)] = ENDED
+    :: atomic { PHASE(words[SLOT(handoff)]) == RUNNING(me) -> REMOVE(idle, me); ok = false };
+       mark_idle(); /* before the outcome shows */
+       words[SLOT(handoff)] = ENDED
     :: else
     fi;
-    atomic { letter = 0; ok = false }
+    atomic { handoff = 0; ok = false }
 }
 
 proctype worker(byte me) provided (CAN_RUN)
 {
-    byte box, letter;
+    byte box, handoff;
     bool ok, is_over, timed_out;
     do
     :: HAS(alive, me) ->
        {
            do
-           :: is_over = closed; letter = mailbox[me];
+           :: is_over = closed; handoff = mailbox[me];
               if
-              :: atomic { STATE(letter) == FULL -> is_over = false }; serve_letter()
-              :: atomic { STATE(letter) != FULL && is_over -> ADD(doomed, me) }
-              :: atomic { STATE(letter) != FULL && !is_over -> letter = 0 };
-                 offer();
-                 sleep_for_news(HAS_NEWS, HAS(expired, me));
+              :: atomic { STATE(handoff) == FULL -> is_over = false }; claim_handoff()
+              :: atomic { STATE(handoff) != FULL && is_over -> ADD(doomed, me) }
+              :: atomic { STATE(handoff) != FULL && !is_over -> handoff = 0 };
+                 mark_idle();
+                 sleep_for_work(HAS_WORK, HAS(expired, me));
 #if TIMEOUTS
                  if
                  :: atomic { timed_out -> timed_out = false; expired = 0 }; set_mailbox(me, SHUT)
@@ -126,7 +126,7 @@ proctype worker(byte me) provided (CAN_RUN)
                  fi;
                  if /* ask_to_leave */
                  :: atomic { ok -> ok = false; REMOVE(idle, me) };
-                    atomic { stage[me] = ASKS; poked = true };
+                    atomic { stage[me] = ASKS; supervisor_woken = true };
                     if
                     :: atomic { stage[me] == DISMISSED -> ADD(doomed, me) }
                     :: stage[me] == SERVING
@@ -136,13 +136,13 @@ proctype worker(byte me) provided (CAN_RUN)
 #endif
               fi
            od
-       } unless { atomic { DOOMED -> die(); box = 0; letter = 0; ok = false; is_over = false; timed_out = false } }
+       } unless { atomic { DOOMED -> die(); box = 0; handoff = 0; ok = false; is_over = false; timed_out = false } }
     od
 }
 
-inline address()
+inline make_handoff()
 {
-    atomic { handoffs++; letter = handoffs << 4 | MY_SLOT << 3 | FULL; words[MY_SLOT] = WORD_FOR(letter) }
+    atomic { handoffs++; handoff = handoffs << 4 | MY_SLOT << 3 | FULL; words[MY_SLOT] = WORD_FOR(handoff) }
 }
 
 /* deliver, into `ok`. */
@@ -157,42 +157,42 @@ inline deliver()
            if
            :: mailbox[seat] == OPEN ->
               assert(!closed);
-              mailbox[seat] = letter; ok = true; ADD(accepted, MY_SLOT); ADD(offering, MY_SLOT)
+              mailbox[seat] = handoff; ok = true; ADD(accepted, MY_SLOT); ADD(offering, MY_SLOT)
            :: else
            fi
        };
-       wake();
+       wake_worker();
        REMOVE(offering, MY_SLOT)
     od
 }
 
 inline add_worker()
 {
-    address();
-    request[MY_SLOT] = letter;
+    make_handoff();
+    request[MY_SLOT] = handoff;
     atomic { answer[MY_SLOT] -> ok = answer[MY_SLOT] == GRANTED; answer[MY_SLOT] = 0 };
     if
-    :: atomic { !ok && NAMES_TASK(letter) -> words[MY_SLOT] = HELD }
+    :: atomic { !ok && NAMES_TASK(handoff) -> words[MY_SLOT] = HELD }
     :: else -> ok = true
     fi
 }
 
 /* is_on_its_way: a waiter ends the pool as damaged if this fails. */
-inline look_around()
+inline check_pool()
 {
-    find_in_mailboxes(WORD_FOR(letter));
-    atomic { assert(ok || words[MY_SLOT] != WORD_FOR(letter)); ok = true }
+    find_in_mailboxes(WORD_FOR(handoff));
+    atomic { assert(ok || words[MY_SLOT] != WORD_FOR(handoff)); ok = true }
 }
 
 proctype client(byte me) provided (CAN_RUN)
 {
-    byte letter, box, seat, seats, tasks = TASKS;
+    byte handoff, box, seat, seats, tasks = TASKS;
     bool ok;
     {
         do
         :: atomic { tasks == 0 || shutting_down -> REMOVE(alive, me); tasks = 0; break }
         :: atomic { tasks > 0 && !shutting_down -> tasks--; words[MY_SLOT] = HELD };
-           address();
+           make_handoff();
            deliver();
            if
            :: atomic { !ok -> words[MY_SLOT] = HELD }; add_worker()
@@ -202,19 +202,19 @@ proctype client(byte me) provided (CAN_RUN)
            :: ok ->
               if
 #ifdef CANCEL
-              :: atomic { NAMES_TASK(letter) -> words[MY_SLOT] = ENDED }
+              :: atomic { NAMES_TASK(handoff) -> words[MY_SLOT] = ENDED }
 #endif
 #ifdef PRESTART
-              :: look_around()
+              :: check_pool()
 #endif
               :: skip
               fi;
               words[MY_SLOT] == ENDED
            :: else -> assert(!HAS(accepted | has_run, MY_SLOT))
            fi;
-           atomic { words[MY_SLOT] = FREE; REMOVE(accepted, MY_SLOT); REMOVE(has_run, MY_SLOT); letter = 0; ok = false }
+           atomic { words[MY_SLOT] = FREE; REMOVE(accepted, MY_SLOT); REMOVE(has_run, MY_SLOT); handoff = 0; ok = false }
         od
-    } unless { atomic { DOOMED -> die(); REMOVE(offering, MY_SLOT); letter = 0; box = 0; seat = 0; seats = 0; tasks = 0; ok = false } }
+    } unless { atomic { DOOMED -> die(); REMOVE(offering, MY_SLOT); handoff = 0; box = 0; seat = 0; seats = 0; tasks = 0; ok = false } }
 }
 
 inline promise_seat(place)
@@ -257,7 +257,7 @@ inline process_worker_exit()
     set_mailbox(index, (IS_NEEDED -> OPEN : SHUT));
     atomic { idle = (IS_NEEDED && ok -> idle | BIT(index) : idle & ~BIT(index)); REMOVE(stopped, index); REMOVE(dead, index) };
     if
-#ifdef BUG_LETTER_GETS_NO_WORKER
+#ifdef BUG_HANDOFF_GETS_NO_WORKER
     :: IS_NEEDED -> promise_seat(index)
 #else
     :: IS_NEEDED || !ok -> promise_seat(index)
@@ -275,30 +275,30 @@ inline process_worker_exit()
 inline recover_client()
 {
     do
-    :: atomic { PHASE(words[index]) == HANDED -> letter = words[index] };
-       find_in_mailboxes(letter);
+    :: atomic { PHASE(words[index]) == HANDED -> handoff = words[index] };
+       find_in_mailboxes(handoff);
        if
        :: ok -> break
-       :: atomic { !ok && words[index] == letter -> assert(!HAS(accepted, index)); words[index] = HELD }
-       :: !ok && words[index] != letter
+       :: atomic { !ok && words[index] == handoff -> assert(!HAS(accepted, index)); words[index] = HELD }
+       :: !ok && words[index] != handoff
        fi
     :: atomic { words[index] == HELD -> words[index] = FREE }
     :: else -> break
     od;
-    atomic { REMOVE(dead, SEATS + index); index = 0; letter = 0; ok = false }
+    atomic { REMOVE(dead, SEATS + index); index = 0; handoff = 0; ok = false }
 }
 
-inline share_letter(helper)
+inline share_handoff(helper)
 {
     if
     :: atomic { use[helper] == TAKEN && !HAS(stopped, helper) && !IS_BUSY(helper) -> box = mailbox[helper] };
        if
        :: !NAMES_TASK(box) ->
           atomic {
-              mailbox[helper] = (mailbox[helper] == box -> letter & ~SEALED | box & SEALED : mailbox[helper]);
+              mailbox[helper] = (mailbox[helper] == box -> handoff & ~SEALED | box & SEALED : mailbox[helper]);
               seat = helper
           };
-          wake()
+          wake_worker()
        :: else
        fi;
        box = 0
@@ -310,7 +310,7 @@ inline tend_worker(tended)
 {
 #if TIMEOUTS
     if
-    :: use[tended] == TAKEN && stage[tended] == ASKS -> /* answer_wish_to_leave */
+    :: use[tended] == TAKEN && stage[tended] == ASKS -> /* answer_request_to_leave */
        box = mailbox[tended];
        atomic {
            use[tended] = (NAMES_TASK(box) -> TAKEN : LEAVING);
@@ -321,14 +321,14 @@ inline tend_worker(tended)
     fi;
 #endif
     if /* tend_mailbox */
-    :: atomic { use[tended] != VACANT && STATE(mailbox[tended]) == FULL -> letter = mailbox[tended]; seat = tended };
+    :: atomic { use[tended] != VACANT && STATE(mailbox[tended]) == FULL -> handoff = mailbox[tended]; seat = tended };
 #ifndef BUG_FULL_MAILBOX_NOT_WOKEN
-       wake();
+       wake_worker();
 #endif
-       atomic { letter = (NAMES_TASK(letter) -> letter : 0); seat = 0 };
+       atomic { handoff = (NAMES_TASK(handoff) -> handoff : 0); seat = 0 };
        if
-#ifndef BUG_LETTER_NOT_SHARED
-       :: letter && HAS(stopped, tended) -> share_letter(1 - tended)
+#ifndef BUG_HANDOFF_NOT_SHARED
+       :: handoff && HAS(stopped, tended) -> share_handoff(1 - tended)
 #endif
        :: else
        fi
@@ -336,24 +336,24 @@ inline tend_worker(tended)
     fi;
     d_step {
         if
-        :: closed && !letter && use[tended] == PROMISED -> use[tended] = VACANT; REMOVE(idle, tended)
-        :: (closed && !letter || use[tended] == LEAVING) && HAS(stopped & alive, tended) && !IS_BUSY(tended) -> kill(tended)
-        :: (!closed || letter) && use[tended] == PROMISED -> /* fork_worker */
-           doorbell[tended] = false; rest[tended] = AWAKE; wakers[tended] = 0; stage[tended] = SERVING;
+        :: closed && !handoff && use[tended] == PROMISED -> use[tended] = VACANT; REMOVE(idle, tended)
+        :: (closed && !handoff || use[tended] == LEAVING) && HAS(stopped & alive, tended) && !IS_BUSY(tended) -> kill(tended)
+        :: (!closed || handoff) && use[tended] == PROMISED -> /* fork_worker */
+           doorbell[tended] = false; sleep_state[tended] = AWAKE; wakers[tended] = 0; stage[tended] = SERVING;
            use[tended] = TAKEN; ADD(alive, tended)
         :: else
         fi;
-        letter = 0
+        handoff = 0
     }
 }
 
 proctype supervisor() provided (CAN_RUN)
 {
-    byte me = SUPERVISOR, box, letter, index, seat, seats;
+    byte me = SUPERVISOR, box, handoff, index, seat, seats;
     bool ok, may_prestart = true;
     do
     :: if
-       :: atomic { poked -> poked = false }
+       :: atomic { supervisor_woken -> supervisor_woken = false }
        :: request[0] -> add_worker_for(0)
        :: request[1] -> add_worker_for(1)
        :: atomic { dead & 3 -> index = LOWEST(dead) }; process_worker_exit()
@@ -377,7 +377,7 @@ proctype supervisor() provided (CAN_RUN)
        tend_worker(1);
 #ifdef CLOSE
        if
-       :: closed -> wake_all()
+       :: closed -> wake_all_workers()
        :: else
        fi
 #endif
@@ -396,8 +396,8 @@ init {
         run supervisor();
         run fate()
     };
-    /* A task can reach a stopped worker after the supervisor has looked. Its waiter's next nudge tells. */
-    atomic { timeout -> poked = (halted & 3) != 0 };
+    /* A task can reach a stopped worker after the supervisor has looked. tp_check_progress reports it. */
+    atomic { timeout -> supervisor_woken = (halted & 3) != 0 };
     atomic {
         timeout;
         assert(!IS_STRANDED(0) && !IS_STRANDED(1) || (halted & 3) && (alive & 3 & ~halted) == 0);

@@ -27,9 +27,9 @@ mtype = { UNARMED, ARMED, DUE };
 
 byte words[2], activity;
 byte extent_of[4], owner_of[3]; /* each plus 1 */
-bool bell[2], has_feed[2], leaf[2], top[2], readable[2];
-mtype alarm[2] = UNARMED;
-bool poked, stopped, signalled;
+bool waiter_woken[2], has_feed[2], leaf[2], top[2], readable[2];
+mtype arming[2] = UNARMED;
+bool supervisor_woken, stopped, signalled;
 
 byte waiting;   /* the slots whose clients are asleep */
 bool tasks_end; /* until tasks_end, a task may run until it is interrupted */
@@ -97,24 +97,24 @@ inline mark_feed(slot)
     top[slot] = true;
 #endif
     if
-    :: alarm[slot] != UNARMED -> alarm[slot] = DUE; poked = true
+    :: arming[slot] != UNARMED -> arming[slot] = DUE; supervisor_woken = true
     :: else
     fi
 }
 
-inline announce(slot)
+inline wake_waiter(slot)
 {
-    bell[slot] = bell[slot] || (word & WAITER);
+    waiter_woken[slot] = waiter_woken[slot] || (word & WAITER);
     if
     :: has_feed[slot] -> mark_feed(slot)
     :: else
     fi
 }
 
-inline announce_again(slot)
+inline wake_waiter_again(slot)
 {
     if
-    :: atomic { PHASE(words[slot]) == ENDED -> word = words[slot] }; announce(slot); word = 0
+    :: atomic { PHASE(words[slot]) == ENDED -> word = words[slot] }; wake_waiter(slot); word = 0
     :: else
     fi
 }
@@ -139,7 +139,7 @@ inline finish(slot)
     :: else ->
        cas(slot, MOVED(word, ENDED));
        if
-       :: ok -> announce(slot)
+       :: ok -> wake_waiter(slot)
        :: else
        fi
     fi
@@ -151,7 +151,7 @@ inline withdraw(slot)
     cas(slot, (word & DETACHED -> SEIZED : MOVED(word, ENDED)));
     if
     :: ok && (word & DETACHED) -> free_slot(slot)
-    :: ok && !(word & DETACHED) -> announce(slot)
+    :: ok && !(word & DETACHED) -> wake_waiter(slot)
     :: else
     fi
 }
@@ -218,7 +218,7 @@ inline cancel()
        :: PHASE(word) == QUEUED -> withdraw(MY_SLOT)
        :: PHASE(word) == RUNNING ->
           cas(MY_SLOT, word | INTERRUPT);
-          poked = poked || ok
+          supervisor_woken = supervisor_woken || ok
        :: else -> break
        fi;
        if
@@ -234,19 +234,19 @@ inline flag(which)
     d_step { ok = PHASE(words[MY_SLOT]) != ENDED; words[MY_SLOT] = words[MY_SLOT] | (ok -> which : 0) }
 }
 
-inline sleep_until(rung)
+inline sleep_until(woken)
 {
     ADD(waiting, MY_SLOT);
-    atomic { rung -> REMOVE(waiting, MY_SLOT) }
+    atomic { woken -> REMOVE(waiting, MY_SLOT) }
 }
 
-inline wait_by_bell()
+inline wait_by_doorbell()
 {
-    bell[MY_SLOT] = false;
+    waiter_woken[MY_SLOT] = false;
     flag(WAITER);
     do
     :: PHASE(words[MY_SLOT]) == ENDED -> break
-    :: else -> sleep_until(bell[MY_SLOT]); bell[MY_SLOT] = false
+    :: else -> sleep_until(waiter_woken[MY_SLOT]); waiter_woken[MY_SLOT] = false
     od
 }
 
@@ -262,10 +262,10 @@ inline wait_by_feed()
        fi
     :: !top[MY_SLOT] ->
        readable[MY_SLOT] = false;
-       alarm[MY_SLOT] = ARMED;
+       arming[MY_SLOT] = ARMED;
        if
 #ifndef BUG_NO_LOOK_AFTER_ARMING
-       :: top[MY_SLOT] -> alarm[MY_SLOT] = DUE; poked = true
+       :: top[MY_SLOT] -> arming[MY_SLOT] = DUE; supervisor_woken = true
 #endif
        :: else
        fi;
@@ -292,7 +292,7 @@ proctype client(byte me) provided (CAN_RUN)
            atomic { word = 0; ok = false };
            if
            :: has_feed[MY_SLOT] -> wait_by_feed()
-           :: !has_feed[MY_SLOT] -> wait_by_bell()
+           :: !has_feed[MY_SLOT] -> wait_by_doorbell()
            :: skip
            fi;
            flag(DETACHED); /* tp_dispose */
@@ -327,8 +327,8 @@ inline process_worker_exit()
        :: !ok -> finish(index)
        :: ok -> break
        od
-#ifndef BUG_NOT_ANNOUNCED_AFTER_DEATH
-    :: else -> announce_again(index)
+#ifndef BUG_WAITER_NOT_WOKEN_AFTER_DEATH
+    :: else -> wake_waiter_again(index)
 #else
     :: else
 #endif
@@ -357,14 +357,14 @@ inline recover_client()
     recover_own_slot();
     if
     :: index == 1 && words[0] == SEIZED -> free_slot(0)
-#if defined(DISCARD) && !defined(BUG_DISCARD_NOT_ANNOUNCED)
-    :: index == 1 && PHASE(words[0]) == ENDED -> announce_again(0)
+#if defined(DISCARD) && !defined(BUG_NO_WAKE_AFTER_DISCARD)
+    :: index == 1 && PHASE(words[0]) == ENDED -> wake_waiter_again(0)
 #endif
     :: else
     fi
 }
 
-/* interrupt_if_due and press. The signal is sent once, or is SIGKILL. */
+/* interrupt_if_due and signal_task. The signal is sent once, or is SIGKILL. */
 inline deliver_interrupts()
 {
     do
@@ -385,10 +385,10 @@ inline deliver_interrupts()
     od
 }
 
-inline sound_alarm(slot)
+inline signal_feed(slot)
 {
     if
-    :: alarm[slot] == DUE -> alarm[slot] = UNARMED; readable[slot] = true
+    :: arming[slot] == DUE -> arming[slot] = UNARMED; readable[slot] = true
     :: else
     fi
 }
@@ -399,16 +399,16 @@ proctype supervisor() provided (CAN_RUN)
     bool ok;
     do
     :: if
-       :: atomic { poked -> poked = false }
+       :: atomic { supervisor_woken -> supervisor_woken = false }
        :: HAS(dead, WORKER) -> process_worker_exit()
        :: dead >> 1 -> recover_client()
        :: atomic { HAS(alive, WORKER) && stopped != HAS(halted, WORKER) -> stopped = !stopped; index = activity };
-#ifndef BUG_NOT_ANNOUNCED_AFTER_STOP
-          announce_again(index)
+#ifndef BUG_WAITER_NOT_WOKEN_AFTER_STOP
+          wake_waiter_again(index)
 #endif
        fi;
        deliver_interrupts();
-       atomic { index = 0; word = 0; ok = false; sound_alarm(0) }
+       atomic { index = 0; word = 0; ok = false; signal_feed(0) }
     od
 }
 
@@ -430,13 +430,13 @@ init {
         run fate()
     };
     timeout;
-#ifndef BUG_NUDGE_DOES_NOT_MARK
-    /* The supervisor hears nothing of a stopped client. The waiter's time slice ends: tp_audit. */
+#ifndef BUG_AUDIT_DOES_NOT_MARK
+    /* The supervisor hears nothing of a stopped client. The waiter's time slice ends: audit.c runs. */
     if
     :: HAS(halted, 2) && CLIENTS == 1 && PHASE(words[0]) == ENDED && HAS(waiting, 0) ->
        if
        :: has_feed[0] -> mark_feed(0)
-       :: else -> bell[0] = true
+       :: else -> waiter_woken[0] = true
        fi
     :: else
     fi;

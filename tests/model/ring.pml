@@ -1,4 +1,4 @@
-/* The queue: src/shared/ring.c, with withdraw from slot.c and recover_pending from recovery.c.
+/* The queue: src/shm/ring.c, with withdraw from slot.c and recover_pending from recovery.c.
  * Each statement or atomic block touches shared memory once. `turns` is the queue as it ought to be. */
 #include "faults.pml"
 

@@ -8,7 +8,7 @@
 #include <poll.h>
 
 /* The CAS that ends a task, as by a process that is frozen right after it. */
-static void end_unannounced(tp_pool *pool, tp_id id, enum tp_outcome outcome)
+static void end_without_waking(tp_pool *pool, tp_id id, enum tp_outcome outcome)
 {
     _Atomic uint64_t *word = &pool->shm.slots[tp_id_slot(id)].word;
     tp_store(word, tp_word_moved(tp_load(word), TP_PHASE_ENDED, outcome));
@@ -24,7 +24,7 @@ START_TEST(a_stopped_discarder_does_not_hide_an_outcome)
     tp_id queued = submit_text(pool, "echo", "");
     ck_assert_int_eq(tp_next(pool, 0, &ended, &result), -ETIMEDOUT);
 
-    end_unannounced(pool, queued, TP_DISCARDED);
+    end_without_waking(pool, queued, TP_DISCARDED);
     ck_assert_int_eq(tp_next(pool, PATIENCE_MS, &ended, &result), 0);
     ck_assert_uint_eq(ended, queued);
     ck_assert_int_eq(result.outcome, TP_DISCARDED);
@@ -32,7 +32,7 @@ START_TEST(a_stopped_discarder_does_not_hide_an_outcome)
 }
 END_TEST
 
-START_TEST(a_worker_killed_at_shutdown_has_its_last_task_announced)
+START_TEST(a_worker_killed_at_shutdown_has_its_last_task_reported)
 {
     tp_pool *pool = start_pool("-j 2 --grace 0");
     tp_id ended, last = submit_gate(pool, "frozen");
@@ -43,7 +43,7 @@ START_TEST(a_worker_killed_at_shutdown_has_its_last_task_announced)
     ck_assert_int_eq(tp_poll_fd(pool, &fd), 0);
     ck_assert_int_eq(tp_next(pool, 0, &ended, NULL), -ETIMEDOUT);
 
-    end_unannounced(pool, last, TP_OK);
+    end_without_waking(pool, last, TP_OK);
     ck_assert_int_eq(tp_shutdown(pool), 0);
     ck_assert(tp_await_fd(fd, POLLIN, tp_deadline(PATIENCE_MS)));
     ck_assert_int_eq(tp_next(pool, 0, &ended, NULL), 0);
@@ -62,7 +62,7 @@ START_TEST(an_end_that_the_handle_has_seen_is_yielded_at_once)
     tp_id queued = submit_text(pool, "echo", "");
     ck_assert_int_eq(tp_next(pool, 0, &ended, NULL), -ETIMEDOUT);
 
-    end_unannounced(pool, queued, TP_DISCARDED);
+    end_without_waking(pool, queued, TP_DISCARDED);
     if (_i == 0)
         ck_assert_int_eq(tp_wait(pool, queued, 0, NULL), 0);
     else if (_i == 1)
@@ -94,7 +94,7 @@ END_TEST
 static void add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_stopped_discarder_does_not_hide_an_outcome);
-    tcase_add_test(tests, a_worker_killed_at_shutdown_has_its_last_task_announced);
+    tcase_add_test(tests, a_worker_killed_at_shutdown_has_its_last_task_reported);
     tcase_add_loop_test(tests, an_end_that_the_handle_has_seen_is_yielded_at_once, 0, 3);
     tcase_add_test(tests, a_push_that_has_not_reached_its_cell_is_not_counted_as_queued);
 }

@@ -1,4 +1,4 @@
-/* Who wakes whom: get_task.c, enqueue in admit.c, and the supervisor's tp_tend_workers and tp_tend_waiters.
+/* Who wakes whom: get_task.c, enqueue in admit.c, and the supervisor's tp_tend_workers and tp_tend_clients.
  * The queue is a count, since ring.pml shows that it acts as one. Core is 0 and max is 2. */
 #include "faults.pml"
 #include "doorbell.pml"
@@ -15,12 +15,12 @@ byte expired;     /* the seats whose keep-alive may pass, once */
 byte in_long_task, last_submitter;
 bool long_tasks_end;
 
-#define HAS_NEWS (queued > 0 || closed)
+#define HAS_WORK (queued > 0 || closed)
 
-inline kick()
+inline wake_idle_worker()
 {
     if
-    :: atomic { IDLE_SEATS -> seat = LOWEST(IDLE_SEATS) }; wake()
+    :: atomic { IDLE_SEATS -> seat = LOWEST(IDLE_SEATS) }; wake_worker()
     :: else
     fi
 }
@@ -30,7 +30,7 @@ inline stop_idling()
     REMOVE(idle, me);
 #ifndef BUG_DUTY_NOT_PASSED_ON
     if
-    :: HAS_NEWS -> kick()
+    :: HAS_WORK -> wake_idle_worker()
     :: else
     fi
 #endif
@@ -38,9 +38,9 @@ inline stop_idling()
 
 inline run_task()
 {
-#if defined(BLOCK) && !defined(BUG_ROOM_NOT_ANNOUNCED)
+#if defined(BLOCK) && !defined(BUG_NO_WAKE_FOR_ROOM)
     if
-    :: room_wanted -> poked = true
+    :: room_wanted -> supervisor_woken = true
     :: else
     fi;
 #endif
@@ -58,7 +58,7 @@ inline ask_to_leave()
 {
     stop_idling();
     stage[me] = ASKS;
-    poked = true;
+    supervisor_woken = true;
     do
     :: stage[me] != ASKS -> break
     :: stage[me] == ASKS -> atomic { doorbell[me] -> doorbell[me] = false }
@@ -74,19 +74,19 @@ proctype worker(byte me) provided (CAN_RUN)
        {
            do
            :: atomic { queued > 0 -> queued-- }; run_task()
-           :: queued == 0 && closed -> stop_idling(); atomic { stage[me] = SHUT_DOWN; poked = true; ADD(doomed, me) }
-           :: !HAS_NEWS ->
+           :: queued == 0 && closed -> stop_idling(); atomic { stage[me] = SHUT_DOWN; supervisor_woken = true; ADD(doomed, me) }
+           :: !HAS_WORK ->
               ADD(idle, me);
-              sleep_for_news(HAS_NEWS, HAS(expired, me));
+              sleep_for_work(HAS_WORK, HAS(expired, me));
 #if TIMEOUTS
               if
-              :: atomic { timed_out && !HAS_NEWS -> timed_out = false; REMOVE(expired, me) };
+              :: atomic { timed_out && !HAS_WORK -> timed_out = false; REMOVE(expired, me) };
                  ask_to_leave();
                  if
                  :: atomic { stage[me] == DISMISSED -> ADD(doomed, me) }
                  :: else
                  fi
-              :: atomic { !timed_out || HAS_NEWS -> timed_out = false }
+              :: atomic { !timed_out || HAS_WORK -> timed_out = false }
               fi
 #endif
            od
@@ -101,19 +101,19 @@ proctype client(byte me) provided (CAN_RUN)
         do
         :: atomic { tasks == 0 || closed -> REMOVE(alive, me); tasks = 0; break }
         :: atomic { tasks > 0 && !closed && queued < CAPACITY -> queued++; tasks--; last_submitter = me };
-           kick();
-#if TIMEOUTS && !defined(BUG_NO_POKE_WITHOUT_WORKERS)
+           wake_idle_worker();
+#if TIMEOUTS && !defined(BUG_SUPERVISOR_NOT_WOKEN_WITHOUT_WORKERS)
            if
-           :: workers == 0 -> poked = true
+           :: workers == 0 -> supervisor_woken = true
            :: else
            fi
 #endif
         :: atomic { tasks > 0 && !closed && queued == CAPACITY -> last_submitter = me };
-#ifndef BUG_NO_KICK_WHEN_FULL
-           kick();
+#ifndef BUG_NO_WAKE_WHEN_FULL
+           wake_idle_worker();
 #endif
 #ifdef BLOCK
-           atomic { ADD(awaits_room, me); poked = true };
+           atomic { ADD(awaits_room, me); supervisor_woken = true };
            !HAS(awaits_room, me)
 #else
            tasks--
@@ -125,7 +125,7 @@ proctype client(byte me) provided (CAN_RUN)
 /* tp_promise_seat and fork_worker. */
 inline start_worker(seat)
 {
-    atomic { doorbell[seat] = false; set_rest(seat, AWAKE); stage[seat] = SERVING; ADD(alive, seat); ADD(counted, seat) }
+    atomic { doorbell[seat] = false; set_sleep_state(seat, AWAKE); stage[seat] = SERVING; ADD(alive, seat); ADD(counted, seat) }
 }
 
 #define COUNT(set) (((set) & 1) + ((set) >> 1))
@@ -141,7 +141,7 @@ inline process_worker_exit()
     atomic { workers = COUNT(counted); seat = 0 }
 }
 
-inline listen_to(asker)
+inline answer_request_to_leave(asker)
 {
     if
     :: HAS(counted, asker) && stage[asker] == ASKS ->
@@ -156,7 +156,7 @@ inline listen_to(asker)
     fi
 }
 
-inline see_out(leaver)
+inline ensure_exit(leaver)
 {
     if
     :: atomic { HAS(stopped & halted & ~in_long_task, leaver) && (stage[leaver] == DISMISSED || stage[leaver] == SHUT_DOWN || closed && is_empty) -> kill(leaver) }
@@ -164,7 +164,7 @@ inline see_out(leaver)
     fi
 }
 
-inline settle()
+inline do_due_work()
 {
 #ifdef BLOCK
     room_wanted = awaits_room != 0;
@@ -174,8 +174,8 @@ inline settle()
     fi;
 #endif
 #if TIMEOUTS
-    listen_to(0);
-    listen_to(1);
+    answer_request_to_leave(0);
+    answer_request_to_leave(1);
 #endif
     is_empty = queued == 0;
 #if TIMEOUTS
@@ -187,13 +187,13 @@ inline settle()
     fi;
 #endif
 #if STOPS
-    see_out(0);
-    see_out(1);
+    ensure_exit(0);
+    ensure_exit(1);
 #endif
     if
-    :: atomic { is_empty && closed -> is_empty = false }; wake_all()
-#ifndef BUG_NO_KICK_AFTER_DEATH
-    :: !is_empty -> kick()
+    :: atomic { is_empty && closed -> is_empty = false }; wake_all_workers()
+#ifndef BUG_NO_WAKE_AFTER_DEATH
+    :: !is_empty -> wake_idle_worker()
 #endif
     :: else -> is_empty = false
     fi
@@ -205,15 +205,15 @@ proctype supervisor() provided (CAN_RUN)
     bool is_empty;
     do
     :: if
-       :: atomic { poked -> poked = false }
+       :: atomic { supervisor_woken -> supervisor_woken = false }
        :: atomic { dead & 3 -> seat = LOWEST(dead) }; process_worker_exit()
        :: atomic { dead >> SEATS -> dead = dead & 3 }
        :: note_worker_stop()
 #ifdef CLOSE
-       :: atomic { !closed -> closed = true }; wake_all()
+       :: atomic { !closed -> closed = true }; wake_all_workers()
 #endif
        fi;
-       settle()
+       do_due_work()
     od
 }
 
@@ -227,8 +227,8 @@ init {
         expired = TIMEOUTS;
         run fate()
     };
-#if defined(DEBUGGER) && !defined(BUG_NO_NUDGE)
-    atomic { timeout -> wake_all(); poked = true }; /* a waiter's time slice ends: tp_nudge */
+#if defined(DEBUGGER) && !defined(BUG_NO_PROGRESS_CHECK)
+    atomic { timeout -> wake_all_workers(); supervisor_woken = true }; /* a waiter's time slice ends: tp_check_progress */
 #endif
     atomic {
         timeout;

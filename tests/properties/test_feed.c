@@ -29,7 +29,7 @@ static uint32_t any_index(void)
     return one_in(4) ? below(TP_SLOTS) : (edge + below(5) - 2) % TP_SLOTS;
 }
 
-static bool was_poked(void)
+static bool supervisor_was_woken(void)
 {
     return eventfd_read(shm.fds[TP_FD_WAKE], &(eventfd_t){0}) == 0;
 }
@@ -81,15 +81,15 @@ END_TEST
 START_TEST(the_alarm_sounds_only_when_armed_and_marked)
 {
     tp_feed_mark(&shm, CLIENT, 1);
-    ck_assert(!was_poked());
+    ck_assert(!supervisor_was_woken());
     tp_feed_arm(&shm, feed);
-    ck_assert(was_poked() && tp_load(&feed->arming) == TP_FEED_DUE);
+    ck_assert(supervisor_was_woken() && tp_load(&feed->arming) == TP_FEED_DUE);
 
     ck_assert(tp_feed_take(feed, &reader, &(uint32_t){0}));
     tp_feed_arm(&shm, feed);
-    ck_assert(!was_poked());
+    ck_assert(!supervisor_was_woken());
     tp_feed_mark(&shm, CLIENT, TP_SLOTS - 1);
-    ck_assert(was_poked() && tp_load(&feed->arming) == TP_FEED_DUE);
+    ck_assert(supervisor_was_woken() && tp_load(&feed->arming) == TP_FEED_DUE);
 }
 END_TEST
 

@@ -46,7 +46,7 @@ static void offer(void)
     seats[seat].word = word;
 }
 
-/* The letter stays behind, and must not name the slot's next task. */
+/* The hand-off stays behind, and must not name the slot's next task. */
 static void end_task(uint32_t seat)
 {
     tp_store(&shm.slots[seats[seat].task].word, 0);

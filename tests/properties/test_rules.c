@@ -111,12 +111,12 @@ START_TEST(raising_core_starts_a_worker_for_each_queued_task_up_to_the_rise)
         uint32_t old_core = any_count(), new_core = any_count(), queued = any_count(), started = 0;
         for (uint32_t core = old_core; core < new_core && started < queued; core++)
             started++;
-        REQUIRE(tp_workers_for_rise(old_core, new_core, queued) == started);
+        REQUIRE(tp_workers_for_raised_core(old_core, new_core, queued) == started);
     }
 }
 END_TEST
 
-START_TEST(idle_workers_are_nudged_by_the_settings_that_may_retire_them)
+START_TEST(idle_workers_are_woken_by_the_settings_that_may_retire_them)
 {
     seed_choices(0);
     for (int round = 0; round < ROUNDS; round++) {
@@ -157,7 +157,7 @@ static void add_tests(TCase *tests)
     tcase_add_test(tests, an_exit_is_made_good_as_far_as_the_rules_allow);
     tcase_add_test(tests, a_pool_that_is_told_to_end_either_ends_or_works_on);
     tcase_add_test(tests, raising_core_starts_a_worker_for_each_queued_task_up_to_the_rise);
-    tcase_add_test(tests, idle_workers_are_nudged_by_the_settings_that_may_retire_them);
+    tcase_add_test(tests, idle_workers_are_woken_by_the_settings_that_may_retire_them);
 }
 
 int main(void)
