@@ -12,7 +12,7 @@
 enum { ENTRY_ID_BYTES = 42 };
 
 /* How long Redis may be silent before its connection counts as broken. */
-enum { LEAST_PATIENCE_MS = 2000, MOST_PATIENCE_MS = 10000 };
+enum { LEAST_IO_TIMEOUT_MS = 2000, MOST_IO_TIMEOUT_MS = 10000 };
 
 int command_serve(const struct arguments *arguments);
 int command_call(const struct arguments *arguments);

@@ -10,15 +10,14 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
     MOST_INPUT_BYTES = 512 << 20, /* Redis's own limit, unless it has been changed */
-    LOOK_MS = 1000,
-    UNAIDED_LOOK_MS = 50,      /* for a user that may not subscribe */
-    LOOK_BYTES_PER_MS = 10000, /* to see whether an entry exists is to fetch it */
+    POLL_MS = 1000,
+    UNSUBSCRIBED_POLL_MS = 50,  /* for a user that may not subscribe */
+    CHECK_BYTES_PER_MS = 10000, /* to see whether an entry exists is to fetch it */
     STREAM_KEY_BYTES = sizeof STREAM_PREFIX + TP_MAX_NAME,
 };
 
@@ -34,7 +33,7 @@ struct call {
     redisReply *result;
 
     struct connection commands;
-    struct connection news; /* subscribed to the result's channel, or closed */
+    struct connection subscription; /* subscribed to the result's channel, or closed */
     struct back_off retry;
     bool is_cut_off;
     int signals;
@@ -64,16 +63,16 @@ static void connect_or_die(struct call *call)
     }
 }
 
-/* It is never sent twice: without a reply, there is no telling whether the first one arrived. */
+/* XADD is never sent twice: without a reply, there is no telling whether the first one arrived. */
 static void add_entry(struct call *call, struct bytes input)
 {
     struct connection *commands = &call->commands;
     const char *format = call->timeout_ms ? "XADD %s * input %b timeout_ms %u" : "XADD %s * input %b";
     redisReply *reply =
         connection_ask(commands, format, call->stream, input.at, input.length, call->timeout_ms);
-    if (!reply && connection_said(commands, "OOM"))
+    if (!reply && connection_got_error(commands, "OOM"))
         die(STATUS_REJECTED, "rejected: %s is out of memory", commands->address->name);
-    if (!reply && connection_said(commands, "WRONGTYPE"))
+    if (!reply && connection_got_error(commands, "WRONGTYPE"))
         die(STATUS_FAILED, "the key %s holds something other than a stream", call->stream);
     if (!reply && !commands->context)
         suggest("the task may still run, unless its input was over Redis's proto-max-bulk-len");
@@ -86,10 +85,10 @@ static void add_entry(struct call *call, struct bytes input)
 
 static void subscribe(struct call *call)
 {
-    connection_close(&call->news);
-    if (connection_open(&call->news) &&
-        !succeeded(connection_ask(&call->news, "SUBSCRIBE %s", call->result_key)))
-        connection_close(&call->news);
+    connection_close(&call->subscription);
+    if (connection_open(&call->subscription) &&
+        !succeeded(connection_ask(&call->subscription, "SUBSCRIBE %s", call->result_key)))
+        connection_close(&call->subscription);
 }
 
 static bool fetch_result(struct call *call)
@@ -121,9 +120,9 @@ static bool check_entry(struct call *call)
     call->is_gone = entries->elements == 0;
     freeReplyObject(entries);
     call->check_entry_at = tp_deadline((int64_t)call->check_entry_ms);
-    /* It may be a slip of the keyboard, or a bridge may be about to start. */
+    /* The handler's name may be a typo, or a bridge may be about to start. */
     if (!call->was_checked && !call->is_gone && !is_taken(call) &&
-        connection_said(&call->commands, "NOGROUP"))
+        connection_got_error(&call->commands, "NOGROUP"))
         complain("no bridge has served \"%s\" so far; waiting for one", call->handler);
     call->was_checked = true;
     return true;
@@ -138,8 +137,8 @@ static bool reconnect(struct call *call)
     return true;
 }
 
-/* The entry comes before the result: if it has gone and there is no result afterwards, none will come. */
-static void look(struct call *call)
+/* Checks the entry before the result: if the entry is gone and there is no result, none will come. */
+static void poll_result(struct call *call)
 {
     struct connection *commands = &call->commands;
     if ((commands->context || reconnect(call)) && (tp_now() < call->check_entry_at || check_entry(call)) &&
@@ -147,17 +146,17 @@ static void look(struct call *call)
         call->is_cut_off = false;
         return;
     }
-    if (commands->trouble == TROUBLE_LOGIN || connection_said(commands, "NOPERM") ||
-        connection_said(commands, "WRONGTYPE"))
+    if (commands->trouble == TROUBLE_LOGIN || connection_got_error(commands, "NOPERM") ||
+        connection_got_error(commands, "WRONGTYPE"))
         die_of_trouble(commands, STATUS_FAILED);
     if (!call->is_cut_off)
         complain("cannot use %s, and will keep trying: %s", commands->address->name, commands->why);
     call->is_cut_off = true;
     call->is_gone = false;
     connection_close(commands);
-    connection_close(&call->news);
+    connection_close(&call->subscription);
     if (!call->timeout_ms)
-        connection_grow_patience(commands);
+        connection_extend_timeout(commands);
     back_off(&call->retry);
 }
 
@@ -169,22 +168,23 @@ static bool is_out_of_time(struct call *call)
     return tp_now() >= call->deadline;
 }
 
-/* Or for a signal, or the deadline. */
+/* Returns on a result, a signal, the deadline, or when the entry is gone. */
 static void await_result(struct call *call)
 {
     call->check_entry_at = tp_deadline((int64_t)call->check_entry_ms);
     subscribe(call);
-    for (look(call); !call->result && !call->is_gone && !is_out_of_time(call); look(call)) {
+    for (poll_result(call); !call->result && !call->is_gone && !is_out_of_time(call); poll_result(call)) {
         struct pollfd sources[] = {{.fd = call->signals, .events = POLLIN},
-                                   {.fd = connection_fd(&call->news), .events = POLLIN}};
-        uint64_t look_at = call->is_cut_off ? call->retry.until
-                                            : tp_deadline(call->news.context ? LOOK_MS : UNAIDED_LOOK_MS);
-        poll(sources, 2, tp_ms_until(MIN(look_at, call->deadline)));
+                                   {.fd = connection_fd(&call->subscription), .events = POLLIN}};
+        uint64_t poll_at = call->is_cut_off
+                               ? call->retry.until
+                               : tp_deadline(call->subscription.context ? POLL_MS : UNSUBSCRIBED_POLL_MS);
+        poll(sources, 2, tp_ms_until(MIN(poll_at, call->deadline)));
         if (sources[0].revents)
             return;
         /* Either it is the one message that will come, or the connection has broken. */
         if (sources[1].revents)
-            connection_close(&call->news);
+            connection_close(&call->subscription);
     }
 }
 
@@ -228,12 +228,12 @@ int command_call(const struct arguments *arguments)
     check_handler_name(call.handler = arguments->operands[0]);
     snprintf(call.stream, sizeof call.stream, STREAM_PREFIX "%s", call.handler);
     call.timeout_ms = time_limit_option(arguments);
-    uint64_t patience_ms = call.timeout_ms ? MAX(call.timeout_ms, LEAST_PATIENCE_MS) : MOST_PATIENCE_MS;
-    call.commands = call.news = (struct connection){.address = read_address(arguments),
-                                                    .patience_ms = MIN(patience_ms, MOST_PATIENCE_MS)};
+    uint64_t io_timeout_ms = call.timeout_ms ? MAX(call.timeout_ms, LEAST_IO_TIMEOUT_MS) : MOST_IO_TIMEOUT_MS;
+    call.commands = call.subscription = (struct connection){
+        .address = read_address(arguments), .io_timeout_ms = MIN(io_timeout_ms, MOST_IO_TIMEOUT_MS)};
 
     read_call_input(&input, MOST_INPUT_BYTES);
-    call.check_entry_ms = LOOK_MS + input.length / LOOK_BYTES_PER_MS;
+    call.check_entry_ms = POLL_MS + input.length / CHECK_BYTES_PER_MS;
     call.deadline = call.timeout_ms ? tp_deadline(call.timeout_ms) : TP_NEVER;
     connect_or_die(&call);
     call.signals = catch_stop_signals();

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { SHORTEST_BACK_OFF_MS = 50, QUIET_SPELL_MS = 5000, MOST_GROWN_PATIENCE_MS = 80000 };
+enum { SHORTEST_BACK_OFF_MS = 50, QUIET_SPELL_MS = 5000, MOST_EXTENDED_TIMEOUT_MS = 80000 };
 
 static bool has_code(const char *error, const char *code)
 {
@@ -69,10 +69,10 @@ static bool log_in(struct connection *connection)
 bool connection_open(struct connection *connection)
 {
     const struct address *address = connection->address;
-    struct timeval patience = {.tv_sec = (time_t)(connection->patience_ms / 1000),
-                               .tv_usec = (suseconds_t)(connection->patience_ms % 1000 * 1000)};
-    connection->context = must(redisConnectWithTimeout(address->host, address->port, patience));
-    if (connection->context->err || redisSetTimeout(connection->context, patience) != REDIS_OK)
+    struct timeval timeout = {.tv_sec = (time_t)(connection->io_timeout_ms / 1000),
+                              .tv_usec = (suseconds_t)(connection->io_timeout_ms % 1000 * 1000)};
+    connection->context = must(redisConnectWithTimeout(address->host, address->port, timeout));
+    if (connection->context->err || redisSetTimeout(connection->context, timeout) != REDIS_OK)
         note(connection, TROUBLE_UNREACHABLE, connection->context->errstr);
     else if (log_in(connection) &&
              succeeded(address->database ? connection_ask(connection, "SELECT %d", address->database)
@@ -158,15 +158,15 @@ bool succeeded(redisReply *reply)
     return true;
 }
 
-bool connection_said(const struct connection *connection, const char *code)
+bool connection_got_error(const struct connection *connection, const char *code)
 {
     return connection->trouble == TROUBLE_ERROR && has_code(connection->why, code);
 }
 
-void connection_grow_patience(struct connection *connection)
+void connection_extend_timeout(struct connection *connection)
 {
     if (connection->trouble == TROUBLE_SILENT)
-        connection->patience_ms = MIN(2 * connection->patience_ms, MOST_GROWN_PATIENCE_MS);
+        connection->io_timeout_ms = MIN(2 * connection->io_timeout_ms, MOST_EXTENDED_TIMEOUT_MS);
 }
 
 void die_of_trouble(const struct connection *connection, int status)

@@ -1,4 +1,4 @@
-/* A connection to Redis. Its calls block, but never for longer than its patience without progress. */
+/* A connection to Redis. Its calls block, but never for longer than io_timeout_ms without progress. */
 #pragma once
 
 #include "bridge/address.h"
@@ -16,7 +16,7 @@ enum trouble {
 
 struct connection {
     const struct address *address;
-    uint64_t patience_ms;
+    uint64_t io_timeout_ms;
     redisContext *context; /* NULL while closed */
 
     /* The last failure. */
@@ -45,15 +45,15 @@ redisReply *connection_ask(struct connection *connection, const char *format, ..
 bool succeeded(redisReply *reply);
 
 /* Whether the last failure was an error reply with this code, such as "OOM". */
-bool connection_said(const struct connection *connection, const char *code);
+bool connection_got_error(const struct connection *connection, const char *code);
 
-/* After a silence, doubles the patience of the next connection. Redis may only have been slow over a large
+/* After a silence, doubles the timeout of the next connection. Redis may only have been slow over a large
  * payload, which would otherwise be asked for and given up for ever. */
-void connection_grow_patience(struct connection *connection);
+void connection_extend_timeout(struct connection *connection);
 
 _Noreturn void die_of_trouble(const struct connection *connection, int status);
 
-/* When to try again: soon at first, then ever later. A quiet spell starts it afresh. */
+/* Exponential back-off, which starts again from the shortest delay after a spell with no failure. */
 enum { LONGEST_BACK_OFF_MS = 2000 };
 struct back_off {
     uint64_t delay_ms, until;

@@ -10,10 +10,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
-    MOST_AHEAD = 256,
+    MOST_PREFETCH = 256,
     SHORT_QUEUE_PER_WORKER = 4,
     OVERDUE_MS = 3 * SOON_MS,
 };
@@ -29,20 +28,13 @@ void entries_open(struct entries *entries, const char *pool_name, tp_pool *pool,
     entries->queue_size = settings.queue;
 }
 
-static void stop_watching_for_room(struct entries *entries)
-{
-    if (entries->room_fd >= 0)
-        close(entries->room_fd);
-    entries->room_fd = -1;
-}
-
 void entries_close(struct entries *entries)
 {
     for (struct entry *entry = TAILQ_FIRST(&entries->list), *next; entry; entry = next) {
         next = TAILQ_NEXT(entry, link);
         entries_drop(entries, entry);
     }
-    stop_watching_for_room(entries);
+    close_fd(&entries->room_fd);
     tp_close(entries->pool);
 }
 
@@ -127,12 +119,12 @@ void entries_add(struct entries *entries, const struct delivery *delivery)
         entries_fail(entries, entry, TP_LOST, 0, "no attempt is left: each one ended without a result");
 }
 
-void entries_spare(struct entries *entries, struct entry *entry)
+void entries_withdraw(struct entries *entries, struct entry *entry)
 {
     if (entry->state == ENTRY_WAITING ||
         (entry->state == ENTRY_SUBMITTED && tp_withdraw(entries->pool, entry->task))) {
         release_task(entries, entry);
-        move(entries, entry, ENTRY_SPARED);
+        move(entries, entry, ENTRY_WITHDRAWN);
     }
 }
 
@@ -147,7 +139,7 @@ static enum entry_state state_after(enum tp_outcome outcome)
         return ENTRY_ENDED;
     case TP_CANCELLED:
     case TP_DISCARDED:
-        return ENTRY_SPARED;
+        return ENTRY_WITHDRAWN;
     case TP_LOST:
         break;
     }
@@ -168,7 +160,7 @@ void entries_collect(struct entries *entries)
 
         entries->last_ended_at = tp_now();
         bool was_quick = entries->last_ended_at < tp_after_ms(entry->taken_at, SOON_MS);
-        entries->ahead = was_quick ? MIN(entries->ahead + 1, MOST_AHEAD) : entries->ahead / 2;
+        entries->prefetch = was_quick ? MIN(entries->prefetch + 1, MOST_PREFETCH) : entries->prefetch / 2;
     }
     if (rc == -EPIPE)
         entries->ended_fd = -1;
@@ -185,7 +177,7 @@ static bool submit(struct entries *entries, struct entry *entry)
     } else if (rc == -EAGAIN) {
         entries->room_fd = tp_watch_for_room(entries->pool);
     } else if (rc == -ESHUTDOWN || rc == -EPIPE || rc == -ENOENT) {
-        move(entries, entry, ENTRY_SPARED);
+        move(entries, entry, ENTRY_WITHDRAWN);
     } else if (rc == -EMSGSIZE) {
         entries_fail(entries, entry, TP_FAILED, rc, "the input is over the limit of 1 GiB");
     } else if (entries->counts[ENTRY_SUBMITTED] + entries->counts[ENTRY_ENDED] == 0) {
@@ -201,7 +193,7 @@ void entries_submit(struct entries *entries)
 {
     if (entries->room_fd >= 0 && !tp_await_fd(entries->room_fd, POLLIN, 0))
         return;
-    stop_watching_for_room(entries);
+    close_fd(&entries->room_fd);
     struct entry *entry;
     TAILQ_FOREACH (entry, &entries->list, link)
         if (entry->state == ENTRY_WAITING && !submit(entries, entry))
@@ -217,7 +209,7 @@ static void count_others(struct entries *entries)
     entries->others = (uint32_t)(tasks - MIN(tasks, entries->counts[ENTRY_SUBMITTED]));
     entries->counted_at = tp_now();
     if (entries->counted_at > tp_after_ms(entries->last_ended_at, OVERDUE_MS))
-        entries->ahead = 0;
+        entries->prefetch = 0;
 }
 
 /* How many entries the pool can start soon. */
@@ -234,7 +226,7 @@ static size_t limit(struct entries *entries)
     size_t workers = MIN((size_t)info.workers, (size_t)info.max);
     size_t width = can_grow ? capacity : MAX(MAX((size_t)info.core, workers), 1);
     if (entries->others < width)
-        return MIN(width + entries->ahead, capacity) - entries->others;
+        return MIN(width + entries->prefetch, capacity) - entries->others;
     /* One still joins a short queue, or a pool that is always busy would never serve Redis. */
     return entries->others <= (1 + SHORT_QUEUE_PER_WORKER) * width && entries->others < capacity;
 }
@@ -248,7 +240,7 @@ size_t entries_room(struct entries *entries)
     return most - MIN(most, held);
 }
 
-void entries_shed(struct entries *entries)
+void entries_withdraw_excess(struct entries *entries)
 {
     if (TAILQ_EMPTY(&entries->list))
         return;
@@ -257,15 +249,15 @@ void entries_shed(struct entries *entries)
          entry && entries->counts[ENTRY_WAITING] + entries->counts[ENTRY_SUBMITTED] > most;
          entry = TAILQ_PREV(entry, entry_list, link))
         if (tp_now() > tp_after_ms(entry->taken_at, OVERDUE_MS))
-            entries_spare(entries, entry);
+            entries_withdraw(entries, entry);
     tp_check_progress(entries->pool);
 }
 
-void entries_spare_all(struct entries *entries)
+void entries_withdraw_all(struct entries *entries)
 {
     struct entry *entry;
     TAILQ_FOREACH (entry, &entries->list, link)
-        entries_spare(entries, entry);
+        entries_withdraw(entries, entry);
 }
 
 void entries_interrupt_all(struct entries *entries)

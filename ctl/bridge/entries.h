@@ -18,7 +18,7 @@ enum entry_state {
     ENTRY_WAITING,   /* for room in the pool */
     ENTRY_SUBMITTED, /* its task is queued or running */
     ENTRY_ENDED,     /* its result is to be stored */
-    ENTRY_SPARED,    /* to be handed back, as if it had never been delivered */
+    ENTRY_WITHDRAWN, /* to be handed back, as if it had never been delivered */
     ENTRY_LOST,      /* to be handed back, with one attempt used up */
     ENTRY_STATES
 };
@@ -51,8 +51,8 @@ struct entries {
     uint32_t queue_size;
 
     /* What the pool can start soon. */
-    uint32_t ahead;  /* entries beyond one a worker, earned by tasks that end quickly */
-    uint32_t others; /* the tasks of its other clients, when last counted */
+    uint32_t prefetch; /* entries beyond one a worker, earned by tasks that end quickly */
+    uint32_t others;   /* the tasks of its other clients, when last counted */
     uint64_t counted_at, last_ended_at;
 };
 
@@ -80,7 +80,7 @@ void entries_fail(struct entries *entries, struct entry *entry, enum tp_outcome 
                   const char *reason);
 
 /* Marks it to be handed back, unless its task has started. */
-void entries_spare(struct entries *entries, struct entry *entry);
+void entries_withdraw(struct entries *entries, struct entry *entry);
 
 /* Submits the entries that wait, as far as the pool has room. */
 void entries_submit(struct entries *entries);
@@ -91,8 +91,8 @@ void entries_collect(struct entries *entries);
 /* How many more to take from Redis. */
 size_t entries_room(struct entries *entries);
 
-/* Spares those that the pool, against expectation, has not started and will not start soon. */
-void entries_shed(struct entries *entries);
+/* Withdraws the entries that the pool, against expectation, has not started and will not start soon. */
+void entries_withdraw_excess(struct entries *entries);
 
-void entries_spare_all(struct entries *entries);
+void entries_withdraw_all(struct entries *entries);
 void entries_interrupt_all(struct entries *entries);

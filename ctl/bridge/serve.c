@@ -25,9 +25,9 @@ struct bridge {
     struct entries entries;
     struct streams streams;
     int signals;
-    uint64_t lease_ms, drain_ms, patience_ms;
+    uint64_t lease_ms, drain_ms, io_timeout_ms;
 
-    /* On each tick it renews its leases and looks for lapsed ones. */
+    /* On each tick it renews its leases and looks for expired ones. */
     uint64_t tick_ms, tick_at, prune_at, claim_from;
 
     bool has_served, is_cut_off;
@@ -62,10 +62,10 @@ static void set_up(struct bridge *bridge, const struct arguments *arguments)
     bridge->drain_ms = duration_option(arguments, "drain", 0, LONGEST_DURATION_MS, 10000);
     bridge->tick_ms = MIN(bridge->lease_ms / RENEWALS_PER_LEASE, LONGEST_TICK_MS);
     bridge->interrupt_at = bridge->give_up_at = streams->watch_ends_by = TP_NEVER;
-    bridge->patience_ms =
-        MIN(MAX(bridge->lease_ms / RENEWALS_PER_LEASE, LEAST_PATIENCE_MS), MOST_PATIENCE_MS);
+    bridge->io_timeout_ms =
+        MIN(MAX(bridge->lease_ms / RENEWALS_PER_LEASE, LEAST_IO_TIMEOUT_MS), MOST_IO_TIMEOUT_MS);
     streams->commands = streams->watch =
-        (struct connection){.address = read_address(arguments), .patience_ms = bridge->patience_ms};
+        (struct connection){.address = read_address(arguments), .io_timeout_ms = bridge->io_timeout_ms};
     snprintf(streams->lease_ms, sizeof streams->lease_ms, "%" PRIu64, bridge->lease_ms);
     snprintf(streams->result_ttl_ms, sizeof streams->result_ttl_ms, "%" PRIu64, result_ttl_ms);
 
@@ -122,11 +122,11 @@ static bool tick(struct bridge *bridge)
     if (now < bridge->tick_at)
         return true;
     bridge->tick_at = tp_after_ms(now, bridge->tick_ms);
-    if (bridge->streams.are_dry && TAILQ_EMPTY(&bridge->entries.list))
-        bridge->streams.commands.patience_ms = bridge->patience_ms;
-    bridge->streams.are_dry = false;
-    bridge->streams.may_have_lapsed = now >= bridge->claim_from;
-    entries_shed(&bridge->entries);
+    if (bridge->streams.are_empty && TAILQ_EMPTY(&bridge->entries.list))
+        bridge->streams.commands.io_timeout_ms = bridge->io_timeout_ms;
+    bridge->streams.are_empty = false;
+    bridge->streams.may_have_expired = now >= bridge->claim_from;
+    entries_withdraw_excess(&bridge->entries);
     if (!streams_renew(&bridge->streams))
         return false;
     if (now < bridge->prune_at)
@@ -145,11 +145,11 @@ static bool talk(struct bridge *bridge)
     struct streams *streams = &bridge->streams;
     if ((!is_connected(bridge) && !connect_to_redis(bridge)) || !tick(bridge) || !streams_settle(streams))
         return false;
-    size_t wanted = streams->are_dry ? 0 : room(bridge);
+    size_t wanted = streams->are_empty ? 0 : room(bridge);
     if (wanted && !streams_take(streams, wanted))
         return false;
     entries_submit(&bridge->entries);
-    if (streams->are_dry && room(bridge) && !streams_watch(streams))
+    if (streams->are_empty && room(bridge) && !streams_watch(streams))
         return false;
     if (bridge->is_cut_off)
         complain("%s is back", streams->commands.address->name);
@@ -168,7 +168,7 @@ static void handle_trouble(struct bridge *bridge)
         complain("cannot use %s, and will keep trying: %s", connection->address->name, connection->why);
     bridge->is_cut_off = true;
     streams_disconnect(&bridge->streams);
-    connection_grow_patience(&bridge->streams.commands);
+    connection_extend_timeout(&bridge->streams.commands);
     back_off(&bridge->retry);
 }
 
@@ -178,7 +178,7 @@ static void begin_stop(struct bridge *bridge)
 {
     bridge->is_stopping = true;
     streams_stop_watching(&bridge->streams);
-    entries_spare_all(&bridge->entries);
+    entries_withdraw_all(&bridge->entries);
 }
 
 static void handle_signal(struct bridge *bridge)
@@ -208,7 +208,7 @@ static void advance_stop(struct bridge *bridge)
         entries_interrupt_all(&bridge->entries);
     }
     if (bridge->is_stopping && bridge->give_up_at == TP_NEVER && !bridge->entries.counts[ENTRY_SUBMITTED])
-        bridge->give_up_at = tp_deadline((int64_t)bridge->patience_ms);
+        bridge->give_up_at = tp_deadline((int64_t)bridge->io_timeout_ms);
 }
 
 static bool is_done(const struct bridge *bridge)
@@ -238,14 +238,14 @@ static int finish(struct bridge *bridge)
 
 /* ---- The loop ---- */
 
-static uint64_t next_duty(struct bridge *bridge)
+static uint64_t next_wake_time(struct bridge *bridge)
 {
     const struct streams *streams = &bridge->streams;
     uint64_t at = MIN(bridge->interrupt_at, bridge->give_up_at);
     if (!is_connected(bridge))
         return MIN(at, bridge->retry.until);
     at = MIN(at, MIN(bridge->tick_at, streams->watch_ends_by));
-    if (!streams->are_dry && room(bridge))
+    if (!streams->are_empty && room(bridge))
         return 0;
     /* Nothing announces that a pool was resumed or enlarged, or has finished its other work. */
     bool is_idle = streams->watch_ends_by != TP_NEVER && TAILQ_EMPTY(&bridge->entries.list);
@@ -261,7 +261,7 @@ static void await_events(struct bridge *bridge)
         [TASK_ENDED] = {.fd = bridge->entries.ended_fd, .events = POLLIN},
         [ROOM] = {.fd = bridge->entries.room_fd, .events = POLLIN},
     };
-    poll(sources, SOURCES, tp_ms_until(next_duty(bridge)));
+    poll(sources, SOURCES, tp_ms_until(next_wake_time(bridge)));
     if ((sources[WATCH].revents || tp_now() >= bridge->streams.watch_ends_by) &&
         !streams_read_watch(&bridge->streams))
         handle_trouble(bridge);

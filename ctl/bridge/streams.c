@@ -6,7 +6,6 @@
 #include "private.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,7 +19,7 @@ enum {
     SMALL_GROWTH_BYTES = 1024,
 };
 
-enum tenure { TENURE_OURS, TENURE_PASSED_ON, TENURE_GONE };
+enum lease_state { LEASE_OURS, LEASE_TAKEN_OVER, LEASE_ENTRY_GONE };
 
 static const unsigned char script_text[] = {
 #include "streams.lua.inc"
@@ -41,10 +40,10 @@ static bool load_script(struct connection *connection, const char *first_line, c
 
 bool streams_connect(struct streams *streams)
 {
-    streams->are_dry = false;
+    streams->are_empty = false;
     return connection_open(&streams->commands) &&
            load_script(&streams->commands, "#!lua flags=allow-oom\n", streams->script) &&
-           load_script(&streams->commands, "#!lua\n", streams->frugal_script);
+           load_script(&streams->commands, "#!lua\n", streams->maxmemory_script);
 }
 
 void streams_disconnect(struct streams *streams)
@@ -64,13 +63,8 @@ bool streams_check(struct streams *streams)
 
 /* ---- Commands with a word for each stream ---- */
 
-static void add_words(struct buffer *command, const char *const *words, size_t count)
-{
-    buffer_add(command, words, count * sizeof *words);
-}
-
 #define ADD_WORDS(command, ...) \
-    add_words(command, (const char *[]){__VA_ARGS__}, sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *))
+    buffer_add(command, (const char *[]){__VA_ARGS__}, sizeof((const char *[]){__VA_ARGS__}))
 
 static void queue_command(struct connection *connection, struct buffer *command)
 {
@@ -166,21 +160,21 @@ bool streams_take(struct streams *streams, size_t room)
     char most[NUMBER_BYTES];
     struct buffer arguments = {0};
     snprintf(most, sizeof most, "%zu", room);
-    ADD_WORDS(&arguments, most, streams->may_have_lapsed ? streams->lease_ms : "0");
+    ADD_WORDS(&arguments, most, streams->may_have_expired ? streams->lease_ms : "0");
 
     redisReply *reply = run_step(streams, "take", turns, count, &arguments);
     if (reply) {
         const redisReply *taken = reply->element[1], *errors = reply->element[2];
-        streams->are_dry = reply->element[0]->integer;
+        streams->are_empty = reply->element[0]->integer;
         for (size_t i = 0; i < taken->elements; i++) {
             redisReply **parts = taken->element[i]->element;
             deliver(streams, turns[parts[0]->integer - 1], parts[1]->integer, parts[2]);
         }
         for (size_t i = 0; i < count; i++)
             note_stream_error(turns[i], errors->element[i]);
-        /* The script gets as far as reading a stream only when no lapsed entry is left. */
+        /* The script gets as far as reading a stream only when no expired entry is left. */
         if (count && errors->element[0]->type == REDIS_REPLY_STRING)
-            streams->may_have_lapsed = false;
+            streams->may_have_expired = false;
     }
     free(turns);
     return succeeded(reply);
@@ -231,7 +225,7 @@ bool streams_read_watch(struct streams *streams)
         return true;
     }
     streams->watch_ends_by = TP_NEVER;
-    streams->are_dry = false;
+    streams->are_empty = false;
     redisReply *reply = connection_receive(&streams->watch);
     for (size_t i = 0; reply && i < reply->elements; i++) {
         const redisReply *key = reply->element[i]->element[0], *entries = reply->element[i]->element[1];
@@ -240,9 +234,9 @@ bool streams_read_watch(struct streams *streams)
                 deliver(streams, stream, 1, entries->element[0]);
     }
     /* A stream or its group has vanished or changed type, which the next take deals with. */
-    return succeeded(reply) || connection_said(&streams->watch, "UNBLOCKED") ||
-           connection_said(&streams->watch, "NOGROUP") || connection_said(&streams->watch, "WRONGTYPE") ||
-           watch_failed(streams);
+    return succeeded(reply) || connection_got_error(&streams->watch, "UNBLOCKED") ||
+           connection_got_error(&streams->watch, "NOGROUP") ||
+           connection_got_error(&streams->watch, "WRONGTYPE") || watch_failed(streams);
 }
 
 void streams_stop_watching(struct streams *streams)
@@ -264,10 +258,10 @@ bool streams_renew(struct streams *streams)
         redisReply *reply = connection_receive(&streams->commands);
         if (!reply)
             return false;
-        /* One that has passed on but is running here runs on: it may still be the first to end. */
-        if (reply->integer == TENURE_PASSED_ON)
-            entries_spare(streams->entries, entry);
-        else if (reply->integer == TENURE_GONE)
+        /* An entry that another bridge has taken over goes on if it has started: it may still end first. */
+        if (reply->integer == LEASE_TAKEN_OVER)
+            entries_withdraw(streams->entries, entry);
+        else if (reply->integer == LEASE_ENTRY_GONE)
             entries_drop(streams->entries, entry);
         freeReplyObject(reply);
     }
@@ -280,15 +274,15 @@ static void queue_settlement(struct streams *streams, const struct entry *entry)
     const tp_result *result = &entry->result;
     if (entry->state != ENTRY_ENDED) {
         connection_queue(&streams->commands, "EVALSHA %s 1 %s hand_back %s %s %d", streams->script, key,
-                         streams->consumer, entry->id, entry->state == ENTRY_SPARED);
+                         streams->consumer, entry->id, entry->state == ENTRY_WITHDRAWN);
         return;
     }
     /* If a backlog has filled Redis, only storing results can empty it again. */
     bool grows = result->len > entry->input.length + SMALL_GROWTH_BYTES;
     connection_queue(&streams->commands, "EVALSHA %s 2 %s %s" RESULT_INFIX "%s store %s %s %s %s %d %d %b %s",
-                     grows ? streams->frugal_script : streams->script, key, key, entry->id, streams->consumer,
-                     entry->id, streams->result_ttl_ms, state_name((int)result->outcome), result->code,
-                     result->signal, result->len ? result->data : "", result->len,
+                     grows ? streams->maxmemory_script : streams->script, key, key, entry->id,
+                     streams->consumer, entry->id, streams->result_ttl_ms, state_name((int)result->outcome),
+                     result->code, result->signal, result->len ? result->data : "", result->len,
                      entry->reason ? entry->reason : "");
 }
 
@@ -299,7 +293,7 @@ static bool receive_settlement(struct streams *streams, struct entry *entry)
         entries_drop(streams->entries, entry);
         return true;
     }
-    if (!connection_said(&streams->commands, "OOM"))
+    if (!connection_got_error(&streams->commands, "OOM"))
         return false;
     if (!streams->lacks_memory)
         complain("%s is out of memory, so results wait here", streams->commands.address->name);

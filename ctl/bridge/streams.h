@@ -19,13 +19,13 @@ struct streams {
 
     struct connection commands;
     /* The script, loaded twice: the second obeys maxmemory. */
-    char script[SHA_BYTES], frugal_script[SHA_BYTES];
+    char script[SHA_BYTES], maxmemory_script[SHA_BYTES];
     bool lacks_memory;
 
-    bool are_dry;         /* the last take left nothing behind */
-    bool may_have_lapsed; /* the next take is to look for entries whose lease has passed */
+    bool are_empty;        /* the last take left nothing behind */
+    bool may_have_expired; /* the next take is to look for entries whose lease has passed */
 
-    /* While the streams are dry, a read blocks on this connection until the next entry comes. */
+    /* While the streams are empty, a read blocks on this connection until the next entry comes. */
     struct connection watch;
     uint64_t watch_ends_by; /* TP_NEVER unless a read is under way */
 };
@@ -52,7 +52,7 @@ bool streams_renew(struct streams *streams);
 /* Stores results and hands entries back. */
 bool streams_settle(struct streams *streams);
 
-/* Only while there is no watch, which could be delivering one. */
+/* Hands back what Redis has pending for this bridge but it does not hold. No watch may be under way. */
 bool streams_hand_back_strays(struct streams *streams);
 
 /* Removes the consumers of bridges that have gone. */

@@ -103,3 +103,10 @@ bool write_all(int fd, const void *bytes, size_t length)
     }
     return true;
 }
+
+void close_fd(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}

@@ -41,5 +41,8 @@ bool bytes_are_strings(struct bytes list);
 /* A NULL-terminated vector of pointers into such a list, to be freed. */
 char **bytes_to_vector(struct bytes list);
 
-/* Also to a descriptor that somebody has made non-blocking. False sets errno. */
+/* Writes every byte, even to a non-blocking descriptor. False sets errno. */
 bool write_all(int fd, const void *bytes, size_t length);
+
+/* Closes *fd unless it is negative, and sets it to -1. */
+void close_fd(int *fd);

@@ -21,5 +21,5 @@ void sort_ids(struct buffer *ids);
     for (uint64_t id##_index = 0, (id); id##_index < id_count(ids) && ((id) = id_at(ids, id##_index), true); \
          id##_index++)
 
-/* Dies unless it is one. */
+/* Dies unless the text is a valid job id. */
 uint64_t parse_job_id(const char *text);

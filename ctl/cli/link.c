@@ -4,7 +4,6 @@
 #include "cli/report.h"
 #include "control/home.h"
 #include "os/clock.h"
-#include "os/error.h"
 #include "os/process.h"
 
 #include <errno.h>
@@ -19,7 +18,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { PROMPT_MS = 30000 };
+enum { REQUEST_TIMEOUT_MS = 30000 };
 
 void die_of_pool_error(const char *pool, int error)
 {
@@ -109,9 +108,9 @@ int ask_pool(int dir, struct tp_request request, struct tp_answer *answer, uint6
     return rc == -EPIPE ? -ENOENT : rc;
 }
 
-uint64_t prompt_deadline(void)
+uint64_t request_deadline(void)
 {
-    return tp_deadline(PROMPT_MS);
+    return tp_deadline(REQUEST_TIMEOUT_MS);
 }
 
 int read_status(int dir, const struct tp_status **status)
@@ -119,7 +118,7 @@ int read_status(int dir, const struct tp_status **status)
     static struct tp_status latest;
     *status = &latest;
     return ask_pool(dir, (struct tp_request){.verb = TP_ASK_STATUS}, &(struct tp_answer){.status = &latest},
-                    prompt_deadline());
+                    request_deadline());
 }
 
 const char *status_module_paths(const struct tp_status *status)

@@ -1,4 +1,4 @@
-/* Reaching a pool from a command. Unless it says otherwise, each of these dies with the cause. */
+/* Reaching a pool from a command. A function dies on failure, unless its comment says otherwise. */
 #pragma once
 
 #include "control/protocol.h"
@@ -25,7 +25,7 @@ void require_handler(const char *pool, int dir, const tp_pool *handle, const cha
 int ask_pool(int dir, struct tp_request request, struct tp_answer *answer, uint64_t deadline);
 
 /* The deadline for a request that a supervisor answers at once, unless it has been stopped. */
-uint64_t prompt_deadline(void);
+uint64_t request_deadline(void);
 
 /* As ask_pool. *status is valid until the next call. */
 int read_status(int dir, const struct tp_status **status);

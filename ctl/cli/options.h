@@ -72,7 +72,7 @@ uint64_t duration_option(const struct arguments *arguments, const char *name, ui
 #define LONGEST_DURATION_MS (UINT64_C(36500) * 86400000)
 #define LONGEST_TIME_LIMIT_MS (UINT64_C(49) * 86400000)
 
-/* For the rows of a table that one of its uses leaves out. */
+/* Passed to an X macro, such as JOB_OPTIONS, to leave out one kind of row. */
 #define NOTHING(...)
 
 /* --timeout as a task's time limit, which is 0 if there is none, and as the end of a wait. */

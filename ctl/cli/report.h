@@ -26,8 +26,8 @@ __attribute__((format(printf, 1, 2))) void suggest(const char *format, ...);
 
 __attribute__((format(printf, 2, 3))) _Noreturn void die(int status, const char *format, ...);
 
-/* For allocations. */
+/* Returns its argument, or dies as out of memory if that is NULL. */
 __attribute__((returns_nonnull)) void *must(void *allocated);
 
-/* A result that could not be written is a failure. Returns the status to exit with. */
+/* Flushes stdout and returns `status`, or dies if any output could not be written. */
 int finish_output(int status);

@@ -6,7 +6,7 @@
 #include "control/protocol.h"
 #include "control/settings.h"
 
-/* Only those given are marked. Dies on a value that is malformed or out of range. */
+/* `given` marks the settings that were named. Dies on a value that is malformed or out of range. */
 tp_settings settings_from_options(const struct arguments *arguments);
 tp_settings settings_of(const struct tp_status *status);
 

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #define DIGITS "0123456789"
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
@@ -18,7 +17,7 @@ static const struct unit time_units[] = {
     {"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
 static const char size_letters[] = "KMGT";
 
-/* Also a byte-order mark and a no-break space, which come with values that are read or pasted. */
+/* Skips byte-order marks and no-break spaces too, which come with values that are read or pasted. */
 static const char *skip_space(const char *text)
 {
     for (;;) {

@@ -1,4 +1,4 @@
-/* Runs in workers. */
+/* The built-in handlers for jobs and for `tpctl run`. Runs in workers. */
 #include "jobs/builtins.h"
 
 #include "cli/link.h"
@@ -12,7 +12,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -46,7 +45,7 @@ static int claim(tp_task *task, struct tp_task_info info)
         int rc = ask_keeper(&keeper, request, (struct bytes){0}, TP_NEVER);
         if (rc == 0 || rc == -ESRCH || rc == -EBADMSG || tp_interrupted(task))
             return rc;
-        /* A full disk or a failing keeper delays the job, and does not cost it. */
+        /* A full disk or a failing keeper delays the job, but does not fail it. */
         poll(NULL, 0, CLAIM_AGAIN_MS);
     }
 }
@@ -74,7 +73,7 @@ const char *run_socket_name(uint64_t token, char name[RUN_SOCKET_NAME_BYTES])
     return name;
 }
 
-static int connect_to_caller(int dir, uint64_t token)
+static int connect_to_tpctl_run(int dir, uint64_t token)
 {
     char name[RUN_SOCKET_NAME_BYTES];
     int scratch = open_subdir(dir, SCRATCH_DIR);
@@ -108,7 +107,7 @@ int handle_run(tp_task *task, const void *in, size_t len, void *arg)
     struct command command;
     if (!bytes_take_copy(&input, &token, sizeof token) || !command_unpack(input, &command))
         return fail_to_start(task, "the task holds no command");
-    int socket = connect_to_caller(*(const int *)arg, token);
+    int socket = connect_to_tpctl_run(*(const int *)arg, token);
     if (socket < 0)
         return fail_to_start(task, "the worker cannot reach the process that asked for the command");
 

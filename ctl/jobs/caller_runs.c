@@ -37,23 +37,23 @@ int become_caller(int dir, uint64_t token)
 void run_as_caller(int dir, uint64_t job, const struct submission *submission, int control)
 {
     const struct tp_status *status;
-    struct conclusion conclusion = {.dir = dup(dir), .job = job};
+    struct attempt_end attempt_end = {.dir = dup(dir), .job = job};
     struct run run = {
         .command = &submission->command,
         .control = control,
         .limit_ms = (uint32_t)submission->options.timeout_ms,
         .grace_ms = read_status(dir, &status) == 0 ? status->settings.grace_ms : 0,
     };
-    conclusion.outcome = run_logged(dir, job, 1, run, &conclusion.ending);
+    attempt_end.outcome = run_logged(dir, job, 1, run, &attempt_end.ending);
 
     sigset_t all;
     int ends[2];
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
-    if (pipe2(ends, O_CLOEXEC) < 0 || !write_all(ends[1], &conclusion, sizeof conclusion) ||
+    if (pipe2(ends, O_CLOEXEC) < 0 || !write_all(ends[1], &attempt_end, sizeof attempt_end) ||
         dup2(ends[0], STDIN_FILENO) < 0)
         die(STATUS_FAILED, "cannot record the job's outcome: %m");
-    exec_helper(JOBS_HELPER, (char *[]){program_invocation_name, CALL_CONCLUDE, NULL});
+    exec_helper(JOBS_HELPER, (char *[]){program_invocation_name, CALL_END_ATTEMPT, NULL});
 }
 
 pid_t caller_of(int dir, uint64_t token)

@@ -13,7 +13,8 @@ _Noreturn void run_as_caller(int dir, uint64_t job, const struct submission *sub
 /* The caller's pid (0 in another namespace), or -1 if it is gone. */
 pid_t caller_of(int dir, uint64_t token);
 
-struct conclusion {
+/* How the caller's attempt ended, as it is passed to tpool-jobs to record. */
+struct attempt_end {
     int dir;
     uint32_t outcome;
     uint64_t job;

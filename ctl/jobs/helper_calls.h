@@ -9,5 +9,5 @@
 #define CALL_PREPARE "prepare"
 enum { PREPARED_WITH_JOBS = 10 };
 
-/* Record the struct conclusion that is on stdin, pool or no pool. */
-#define CALL_CONCLUDE "conclude"
+/* Record the struct attempt_end that is on stdin, pool or no pool. */
+#define CALL_END_ATTEMPT "conclude"

@@ -1,20 +1,16 @@
-/* Talking to the keeper. Runs in tpctl and in workers. */
+/* Talking to the keeper, from tpctl or a worker, and the packed form of a submission. */
 #include "jobs/messages.h"
 
 #include "cli/link.h"
-#include "cli/report.h"
 #include "control/home.h"
 #include "os/clock.h"
-#include "os/error.h"
 #include "os/fault.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
-/* A keeper that is being restarted lets a connection wait. One that hangs up this often, this fast, cannot
- * run. */
+/* After this many hang-ups in a row, each within SETTLED_MS, the keeper counts as unable to run. */
 enum { MOST_HANG_UPS = 8, SETTLED_MS = 5000 };
 
 enum { TURN_MS = 100 };
@@ -31,7 +27,7 @@ static int await_socket(const struct keeper_link *link, short events, uint64_t d
     return 0;
 }
 
-/* -EPIPE: it hung up. */
+/* Sends (POLLOUT) or receives (POLLIN) all the bytes. -EPIPE: the keeper hung up. */
 static int transfer(const struct keeper_link *link, short direction, char *bytes, size_t length,
                     uint64_t deadline)
 {
@@ -124,9 +120,7 @@ int ask_keeper(struct keeper_link *link, struct keeper_head request, struct byte
 
 void close_keeper_link(struct keeper_link *link)
 {
-    if (link->socket >= 0)
-        close(link->socket);
-    link->socket = -1;
+    close_fd(&link->socket);
     buffer_free(&link->body);
 }
 
@@ -144,4 +138,20 @@ void die_of_keeper_error(const char *pool, int dir, int error)
     if (error == -EAGAIN || error == -ESHUTDOWN)
         die_of_submit_error(pool, error);
     die_of_pool_error(pool, error);
+}
+
+void submission_pack(const struct submission *submission, struct buffer *out)
+{
+    buffer_add(out, &(char){submission->runs_here}, 1);
+    pack_job_options(&submission->options, out);
+    command_pack(&submission->command, out);
+}
+
+bool submission_unpack(struct bytes packed, struct submission *submission)
+{
+    char runs_here;
+    if (!bytes_take_copy(&packed, &runs_here, 1))
+        return false;
+    submission->runs_here = runs_here;
+    return take_job_options(&packed, &submission->options) && command_unpack(packed, &submission->command);
 }

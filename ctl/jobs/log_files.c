@@ -59,7 +59,6 @@ enum tp_outcome run_logged(int dir, uint64_t job, uint32_t attempt, struct run r
     run.context = &files;
     enum tp_outcome outcome = run_command(&run, ending);
     for (enum stream stream = 0; stream < STREAMS; stream++)
-        if (files.fds[stream] >= 0)
-            close(files.fds[stream]);
+        close_fd(&files.fds[stream]);
     return outcome;
 }

@@ -21,9 +21,9 @@ enum keeper_verb {
     KEEPER_PING = 1,
     KEEPER_SUBMIT, /* body: a submission. reply: job, and in `number` an enum tp_verdict */
     KEEPER_CLAIM,  /* job, and in `number` its task's slot. reply: the command, and in `number` the attempt */
-    KEEPER_CONCLUDE, /* job, run by its submitter; `number` is the outcome. body: a struct ending */
-    KEEPER_AWAIT,    /* body: sorted ids. reply, when all have ended: a byte with the outcome of each */
-    KEEPER_CANCEL,   /* body: ids, as for the next three */
+    KEEPER_END_ATTEMPT, /* job, run by its submitter; `number` is the outcome. body: a struct ending */
+    KEEPER_AWAIT,       /* body: sorted ids. reply, when all have ended: a byte with the outcome of each */
+    KEEPER_CANCEL,      /* body: ids, as for the next three */
     KEEPER_RETRY,
     KEEPER_FORGET, /* with no ids, it drops the environments that no job uses any more */
     KEEPER_MARK_REPORTED,

@@ -88,8 +88,9 @@ static bool recover(void)
             !(job.state == JOB_RUNNING && job.caller_ran))
             recover_job(&job);
     keeper.is_recovered = commit();
-    for (size_t i = 0; keeper.is_recovered && i < id_count(bytes_of(strays)); i++)
-        abandon_task(id_at(bytes_of(strays), i));
+    if (keeper.is_recovered)
+        FOR_EACH_ID (task, bytes_of(strays))
+            abandon_task(task);
     buffer_free(&ids);
     buffer_free(&strays);
     return keeper.is_recovered;
@@ -145,8 +146,8 @@ static bool save_outcomes(void)
         if (tasks.length == 0)
             break;
         store_begin();
-        for (size_t i = 0; i < id_count(tasks); i++)
-            save_outcome(id_at(tasks, i));
+        FOR_EACH_ID (id, tasks)
+            save_outcome(id);
         if (!commit())
             return false;
         FOR_EACH_ID (id, tasks)
@@ -210,8 +211,7 @@ void admit_waiting(void)
     store_may_have_ready = store_check() < 0 || verdict != -ENODATA || next_retry != TP_NEVER;
 }
 
-/* Ends those jobs, and frees the list. One may have ended already, since it was to run after an earlier one.
- */
+/* Ends those jobs, and frees the list. Ending one may end others in the list, through --after. */
 static bool end_all(struct buffer *ids, enum tp_outcome outcome, const char *reason)
 {
     struct job job;
@@ -271,7 +271,7 @@ bool dispatch(void)
 {
     keeper.wake_at = TP_NEVER;
     if (!(keeper.is_recovered || recover()) || !save_outcomes()) {
-        /* The feed stays readable until it has been emptied, and must not be spun on. */
+        /* ended_fd stays readable until it has been emptied, and must not be spun on. */
         keeper.is_orphaned = tp_await_termination(keeper.pool, AGAIN_MS / 10) == -EPIPE;
         return false;
     }

@@ -10,7 +10,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-enum { LOCK_PATIENCE_MS = 10000 };
+enum { LOCK_TIMEOUT_MS = 10000 };
 
 struct keeper keeper = {
     .dir = TP_COMPANION_DIR_FD,
@@ -33,13 +33,13 @@ static void set_up(void)
     if (keeper.epoll < 0 || keeper.signals < 0)
         die(STATUS_FAILED, "cannot set up: %m");
     /* The pool first, so that a keeper whose supervisor is dead already never holds up the next pool's. */
-    if (tp_open_at(keeper.dir, true, &keeper.pool) < 0 || tp_poll_fd(keeper.pool, &keeper.feed) < 0 ||
-        store_open_to_write(keeper.dir, false, tp_deadline(LOCK_PATIENCE_MS)) < 0)
+    if (tp_open_at(keeper.dir, true, &keeper.pool) < 0 || tp_poll_fd(keeper.pool, &keeper.ended_fd) < 0 ||
+        store_open_to_write(keeper.dir, false, tp_deadline(LOCK_TIMEOUT_MS)) < 0)
         die(STATUS_FAILED, "%s", tp_last_error());
     watch_fd(keeper.listener, &keeper.listener);
     watch_fd(keeper.signals, &keeper.signals);
-    watch_fd(keeper.feed, &keeper.feed);
-    store_on_end = tell_awaiting;
+    watch_fd(keeper.ended_fd, &keeper.ended_fd);
+    store_on_end = notify_waiters;
 }
 
 static void handle_event(void *source)
@@ -47,18 +47,17 @@ static void handle_event(void *source)
     if (source == &keeper.listener) {
         accept_peers();
     } else if (source == &keeper.signals) {
-        /* It only says to look at the pool again. */
+        /* SIGTERM only says to look at the pool again. */
         while (read(keeper.signals, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) > 0)
             continue;
     } else if (source == &keeper.room_watch) {
-        close(keeper.room_watch);
-        keeper.room_watch = -1;
-    } else if (source != &keeper.feed) {
+        close_fd(&keeper.room_watch);
+    } else if (source != &keeper.ended_fd) {
         serve_peer(source);
     }
 }
 
-int keep(void)
+int keeper_main(void)
 {
     program_name = "tpool-keeper";
     set_up();

@@ -25,7 +25,7 @@ TAILQ_HEAD(peers, peer);
 struct keeper {
     tp_pool *pool;
     int dir, epoll;
-    int listener, signals, feed, room_watch;
+    int listener, signals, ended_fd, room_watch;
     struct peers peers, awaiting, closed;
     int peer_count;
 
@@ -38,8 +38,7 @@ struct keeper {
 
 extern struct keeper keeper;
 
-/* The keeper's main. */
-int keep(void);
+int keeper_main(void);
 
 /* dispatch.c: between the records and the pool. */
 
@@ -71,5 +70,5 @@ void reply_with_error(struct peer *peer, int error);
 
 /* requests.c */
 void serve_request(struct peer *peer, struct keeper_head request, struct bytes body);
-void tell_awaiting(uint64_t id, enum tp_outcome outcome);
+void notify_waiters(uint64_t id, enum tp_outcome outcome);
 void stop_awaiting(struct peer *peer);

@@ -18,17 +18,17 @@ static int malformed(void)
     return tp_fail(EPROTO, "the request is malformed");
 }
 
-/* Returns whether some of them is not ok yet, or an error. */
+/* Returns 1 if any job in an --after list is not ok yet, 0 if all are, or an error. */
 static int check_needs(struct bytes ids)
 {
-    bool is_held = false;
+    bool has_unmet_needs = false;
     FOR_EACH_ID (id, ids) {
         struct job job;
         if (!store_read_job(id, &job))
             return store_check() < 0 ? -EIO : tp_fail(EINVAL, "--after: there is no job %" PRIu64, id);
-        is_held |= job.state != TP_OK;
+        has_unmet_needs |= job.state != TP_OK;
     }
-    return is_held;
+    return has_unmet_needs;
 }
 
 static bool find_earlier(struct keeper_head request, const struct submission *submission,
@@ -44,7 +44,8 @@ static bool find_earlier(struct keeper_head request, const struct submission *su
     return answer->job;
 }
 
-static int record(uint64_t id, const struct submission *submission, uint64_t token, int verdict, tp_id task)
+static int record_job(uint64_t id, const struct submission *submission, uint64_t token, int verdict,
+                      tp_id task)
 {
     bool is_waiting = verdict == TP_ACCEPTED && !task;
     store_begin();
@@ -71,18 +72,18 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
         return malformed();
     if (find_earlier(request, &submission, answer))
         return 0;
-    int rc, is_held = check_needs(submission.options.after);
+    int rc, has_unmet_needs = check_needs(submission.options.after);
     uint64_t id = store_next_id();
-    if ((rc = is_held) < 0 || (rc = store_check()) < 0 || (rc = store_reserve_space()) < 0)
+    if ((rc = has_unmet_needs) < 0 || (rc = store_check()) < 0 || (rc = store_reserve_space()) < 0)
         return rc;
     if (!keeper.is_recovered)
         return tp_fail(EIO, "the job store cannot be written to at present");
 
-    /* Jobs on record go first. */
+    /* Jobs that are waiting already get any room in the queue before this one. */
     admit_waiting();
     tp_id task = 0;
     int verdict = submission.runs_here ? TP_RUN_HERE : TP_ACCEPTED;
-    if (!submission.runs_here && (!is_held || tp_pool_info(keeper.pool).state != TP_RUNNING)) {
+    if (!submission.runs_here && (!has_unmet_needs || tp_pool_info(keeper.pool).state != TP_RUNNING)) {
         verdict = offer_job(id, submission.options.timeout_ms, true, &task);
         TP_FAULT_POINT("keeper.submitted");
     }
@@ -94,7 +95,7 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
     if (verdict == TP_MUST_WAIT || (verdict == TP_RUN_HERE && !submission.runs_here))
         return 0;
     answer->job = id;
-    return record(id, &submission, request.token, verdict, verdict == TP_ACCEPTED ? task : 0);
+    return record_job(id, &submission, request.token, verdict, verdict == TP_ACCEPTED ? task : 0);
 }
 
 static int claim(struct keeper_head request, struct keeper_head *answer, struct buffer *packed)
@@ -113,14 +114,14 @@ static int claim(struct keeper_head request, struct keeper_head *answer, struct 
     return rc < 0 || is_granted ? rc : tp_fail(ESRCH, "the job's record is missing");
 }
 
-static int conclude(struct keeper_head request, struct bytes body)
+static int end_attempt(struct keeper_head request, struct bytes body)
 {
     struct ending ending;
     if (!bytes_take_copy(&body, &ending, sizeof ending) || request.number > TP_CANCELLED)
         return malformed();
     ending.reason[sizeof ending.reason - 1] = '\0';
     store_begin();
-    store_conclude(request.job, (enum tp_outcome)request.number, &ending);
+    store_end_caller_attempt(request.job, (enum tp_outcome)request.number, &ending);
     return store_commit();
 }
 
@@ -135,7 +136,7 @@ static int cancel(struct bytes ids)
             !task_of(&job))
             store_end(id, TP_CANCELLED, 0, 0, NULL);
     int rc = store_commit();
-    /* Last first, or a worker freed by one cancel could start a job that is about to get the next. */
+    /* In reverse order, or a worker freed by one cancel could start a job that is yet to be cancelled. */
     for (size_t i = id_count(ids); rc == 0 && i-- > 0;) {
         if (!store_read_job(id_at(ids, i), &job))
             continue;
@@ -162,7 +163,7 @@ static void forget(struct bytes ids)
         store_forget_unused_environments();
 }
 
-static int change(enum keeper_verb verb, struct bytes ids)
+static int change_jobs(enum keeper_verb verb, struct bytes ids)
 {
     if (verb == KEEPER_RETRY && tp_pool_info(keeper.pool).state != TP_RUNNING)
         return tp_fail(ESHUTDOWN, "the pool is shutting down");
@@ -210,7 +211,7 @@ static void await(struct peer *peer, struct bytes ids)
         answer_if_all_ended(peer);
 }
 
-void tell_awaiting(uint64_t id, enum tp_outcome outcome)
+void notify_waiters(uint64_t id, enum tp_outcome outcome)
 {
     /* If the pool has died, the waiter should learn that instead. It will when this process hangs up. */
     if (outcome == TP_LOST && tp_await_termination(keeper.pool, 0) == -EPIPE)
@@ -246,14 +247,14 @@ static int carry_out(struct keeper_head request, struct bytes body, struct keepe
         return submit(request, body, answer);
     case KEEPER_CLAIM:
         return claim(request, answer, answer_body);
-    case KEEPER_CONCLUDE:
-        return conclude(request, body);
+    case KEEPER_END_ATTEMPT:
+        return end_attempt(request, body);
     case KEEPER_CANCEL:
         return cancel(body);
     case KEEPER_RETRY:
     case KEEPER_FORGET:
     case KEEPER_MARK_REPORTED:
-        return change((enum keeper_verb)request.verb, body);
+        return change_jobs((enum keeper_verb)request.verb, body);
     default:
         return malformed();
     }

@@ -31,8 +31,7 @@ static void close_peer(struct peer *peer)
     if (peer->socket < 0)
         return;
     stop_awaiting(peer);
-    close(peer->socket);
-    peer->socket = -1;
+    close_fd(&peer->socket);
     keeper.peer_count--;
     /* The batch of events in hand may still name it. */
     TAILQ_REMOVE(&keeper.peers, peer, link);

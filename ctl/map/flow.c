@@ -1,11 +1,11 @@
-/* Few tasks are in the pool at once, so that its other users wait little behind them: two a worker, and for
- * quick tasks as many as end in a beat. Quick tasks are also collected in batches, since waking for each one
- * would cost more than the task. */
-#include "map/flow.h"
+/* map's event loop. It keeps few tasks in the pool, so that other users wait little behind them: two per
+ * worker, or for quick tasks as many as end in INTERVAL_MS. Quick tasks are also collected in batches, since
+ * waking for each one would cost more than the task. */
+#include "map/map.h"
 
 #include "cli/report.h"
 #include "map/halt.h"
-#include "map/tally.h"
+#include "map/progress.h"
 #include "os/clock.h"
 
 #include <errno.h>
@@ -14,12 +14,12 @@
 #include <unistd.h>
 
 enum {
-    BEAT_MS = 10,
-    LEAST_A_WORKER = 2,
-    MOST_COMMANDS_A_WORKER = 8,
-    MOST_CALLS_A_WORKER = 512,
+    INTERVAL_MS = 10,
+    LEAST_PER_WORKER = 2,
+    MOST_COMMANDS_PER_WORKER = 8,
+    MOST_CALLS_PER_WORKER = 512,
     MOST_OUTSTANDING_BYTES = 8 << 20,
-    LINES_A_ROUND = 4096,       /* so that a run of skipped lines keeps nothing else waiting */
+    LINES_PER_ROUND = 4096,     /* so that a run of skipped lines keeps nothing else waiting */
     READ_AHEAD_BYTES = 8 << 20, /* for progress, which needs the list's end to tell the time left */
     CHECK_PROGRESS_MS = 1000,
 };
@@ -36,28 +36,28 @@ struct flow {
     struct inputs unsent, outstanding;
     size_t outstanding_count, outstanding_bytes;
     bool needs_lines, has_pool_ended;
-    bool lets_tasks_finish; /* though map is halting, since only its supply has failed */
-    int ends;               /* readable when a task has ended */
+    bool lets_tasks_finish; /* though map is halting, since only reading or submitting has failed */
+    int ended_fd;           /* readable when a task has ended */
     int room;               /* while the queue is full, readable when it may not be */
 
     size_t workers, window;
-    uint64_t beat_began, ended_in_beat;
+    uint64_t interval_began, ended_in_interval;
 };
 
 static void size_window(struct flow *flow)
 {
-    uint64_t now = tp_now(), elapsed = now - flow->beat_began;
-    if (elapsed < BEAT_MS * TP_NS_PER_MS)
+    uint64_t now = tp_now(), elapsed = now - flow->interval_began;
+    if (elapsed < INTERVAL_MS * TP_NS_PER_MS)
         return;
     flow->workers = MAX(tp_pool_info(flow->map_pool->handle).max, 1U);
-    size_t pace = flow->ended_in_beat * BEAT_MS * TP_NS_PER_MS / elapsed;
-    size_t most = flow->workers * (flow->work->command ? MOST_COMMANDS_A_WORKER : MOST_CALLS_A_WORKER);
-    flow->window = MAX(MIN(pace, most), flow->workers * LEAST_A_WORKER);
+    size_t pace = flow->ended_in_interval * INTERVAL_MS * TP_NS_PER_MS / elapsed;
+    size_t most = flow->workers * (flow->work->command ? MOST_COMMANDS_PER_WORKER : MOST_CALLS_PER_WORKER);
+    flow->window = MAX(MIN(pace, most), flow->workers * LEAST_PER_WORKER);
     /* In a larger pool, whatever is outstanding may be running. */
     if (flow->jobs && flow->jobs < flow->workers)
         flow->window = flow->jobs;
-    flow->beat_began = now;
-    flow->ended_in_beat = 0;
+    flow->interval_began = now;
+    flow->ended_in_interval = 0;
 }
 
 static bool has_space(const struct flow *flow)
@@ -99,10 +99,10 @@ static bool submit(struct flow *flow, struct input *input)
                              .timeout_ms = flow->work->limit_ms};
     int rc = tp_offer(pool, &offer, &input->task);
     /* Shared memory comes back as tasks end. */
-    bool may_pass = (rc == -ENOSPC || rc == -ENOBUFS) && flow->outstanding_count;
+    bool is_temporary = (rc == -ENOSPC || rc == -ENOBUFS) && flow->outstanding_count;
     if (rc == TP_MUST_WAIT)
         flow->room = tp_watch_for_room(pool);
-    else if (rc < 0 && !may_pass)
+    else if (rc < 0 && !is_temporary)
         note_refusal(flow, rc);
     if (rc != TP_ACCEPTED)
         return false;
@@ -128,7 +128,7 @@ static void admit_line(struct flow *flow, const struct line *line)
         TAILQ_INSERT_TAIL(&flow->unsent, input, in_flow);
 }
 
-/* Returns whether it could go on at once. */
+/* Submits inputs while there is space. Returns true if it stopped only because of LINES_PER_ROUND. */
 static bool feed(struct flow *flow)
 {
     struct line line;
@@ -136,7 +136,7 @@ static bool feed(struct flow *flow)
         if (!TAILQ_EMPTY(&flow->unsent)) {
             if (!submit(flow, TAILQ_FIRST(&flow->unsent)))
                 break;
-        } else if (taken++ == LINES_A_ROUND) {
+        } else if (taken++ == LINES_PER_ROUND) {
             return true;
         } else if (is_backed_up(flow->output) || (flow->needs_lines = !take_line(flow->lines, &line))) {
             break;
@@ -167,7 +167,7 @@ static void collect(struct flow *flow)
             deliver_input(flow->output, input, &result);
         tp_release(pool, task);
     }
-    flow->ended_in_beat += before - flow->outstanding_count;
+    flow->ended_in_interval += before - flow->outstanding_count;
 }
 
 static void wind_down(struct flow *flow)
@@ -175,7 +175,8 @@ static void wind_down(struct flow *flow)
     struct input *input;
     if (!flow->output->is_abandoning && (!flow->lets_tasks_finish || halting_signal())) {
         flow->output->is_abandoning = true;
-        /* Last first, or a worker freed by one cancel could start a task that is about to get the next. */
+        /* In reverse order, or a worker freed by one cancel could start a task that is yet to be cancelled.
+         */
         for (input = TAILQ_LAST(&flow->outstanding, inputs); input;
              input = TAILQ_PREV(input, inputs, in_flow))
             tp_cancel(flow->map_pool->handle, input->task);
@@ -197,21 +198,21 @@ static bool wants_stdin(const struct flow *flow)
            (flow->needs_lines || (progress_due() != TP_NEVER && bytes_ahead(flow->lines) < READ_AHEAD_BYTES));
 }
 
-/* With quick tasks, waits for about half of them. Returns false if that is not the way to wait. */
+/* With quick tasks, waits for about half of them. Returns false at once if tasks are slow or few. */
 static bool await_batch(struct flow *flow)
 {
-    if (flow->outstanding_count <= flow->workers * LEAST_A_WORKER ||
-        flow->window <= flow->workers * LEAST_A_WORKER)
+    if (flow->outstanding_count <= flow->workers * LEAST_PER_WORKER ||
+        flow->window <= flow->workers * LEAST_PER_WORKER)
         return false;
     const struct input *middle = TAILQ_FIRST(&flow->outstanding);
     for (size_t steps = (flow->outstanding_count - flow->workers) / 2; steps > 0; steps--)
         middle = TAILQ_NEXT(middle, in_flow);
-    tp_wait(flow->map_pool->handle, middle->task, BEAT_MS / 2, NULL);
+    tp_wait(flow->map_pool->handle, middle->task, INTERVAL_MS / 2, NULL);
     return true;
 }
 
-/* Makes `ends` tell of the next task to end. Returns false if there is news already. */
-static bool arm(struct flow *flow)
+/* Drains ended_fd, so that it signals the next task to end. False if a task or the pool has just ended. */
+static bool rearm_ended_fd(struct flow *flow)
 {
     bool is_quiet = true;
     int rc;
@@ -238,11 +239,11 @@ static void read_stdin(struct flow *flow)
 static void await_event(struct flow *flow, bool is_busy)
 {
     enum { LIST, READER, ENDS, ROOM, WATCHES };
-    bool sleeps = !is_busy && !await_batch(flow) && arm(flow);
+    bool sleeps = !is_busy && !await_batch(flow) && rearm_ended_fd(flow);
     struct pollfd fds[WATCHES] = {
         [LIST] = {.fd = wants_stdin(flow) ? STDIN_FILENO : -1, .events = POLLIN},
         [READER] = {.fd = is_halting() ? -1 : STDOUT_FILENO},
-        [ENDS] = {.fd = sleeps && !flow->has_pool_ended ? flow->ends : -1, .events = POLLIN},
+        [ENDS] = {.fd = sleeps && !flow->has_pool_ended ? flow->ended_fd : -1, .events = POLLIN},
         [ROOM] = {.fd = flow->room, .events = POLLIN},
     };
     bool is_idle = flow->outstanding_count == 0 && TAILQ_EMPTY(&flow->unsent);
@@ -252,13 +253,11 @@ static void await_event(struct flow *flow, bool is_busy)
         tp_check_progress(flow->map_pool->handle);
     if (fds[LIST].revents)
         read_stdin(flow);
-    /* Found out here, since the next write may be a long way off. */
+    /* A closed stdout is detected here, since the next write may be a long way off. */
     if (fds[READER].revents)
         halt_for_closed_output();
-    if (fds[ROOM].revents) {
-        close(flow->room);
-        flow->room = -1;
-    }
+    if (fds[ROOM].revents)
+        close_fd(&flow->room);
     if (flow->has_pool_ended && !fds[LIST].revents && has_more_to_send(flow))
         note_refusal(flow, -EPIPE);
 }
@@ -266,7 +265,7 @@ static void await_event(struct flow *flow, bool is_busy)
 static void tell_progress(const struct flow *flow)
 {
     int64_t unread = lines_left(flow->lines);
-    uint64_t under_way = flow->outstanding_count + flow->output->held_count + !TAILQ_EMPTY(&flow->unsent);
+    uint64_t under_way = flow->outstanding_count + flow->output->buffered_count + !TAILQ_EMPTY(&flow->unsent);
     show_progress(unread < 0 ? -1 : unread + (int64_t)under_way);
 }
 
@@ -280,7 +279,7 @@ void run_flow(const struct map_pool *map_pool, struct lines *lines, struct outpu
                         .room = -1};
     TAILQ_INIT(&flow.unsent);
     TAILQ_INIT(&flow.outstanding);
-    if (tp_poll_fd(map_pool->handle, &flow.ends) < 0)
+    if (tp_poll_fd(map_pool->handle, &flow.ended_fd) < 0)
         die(STATUS_FAILED, "%s", tp_last_error());
     for (;;) {
         size_window(&flow);
@@ -296,6 +295,5 @@ void run_flow(const struct map_pool *map_pool, struct lines *lines, struct outpu
         await_event(&flow, is_busy);
     }
     flush_output(output);
-    if (flow.room >= 0)
-        close(flow.room);
+    close_fd(&flow.room);
 }

@@ -8,7 +8,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-enum { PATIENCE_US = 500000 };
+enum { OVERDUE_US = 500000 };
 
 static volatile sig_atomic_t caught, overdue;
 static bool output_is_closed, sigpipe_was_ignored;
@@ -31,7 +31,7 @@ static void note_overdue(int number)
  * just too late for the signal itself. */
 static void note_signal(int number)
 {
-    static const struct itimerval ticks = {{.tv_usec = PATIENCE_US}, {.tv_usec = PATIENCE_US}};
+    static const struct itimerval ticks = {{.tv_usec = OVERDUE_US}, {.tv_usec = OVERDUE_US}};
     if (overdue)
         end_by(number);
     if (caught)

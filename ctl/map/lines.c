@@ -97,7 +97,7 @@ static bool take_piece(struct lines *lines, struct bytes *piece, bool *is_whole)
     return true;
 }
 
-/* Returns false for a blank line. Any line may have a mark, since lists get concatenated. */
+/* Returns false for a blank line. Any line may have a byte-order mark, since lists get concatenated. */
 static bool trim(struct bytes *text)
 {
     if (begins_with(*text, UTF8_MARK))

@@ -2,9 +2,8 @@
 
 #include "cli/link.h"
 #include "cli/report.h"
-#include "map/flow.h"
 #include "map/halt.h"
-#include "map/tally.h"
+#include "map/progress.h"
 
 #include <errno.h>
 
@@ -63,8 +62,10 @@ int command_map(const struct arguments *arguments)
     prepare_work(&work, map_pool);
     struct results *results = results_path ? open_results(results_path, option(arguments, "resume")) : NULL;
     lines = open_lines(option(arguments, "null") ? '\0' : '\n', longest_input(&work));
-    start_output(&output, &work, results, option(arguments, "keep-order"));
-    start_tally();
+    output =
+        (struct output){.work = &work, .results = results, .keeps_order = option(arguments, "keep-order")};
+    STAILQ_INIT(&output.order);
+    start_progress();
     catch_signals();
 
     run_flow(map_pool, &lines, &output, jobs);

@@ -29,14 +29,14 @@ _Static_assert(1 + sizeof(struct reply_head) <= 24,
 
 struct capture {
     int dir, scratch;
-    struct map_ticket ticket;
-    struct buffer held[STREAMS];
+    struct spool_id spool_id;
+    struct buffer buffered[STREAMS];
     int spools[STREAMS];
 };
 
-const char *spool_name(struct map_ticket ticket, enum stream stream, char name[SPOOL_NAME_BYTES])
+const char *spool_name(struct spool_id spool_id, enum stream stream, char name[SPOOL_NAME_BYTES])
 {
-    snprintf(name, SPOOL_NAME_BYTES, SPOOL_PREFIX "%" PRIx64 "-%" PRIu64 ".%s", ticket.owner, ticket.line,
+    snprintf(name, SPOOL_NAME_BYTES, SPOOL_PREFIX "%" PRIx64 "-%" PRIu64 ".%s", spool_id.owner, spool_id.line,
              stream == STREAM_OUT ? "out" : "err");
     return name;
 }
@@ -79,22 +79,22 @@ static bool spill(struct capture *capture, enum stream stream)
     char name[SPOOL_NAME_BYTES];
     if (capture->scratch < 0 && (capture->scratch = open_subdir(capture->dir, SCRATCH_DIR)) < 0)
         return false;
-    int spool = openat(capture->scratch, spool_name(capture->ticket, stream, name),
+    int spool = openat(capture->scratch, spool_name(capture->spool_id, stream, name),
                        O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (spool < 0)
         return false;
     fchmod(spool, 0600);
     capture->spools[stream] = spool;
-    size_t length = capture->held[stream].length;
-    capture->held[stream].length = 0;
-    return write_all(spool, capture->held[stream].at, length);
+    size_t length = capture->buffered[stream].length;
+    capture->buffered[stream].length = 0;
+    return write_all(spool, capture->buffered[stream].at, length);
 }
 
-static bool keep(void *context, enum stream stream, const char *bytes, size_t length)
+static bool capture_output(void *context, enum stream stream, const char *bytes, size_t length)
 {
     struct capture *capture = context;
-    if (capture->spools[stream] < 0 && capture->held[stream].length + length < SPOOLED) {
-        buffer_add(&capture->held[stream], bytes, length);
+    if (capture->spools[stream] < 0 && capture->buffered[stream].length + length < SPOOLED) {
+        buffer_add(&capture->buffered[stream], bytes, length);
         return true;
     }
     return (capture->spools[stream] >= 0 || spill(capture, stream)) &&
@@ -107,11 +107,11 @@ static int send_reply(tp_task *task, const struct capture *capture, struct reply
     struct buffer reply = {0};
     for (enum stream stream = 0; stream < STREAMS; stream++)
         head.lengths[stream] =
-            capture->spools[stream] >= 0 ? SPOOLED : (uint16_t)capture->held[stream].length;
+            capture->spools[stream] >= 0 ? SPOOLED : (uint16_t)capture->buffered[stream].length;
     buffer_add_string(&reply, reason);
     buffer_add(&reply, &head, sizeof head);
     for (enum stream stream = 0; stream < STREAMS; stream++)
-        buffer_add(&reply, capture->held[stream].at, capture->held[stream].length);
+        buffer_add(&reply, capture->buffered[stream].at, capture->buffered[stream].length);
     int rc = tp_reply(task, reply.at, reply.length);
     buffer_free(&reply);
     return rc;
@@ -124,7 +124,7 @@ static void reply(tp_task *task, struct capture *capture, struct reply_head head
     if (send_reply(task, capture, head, reason) == 0)
         return;
     for (enum stream stream = 0; stream < STREAMS; stream++)
-        if (capture->held[stream].length && !spill(capture, stream))
+        if (capture->buffered[stream].length && !spill(capture, stream))
             return;
     send_reply(task, capture, head, "");
 }
@@ -132,13 +132,12 @@ static void reply(tp_task *task, struct capture *capture, struct reply_head head
 static void end_capture(struct capture *capture)
 {
     for (enum stream stream = 0; stream < STREAMS; stream++) {
-        buffer_free(&capture->held[stream]);
-        if (capture->spools[stream] >= 0)
-            close(capture->spools[stream]);
+        buffer_free(&capture->buffered[stream]);
+        close_fd(&capture->spools[stream]);
     }
     if (capture->scratch < 0)
         return;
-    if (has_died(capture->scratch, capture->ticket.owner))
+    if (has_died(capture->scratch, capture->spool_id.owner))
         sweep_spools(capture->scratch);
     close(capture->scratch);
 }
@@ -150,11 +149,14 @@ int handle_map(tp_task *task, const void *in, size_t len, void *arg)
     struct command command;
     struct ending ending = {.code = STATUS_CANNOT_EXECUTE, .reason = "the task holds no command"};
     struct reply_head head = {.started_ms = unix_ms()};
-    if (bytes_take_copy(&input, &capture.ticket, sizeof capture.ticket) && command_unpack(input, &command))
-        run_command(
-            &(struct run){
-                .command = &command, .capture = keep, .context = &capture, .control = -1, .task = task},
-            &ending);
+    if (bytes_take_copy(&input, &capture.spool_id, sizeof capture.spool_id) &&
+        command_unpack(input, &command))
+        run_command(&(struct run){.command = &command,
+                                  .capture = capture_output,
+                                  .context = &capture,
+                                  .control = -1,
+                                  .task = task},
+                    &ending);
     int64_t took_ms = unix_ms() - head.started_ms;
     head.took_ms = took_ms > 0 ? (uint32_t)took_ms : 0;
     reply(task, &capture, head, ending.reason);

@@ -3,12 +3,12 @@
 
 #include "runner/runner.h"
 
-/* Input: a map_ticket, then a packed command. `arg` points to the descriptor of the pool's directory. */
+/* Input: a spool_id, then a packed command. `arg` points to the descriptor of the pool's directory. */
 #define MAP_HANDLER " map"
 int handle_map(tp_task *task, const void *in, size_t len, void *arg);
 
 /* Names the task's spool files, which take the output that is too long for a reply. */
-struct map_ticket {
+struct spool_id {
     uint64_t owner, line;
 };
 
@@ -23,9 +23,9 @@ bool read_map_reply(const tp_result *result, struct map_reply *reply);
 
 /* The file is in the scratch directory. */
 enum { SPOOL_NAME_BYTES = 48 };
-const char *spool_name(struct map_ticket ticket, enum stream stream, char name[SPOOL_NAME_BYTES]);
+const char *spool_name(struct spool_id spool_id, enum stream stream, char name[SPOOL_NAME_BYTES]);
 
-/* Returns an owner for tickets, whose files are kept for as long as that descriptor stays open. */
+/* Returns an owner for spool ids, whose files are kept for as long as that descriptor stays open. */
 uint64_t become_spool_owner(int scratch);
 
 /* Removes the files whose owner has died. An owner that holds its lock through `scratch` itself counts as

@@ -2,7 +2,7 @@
 
 #include "cli/report.h"
 #include "map/halt.h"
-#include "map/tally.h"
+#include "map/progress.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,15 +13,9 @@
 
 enum {
     BLOCK_BYTES = 65536,
-    MOST_HELD_BYTES = 16 << 20,
-    MOST_HELD_SPOOLED_BYTES = 1 << 30,
+    MOST_BUFFERED_BYTES = 16 << 20,
+    MOST_BUFFERED_SPOOL_BYTES = 1 << 30,
 };
-
-void start_output(struct output *output, const struct work *work, struct results *results, bool keeps_order)
-{
-    *output = (struct output){.work = work, .results = results, .keeps_order = keeps_order};
-    STAILQ_INIT(&output->order);
-}
 
 /* A reader that has gone did not want the rest. After any other error, output is missing that it did want. */
 static bool has_lost_output(const struct output *output)
@@ -79,7 +73,7 @@ static void print_bytes(struct output *output, enum stream stream, struct bytes 
 static const char *spool_of(const struct output *output, const struct input *input, enum stream stream)
 {
     static char name[SPOOL_NAME_BYTES];
-    return spool_name((struct map_ticket){output->work->owner, input->line}, stream, name);
+    return spool_name((struct spool_id){output->work->owner, input->line}, stream, name);
 }
 
 /* False if the file cannot be read. */
@@ -119,7 +113,7 @@ static void print_command_output(struct output *output, const struct input *inpu
     }
 }
 
-/* Lines go in, so lines come out. */
+/* Adds a newline if the reply lacks one, so that replies do not run together. */
 static void print_handler_reply(struct output *output, const tp_result *result)
 {
     struct bytes reply = {result->data, result->len};
@@ -137,7 +131,7 @@ static void record_input(struct output *output, const struct input *input, struc
     add_result(output->results, record, text_of(input), work->command ? NULL : work->handler);
 }
 
-static void conclude(struct output *output, const struct input *input, const tp_result *result)
+static void finish_input(struct output *output, const struct input *input, const tp_result *result)
 {
     /* What was cut short by map's own end is no result, and would come a second time with --resume. */
     bool is_abandoned = output->is_abandoning && result->outcome == TP_CANCELLED;
@@ -168,17 +162,17 @@ static void conclude(struct output *output, const struct input *input, const tp_
     }
 }
 
-static uint64_t bytes_to_hold(const struct input *input)
+static uint64_t buffered_size(const struct input *input)
 {
     return sizeof *input + input->length + input->result.len;
 }
 
-/* A copy, so that the pool gets its slot and shared memory back. */
-static void hold(struct output *output, struct input *input, const tp_result *result)
+/* Keeps a copy of a result until its turn to print, so that the pool gets its slot and shared memory back. */
+static void buffer_result(struct output *output, struct input *input, const tp_result *result)
 {
     struct map_reply reply = {0};
     struct stat spool;
-    input->is_held = true;
+    input->is_buffered = true;
     input->result = *result;
     input->result.data = result->len ? memcpy(must(malloc(result->len)), result->data, result->len) : NULL;
     if (output->work->command)
@@ -187,19 +181,19 @@ static void hold(struct output *output, struct input *input, const tp_result *re
         if (reply.is_spooled[stream] &&
             fstatat(output->work->scratch, spool_of(output, input, stream), &spool, 0) == 0)
             input->spooled_bytes += (uint64_t)spool.st_size;
-    output->held_count++;
-    output->held_bytes += bytes_to_hold(input);
-    output->held_spooled_bytes += input->spooled_bytes;
+    output->buffered_count++;
+    output->buffered_bytes += buffered_size(input);
+    output->buffered_spool_bytes += input->spooled_bytes;
 }
 
-static void conclude_held(struct output *output)
+static void finish_buffered(struct output *output)
 {
-    for (struct input *input; (input = STAILQ_FIRST(&output->order)) && input->is_held; free(input)) {
+    for (struct input *input; (input = STAILQ_FIRST(&output->order)) && input->is_buffered; free(input)) {
         STAILQ_REMOVE_HEAD(&output->order, in_order);
-        conclude(output, input, &input->result);
-        output->held_count--;
-        output->held_bytes -= bytes_to_hold(input);
-        output->held_spooled_bytes -= input->spooled_bytes;
+        finish_input(output, input, &input->result);
+        output->buffered_count--;
+        output->buffered_bytes -= buffered_size(input);
+        output->buffered_spool_bytes -= input->spooled_bytes;
         free((void *)input->result.data);
     }
 }
@@ -217,10 +211,10 @@ void deliver_input(struct output *output, struct input *input, const tp_result *
     if (output->results)
         input->ended_ms = unix_ms();
     if (output->keeps_order && input != STAILQ_FIRST(&output->order)) {
-        hold(output, input, result);
+        buffer_result(output, input, result);
         return;
     }
-    conclude(output, input, result);
+    finish_input(output, input, result);
     forget_input(output, input);
 }
 
@@ -228,12 +222,13 @@ void forget_input(struct output *output, struct input *input)
 {
     if (output->keeps_order) {
         STAILQ_REMOVE(&output->order, input, input, in_order);
-        conclude_held(output);
+        finish_buffered(output);
     }
     free(input);
 }
 
 bool is_backed_up(const struct output *output)
 {
-    return output->held_bytes > MOST_HELD_BYTES || output->held_spooled_bytes > MOST_HELD_SPOOLED_BYTES;
+    return output->buffered_bytes > MOST_BUFFERED_BYTES ||
+           output->buffered_spool_bytes > MOST_BUFFERED_SPOOL_BYTES;
 }

@@ -10,13 +10,11 @@ struct output {
     bool keeps_order;
 
     STAILQ_HEAD(, input) order; /* with keeps_order, every input that has not been printed */
-    uint64_t held_count, held_bytes, held_spooled_bytes;
+    uint64_t buffered_count, buffered_bytes, buffered_spool_bytes;
     struct buffer waiting; /* for stdout */
     int errors[STREAMS];   /* after one, that stream gets nothing more */
     bool is_abandoning;    /* map has cancelled its own tasks */
 };
-
-void start_output(struct output *output, const struct work *work, struct results *results, bool keeps_order);
 
 /* For each input, in the list's order. */
 void expect_input(struct output *output, struct input *input);

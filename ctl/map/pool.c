@@ -9,7 +9,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,9 +17,9 @@ static struct map_pool map_pool;
 static char private_path[PATH_MAX];
 static pid_t starter;
 
-static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *position)
 {
-    (void)about, (void)kind, (void)place;
+    (void)about, (void)kind, (void)position;
     remove(path);
     return 0;
 }
@@ -98,8 +97,7 @@ static bool join_running_pool(void)
     return true;
 }
 
-/* A job that waited for its own pool could wait for ever, so it gets a private pool with the same settings.
- */
+/* A map inside a job could deadlock on the job's pool, so it gets a private one with the same settings. */
 static const char *copy_enclosing_pool(tp_settings *settings)
 {
     const struct tp_status *status;

@@ -82,21 +82,21 @@ static json_t *json_base64(struct bytes bytes)
     return string;
 }
 
-enum line_kind { LINE_SOUND, LINE_CUT, LINE_FOREIGN };
+enum line_kind { LINE_VALID, LINE_CUT, LINE_FOREIGN };
 
 static enum line_kind read_record(struct results *results, json_t *record)
 {
     const char *state, *encoded = NULL;
     struct bytes input;
     struct buffer decoded = {0};
-    bool is_sound = json_unpack(record, "{ss ss% s?s}", "state", &state, "input", &input.at, &input.length,
+    bool is_valid = json_unpack(record, "{ss ss% s?s}", "state", &state, "input", &input.at, &input.length,
                                 "input_base64", &encoded) == 0 &&
                     (!encoded || decode_base64(encoded, &decoded));
-    if (is_sound && strcmp(state, state_name(TP_OK)) == 0)
+    if (is_valid && strcmp(state, state_name(TP_OK)) == 0)
         note_earlier_ok(results, encoded ? bytes_of(decoded) : input);
     buffer_free(&decoded);
     json_decref(record);
-    return is_sound ? LINE_SOUND : LINE_FOREIGN;
+    return is_valid ? LINE_VALID : LINE_FOREIGN;
 }
 
 /* Whether a line that is no JSON is the beginning of a record and nothing else, so that dropping it loses
@@ -118,7 +118,7 @@ static enum line_kind read_line(struct results *results, const char *line, size_
     json_error_t error;
     size_t margin = strspn(line, "\xef\xbb\xbf \t\r\n");
     if (margin == length)
-        return LINE_SOUND;
+        return LINE_VALID;
     json_t *record = json_loadb(line + margin, length - margin, JSON_ALLOW_NUL, &error);
     if (record)
         return read_record(results, record);
@@ -131,7 +131,7 @@ static void read_earlier_results(struct results *results)
     FILE *file = fopen(results->path, "re");
     char *line = NULL;
     size_t room = 0;
-    off_t sound_bytes = 0, bytes = 0;
+    off_t valid_bytes = 0, bytes = 0;
     bool lacks_newline = false;
     uint64_t number = 1;
     for (ssize_t length; file && (length = getline(&line, &room, file)) > 0; number++) {
@@ -142,12 +142,12 @@ static void read_earlier_results(struct results *results)
                 results->path, number);
         }
         bytes += length;
-        if (kind == LINE_SOUND) {
-            sound_bytes = bytes;
+        if (kind == LINE_VALID) {
+            valid_bytes = bytes;
             lacks_newline = line[length - 1] != '\n';
         }
     }
-    if (!file || !feof(file) || (sound_bytes < bytes && ftruncate(results->fd, sound_bytes) < 0))
+    if (!file || !feof(file) || (valid_bytes < bytes && ftruncate(results->fd, valid_bytes) < 0))
         die(STATUS_FAILED, "cannot resume from %s: %m", results->path);
     if (lacks_newline)
         buffer_add(&results->waiting, "\n", 1);
@@ -162,8 +162,8 @@ static bool is_open_as(int fd, const struct stat *file)
     return fstat(fd, &other) == 0 && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
 }
 
-/* Forgetting --resume must not cost a night's results. A copy, so that the file keeps its lock, links and
- * mode. */
+/* Copies the file to FILE~ and empties it, in case --resume was forgotten. A rename would lose the file's
+ * lock, links and mode. */
 static void start_afresh(const struct results *results, const struct stat *file)
 {
     char backup[PATH_MAX + 1];

@@ -8,7 +8,7 @@ struct results;
 /* Dies, with the file untouched, if using it would lose something. */
 struct results *open_results(const char *path, bool resumes);
 
-/* Whether the input is to be skipped. Each ok record excuses one input with its content. */
+/* Whether the input is to be skipped. Each earlier ok record skips one input with the same text. */
 bool take_earlier_ok(struct results *results, struct bytes input);
 
 /* `handler` is NULL for a command. The line waits in memory. */

@@ -7,12 +7,12 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#define PLACE "{}"
-enum { PLACE_BYTES = sizeof PLACE - 1 };
+#define PLACEHOLDER "{}"
+enum { PLACEHOLDER_BYTES = sizeof PLACEHOLDER - 1 };
 
-static const char *find_place(struct bytes words)
+static const char *find_placeholder(struct bytes words)
 {
-    return memmem(words.at, words.length, PLACE, PLACE_BYTES);
+    return memmem(words.at, words.length, PLACEHOLDER, PLACEHOLDER_BYTES);
 }
 
 const struct command *command_template(char *const *words)
@@ -20,9 +20,9 @@ const struct command *command_template(char *const *words)
     static struct command command;
     struct buffer argv = {0};
     command = *command_from_here(words);
-    if (!find_place(command.argv)) {
+    if (!find_placeholder(command.argv)) {
         buffer_add(&argv, command.argv.at, command.argv.length);
-        buffer_add_string(&argv, PLACE);
+        buffer_add_string(&argv, PLACEHOLDER);
         command.argv = bytes_of(argv);
     }
     return &command;
@@ -37,11 +37,11 @@ size_t longest_input(const struct work *work)
     struct bytes words = work->command->argv;
     size_t longest = argument_bytes;
     for (const char *word = words.at; word < words.at + words.length; word += strlen(word) + 1) {
-        size_t places = 0;
-        for (const char *place = word; (place = strstr(place, PLACE)); place += PLACE_BYTES)
-            places++;
-        if (places)
-            longest = MIN(longest, (argument_bytes - (strlen(word) - places * PLACE_BYTES)) / places);
+        size_t count = 0;
+        for (const char *found = word; (found = strstr(found, PLACEHOLDER)); found += PLACEHOLDER_BYTES)
+            count++;
+        if (count)
+            longest = MIN(longest, (argument_bytes - (strlen(word) - count * PLACEHOLDER_BYTES)) / count);
     }
     return longest;
 }
@@ -70,9 +70,9 @@ struct bytes words_for(const struct work *work, const struct input *input)
     static struct buffer words;
     struct bytes rest = work->command->argv, before;
     words.length = 0;
-    for (const char *place; (place = find_place(rest));) {
-        bytes_take(&rest, (size_t)(place - rest.at) + PLACE_BYTES, &before);
-        buffer_add(&words, before.at, before.length - PLACE_BYTES);
+    for (const char *found; (found = find_placeholder(rest));) {
+        bytes_take(&rest, (size_t)(found - rest.at) + PLACEHOLDER_BYTES, &before);
+        buffer_add(&words, before.at, before.length - PLACEHOLDER_BYTES);
         buffer_add(&words, input->text, input->length);
     }
     buffer_add(&words, rest.at, rest.length);
@@ -87,7 +87,7 @@ struct bytes task_for(const struct work *work, const struct input *input)
     struct command command = *work->command;
     command.argv = words_for(work, input);
     task.length = 0;
-    buffer_add(&task, &(struct map_ticket){work->owner, input->line}, sizeof(struct map_ticket));
+    buffer_add(&task, &(struct spool_id){work->owner, input->line}, sizeof(struct spool_id));
     command_pack(&command, &task);
     return bytes_of(task);
 }

@@ -23,7 +23,7 @@ struct input {
     const char *refusal; /* why it cannot be run, or NULL */
 
     /* For one that has ended ahead of its turn to be printed. The result's data is its own. */
-    bool is_held;
+    bool is_buffered;
     tp_result result;
     uint64_t spooled_bytes;
 

@@ -1,4 +1,4 @@
-/* logs. */
+/* tpctl logs: prints or follows a job's output. */
 #include "records/records.h"
 
 #include "cli/link.h"
@@ -47,9 +47,7 @@ static void follow(const char *pool, struct reader *reader, bool into_later_atte
         bool exists = find_record(reader->job, &record);
         copy_what_is_there(reader);
         if (exists && record.attempts > reader->attempt && into_later_attempts) {
-            if (reader->fd >= 0)
-                close(reader->fd);
-            reader->fd = -1;
+            close_fd(&reader->fd);
             reader->attempt++;
             continue;
         }

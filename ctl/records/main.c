@@ -10,16 +10,15 @@
 #include "os/clock.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 /* The last pool's keeper may still be saving what it knows. */
-enum { LOCK_PATIENCE_MS = 30000 };
+enum { LOCK_TIMEOUT_MS = 30000 };
 
 static int prepare(void)
 {
-    int rc = store_open_to_write(TP_COMPANION_DIR_FD, true, tp_deadline(LOCK_PATIENCE_MS));
+    int rc = store_open_to_write(TP_COMPANION_DIR_FD, true, tp_deadline(LOCK_TIMEOUT_MS));
     bool has_unfinished = false;
     for (bool again = rc == 0; again; again = store_should_retry(rc)) {
         store_begin();
@@ -34,15 +33,15 @@ static int prepare(void)
     return rc < 0 ? STATUS_FAILED : has_unfinished ? PREPARED_WITH_JOBS : STATUS_OK;
 }
 
-static int conclude(void)
+static int end_attempt(void)
 {
-    struct conclusion conclusion;
-    if (read(STDIN_FILENO, &conclusion, sizeof conclusion) != sizeof conclusion)
+    struct attempt_end attempt_end;
+    if (read(STDIN_FILENO, &attempt_end, sizeof attempt_end) != sizeof attempt_end)
         die(STATUS_FAILED, "cannot record the job's outcome: it did not arrive");
-    change_records(
-        conclusion.dir,
-        (struct keeper_head){.verb = KEEPER_CONCLUDE, .job = conclusion.job, .number = conclusion.outcome},
-        (struct bytes){(const char *)&conclusion.ending, sizeof conclusion.ending});
+    change_records(attempt_end.dir,
+                   (struct keeper_head){
+                       .verb = KEEPER_END_ATTEMPT, .job = attempt_end.job, .number = attempt_end.outcome},
+                   (struct bytes){(const char *)&attempt_end.ending, sizeof attempt_end.ending});
     return STATUS_OK;
 }
 
@@ -56,11 +55,11 @@ int main(int argc, char **argv)
     };
     const char *call = argc > 1 ? argv[1] : "";
     if (strcmp(call, CALL_KEEP) == 0)
-        return keep();
+        return keeper_main();
     if (strcmp(call, CALL_PREPARE) == 0)
         return prepare();
-    if (strcmp(call, CALL_CONCLUDE) == 0)
-        return conclude();
+    if (strcmp(call, CALL_END_ATTEMPT) == 0)
+        return end_attempt();
     int status = run_entry(entries, read_command_line(&tpctl_spec, argc, argv));
     store_close();
     return status;

@@ -85,8 +85,9 @@ static int change_offline(int dir, struct keeper_head request, struct bytes body
         return rc;
     do {
         store_begin();
-        if (request.verb == KEEPER_CONCLUDE)
-            store_conclude(request.job, (enum tp_outcome)request.number, (const struct ending *)body.at);
+        if (request.verb == KEEPER_END_ATTEMPT)
+            store_end_caller_attempt(request.job, (enum tp_outcome)request.number,
+                                     (const struct ending *)body.at);
         else
             store_mark_reported(body, false);
     } while (store_should_retry(rc = store_commit()));
@@ -97,7 +98,7 @@ static int change_offline(int dir, struct keeper_head request, struct bytes body
 void change_records(int dir, struct keeper_head request, struct bytes body)
 {
     struct keeper_link link = {.dir = dir, .socket = -1};
-    uint64_t deadline = prompt_deadline();
+    uint64_t deadline = request_deadline();
     int rc;
     /* A pool may be starting or ending just now. */
     do {

@@ -10,7 +10,7 @@ int open_records(const char *pool);
 /* Dies if reading the store has failed. */
 void check_records(void);
 
-/* For a record that says running when nothing can be running it. The next start makes that official. */
+/* Shows a running job as lost if its pool or caller is gone. The store itself changes at the next start. */
 void mark_if_lost(struct record *record);
 
 /* The record is valid until the next call. False if there is none. */

@@ -1,4 +1,4 @@
-/* retry and clean. */
+/* tpctl retry and clean: queueing ended jobs again, and forgetting them. */
 #include "records/records.h"
 
 #include "cli/report.h"
@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-/* So that the keeper gets to its workers in between. */
+/* Requests are kept short, so that the keeper can answer workers between them. */
 enum { IDS_AT_ONCE = 1000 };
 
 static void tell_keeper_in_parts(const char *pool, int dir, enum keeper_verb verb, struct bytes ids)
@@ -26,9 +26,10 @@ int command_retry(const struct arguments *arguments)
     if (option(arguments, "bad"))
         store_select(JOBS_WORTH_RETRYING, &ids);
     select_jobs(arguments, &ids);
-    for (size_t i = 0; arguments->operand_count && i < id_count(bytes_of(ids)); i++) {
+    struct bytes named = arguments->operand_count ? bytes_of(ids) : (struct bytes){0};
+    FOR_EACH_ID (id, named) {
         struct record record;
-        require_record(id_at(bytes_of(ids), i), &record);
+        require_record(id, &record);
         if (!state_has_ended(record.state))
             die(STATUS_FAILED, "job %" PRIu64 " is still %s, so nothing was retried", record.id,
                 state_name(record.state));

@@ -1,4 +1,4 @@
-/* show and list. */
+/* tpctl show and list: printing job records. */
 #include "records/records.h"
 
 #include "cli/report.h"
@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/param.h>
 
 enum { PAGE_BYTES = 1 << 20, SHOWN_COMMAND_BYTES = 120 };
@@ -81,7 +80,7 @@ static unsigned states_named(const struct arguments *arguments, const char *name
            name);
 }
 
-/* As a bit for each. */
+/* The states that --state names, as a bit mask. */
 static unsigned wanted_states(const struct arguments *arguments)
 {
     unsigned states = 0;

@@ -1,4 +1,4 @@
-/* wait and cancel. */
+/* tpctl wait and cancel, which both wait for jobs to end. */
 #include "records/records.h"
 
 #include "cli/report.h"
@@ -75,7 +75,7 @@ static int await_jobs(const char *pool, int dir, struct awaited *jobs, uint64_t 
 }
 
 /* Returns whether all are ok. */
-static bool name_the_others(const struct awaited *jobs)
+static bool report_jobs_not_ok(const struct awaited *jobs)
 {
     size_t unfinished = 0, ok = 0;
     for (size_t i = 0; i < jobs->count; i++) {
@@ -98,7 +98,7 @@ static bool name_the_others(const struct awaited *jobs)
     return ok == jobs->count;
 }
 
-static void forget(struct awaited *jobs)
+static void free_awaited(struct awaited *jobs)
 {
     buffer_free(&jobs->ids);
     free(jobs->states);
@@ -108,21 +108,21 @@ int command_wait(const struct arguments *arguments)
 {
     struct awaited jobs = {0};
     uint64_t deadline = deadline_option(arguments);
-    bool uses_marks = arguments->operand_count == 0 && !option(arguments, "label");
+    bool awaits_unreported = arguments->operand_count == 0 && !option(arguments, "label");
     int dir = open_records(arguments->pool);
-    if (uses_marks)
+    if (awaits_unreported)
         store_select(JOBS_UNREPORTED, &jobs.ids);
     select_jobs(arguments, &jobs.ids);
 
     int status = await_jobs(arguments->pool, dir, &jobs, deadline);
-    bool all_ok = name_the_others(&jobs);
+    bool all_ok = report_jobs_not_ok(&jobs);
     if (status == STATUS_NOT_RUNNING)
         complain("pool \"%s\" is not running", arguments->pool);
     if (status == STATUS_TIMED_OUT)
         complain("timed out waiting");
-    if (status == STATUS_OK && uses_marks && jobs.count)
+    if (status == STATUS_OK && awaits_unreported && jobs.count)
         change_records(dir, (struct keeper_head){.verb = KEEPER_MARK_REPORTED}, bytes_of(jobs.ids));
-    forget(&jobs);
+    free_awaited(&jobs);
     return status == STATUS_OK && !all_ok ? STATUS_FAILED : status;
 }
 
@@ -137,6 +137,6 @@ int command_cancel(const struct arguments *arguments)
     int status = await_jobs(arguments->pool, dir, &jobs, TP_NEVER);
     if (status != STATUS_OK)
         complain("pool \"%s\" ended before the jobs had", arguments->pool);
-    forget(&jobs);
+    free_awaited(&jobs);
     return status;
 }

@@ -2,7 +2,6 @@
 
 #include "cli/report.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -40,7 +39,7 @@ void command_pack(const struct command *command, struct buffer *out)
     buffer_add(out, command->cwd.at, command->cwd.length);
 }
 
-bool command_is_valid(const struct command *command)
+static bool command_is_valid(const struct command *command)
 {
     return command->argv.length && command->cwd.length && bytes_are_strings(command->argv) &&
            bytes_are_strings(command->environment) && bytes_are_strings(command->cwd);

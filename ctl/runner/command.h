@@ -18,4 +18,3 @@ void command_pack(const struct command *command, struct buffer *out);
 
 /* The result points into `packed`. False if that is not exactly one command. */
 bool command_unpack(struct bytes packed, struct command *command);
-bool command_is_valid(const struct command *command);

@@ -1,4 +1,4 @@
-/* Runs in workers, and in a tpctl that runs a command itself. The process is a subreaper, so every descendant
+/* Watching a command's process tree, in a worker or in tpctl. The process is a subreaper, so every descendant
  * ends up as its child, however it detaches: the tree is gone exactly when no child is left. */
 #include "runner/runner.h"
 
@@ -33,8 +33,8 @@ struct watch {
     struct pollfd fds[WATCHES];
     pid_t command; /* 0 once reaped */
     int status;
-    struct tp_numbers spared; /* children that a module had before */
-    struct tp_numbers warned; /* those that have had SIGTERM */
+    struct tp_numbers prior_children; /* children that a module had before */
+    struct tp_numbers signalled;      /* those that have had SIGTERM */
     uint64_t deadline, kill_at;
     enum tp_outcome interruption; /* TP_OK: none */
     int capture_error;
@@ -52,7 +52,7 @@ static void list_tree(const struct watch *watch, struct tp_numbers *tree)
 {
     tp_list_children(getpid(), tree);
     for (size_t i = 0; i < tree->count;)
-        if (tp_numbers_have(&watch->spared, tree->at[i]))
+        if (tp_numbers_have(&watch->prior_children, tree->at[i]))
             tree->at[i] = tree->at[--tree->count];
         else
             i++;
@@ -70,8 +70,8 @@ static void signal_tree(struct watch *watch, int signal)
     for (size_t i = 0; i < tree.count; i++) {
         if (signal == SIGKILL) {
             kill(tree.at[i], SIGKILL);
-        } else if (!tp_numbers_have(&watch->warned, tree.at[i])) {
-            tp_numbers_add(&watch->warned, tree.at[i]);
+        } else if (!tp_numbers_have(&watch->signalled, tree.at[i])) {
+            tp_numbers_add(&watch->signalled, tree.at[i]);
             kill(tree.at[i], signal);
             kill(tree.at[i], SIGCONT);
         }
@@ -112,7 +112,7 @@ static bool reap(struct watch *watch)
         return pid == 0;
     struct tp_numbers tree = {0};
     list_tree(watch, &tree);
-    bool is_left = tree.count > 0 || watch->spared.count == 0;
+    bool is_left = tree.count > 0 || watch->prior_children.count == 0;
     tp_numbers_free(&tree);
     if (is_left && was_running)
         end_tree(watch, watch->interruption ? UINT64_MAX : LEFTOVER_GRACE_MS);
@@ -191,8 +191,7 @@ static pid_t spawn_captured(struct watch *watch)
     }
     pid_t pid = spawn_command(watch->run->command, fds, 3, watch->ending);
     for (int i = 0; i < 3; i++)
-        if (fds[i].ours >= 0)
-            close(fds[i].ours);
+        close_fd(&fds[i].ours);
     return pid;
 }
 
@@ -200,14 +199,14 @@ static void run_to_end(struct watch *watch)
 {
     const struct run *run = watch->run;
     if (waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0)
-        tp_list_children(getpid(), &watch->spared);
+        tp_list_children(getpid(), &watch->prior_children);
     pid_t pid = run->capture ? spawn_captured(watch)
                              : spawn_command(run->command, run->fds, run->fd_count, watch->ending);
     if (pid < 0)
         return;
     TP_FAULT_POINT("runner.spawned");
     watch->command = pid;
-    /* SIGCHLD alone would do, if a module's thread could not take it. */
+    /* A pidfd as well as SIGCHLD, since a module's thread may take the signal. */
     watch->fds[WATCH_COMMAND].fd = (int)syscall(SYS_pidfd_open, pid, 0);
     do
         await_event(watch);
@@ -271,8 +270,8 @@ enum tp_outcome run_command(const struct run *run, struct ending *ending)
     sigaction(SIGCHLD, &old_action, NULL);
     for (int i = 0; i < WATCHES; i++)
         unwatch(&watch, i);
-    tp_numbers_free(&watch.spared);
-    tp_numbers_free(&watch.warned);
+    tp_numbers_free(&watch.prior_children);
+    tp_numbers_free(&watch.signalled);
     return watch.interruption ? watch.interruption
            : ending->signal   ? TP_CRASHED
            : ending->code     ? TP_FAILED

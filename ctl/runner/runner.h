@@ -20,7 +20,7 @@ struct run {
     const struct passed_fd *fds;
     size_t fd_count;
 
-    /* -1, or a descriptor from which each byte is a signal for the command. Its end is CONTROL_END. */
+    /* -1, or a descriptor from which each byte is a signal for the command. EOF is CONTROL_END. */
     int control;
 
     /* In a worker, the task, which has its own time limit and grace time. */

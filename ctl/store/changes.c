@@ -93,7 +93,7 @@ void store_end(uint64_t id, enum tp_outcome outcome, int code, int signal, const
     settle_dependants();
 }
 
-/* For a job that has just begun to wait. */
+/* Cancels a newly waiting job if one in its --after ended badly, or makes it ready if all are ok. */
 static void check_needs(uint64_t id)
 {
     struct job needed;
@@ -195,7 +195,7 @@ void store_end_attempt(const struct job *job, enum tp_outcome outcome, int code,
         SQL_INT(tp_now() / TP_NS_PER_MS + 1 + delay_ms), sql_string(why), SQL_INT(job->id));
 }
 
-void store_conclude(uint64_t id, enum tp_outcome outcome, const struct ending *ending)
+void store_end_caller_attempt(uint64_t id, enum tp_outcome outcome, const struct ending *ending)
 {
     struct job job;
     bool is_natural = outcome <= TP_CRASHED;
@@ -232,8 +232,8 @@ void store_forget_unused_environments(void)
 
 void store_mark_reported(struct bytes ids, bool has_keeper)
 {
-    for (size_t i = 0; i < id_count(ids); i++)
+    FOR_EACH_ID (id, ids)
         SQL("UPDATE jobs SET reported = 1 WHERE id = ? AND (" HAS_ENDED " OR (state = " STATE_RUNNING
             " AND NOT ?))",
-            SQL_INT(id_at(ids, i)), SQL_INT(has_keeper));
+            SQL_INT(id), SQL_INT(has_keeper));
 }

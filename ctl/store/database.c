@@ -130,14 +130,13 @@ int store_check(void)
     return error ? tp_fail(-error, "the job store %s %s", store_path(), store.cause) : 0;
 }
 
-/* Returns whether any was left. */
+/* Shrinks the reserve file by that many bytes. Returns false if nothing could be freed. */
 static bool release_reserve(off_t bytes)
 {
     int fd = openat(store.dir, RESERVE_FILE, O_WRONLY | O_CLOEXEC);
     off_t left = lseek(fd, 0, SEEK_END);
     bool released = left > 0 && ftruncate(fd, MAX(left - bytes, 0)) == 0;
-    if (fd >= 0)
-        close(fd);
+    close_fd(&fd);
     store.has_reserve = false;
     return released;
 }
@@ -148,8 +147,7 @@ int store_reserve_space(void)
         return 0;
     int fd = openat(store.dir, RESERVE_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     int error = fd < 0 ? errno : posix_fallocate(fd, 0, RESERVE_BYTES);
-    if (fd >= 0)
-        close(fd);
+    close_fd(&fd);
     store.has_reserve = error == 0;
     return error ? tp_fail(ENOSPC, "the job store %s cannot take another job: %s", store_path(),
                            strerror(error))
@@ -195,7 +193,7 @@ static int keep_path(sqlite3_vfs *vfs, const char *path, int room, char *full)
     return SQLITE_OK;
 }
 
-/* Through /proc, unresolved, because SQLite takes no path over 512 bytes. */
+/* Opens the file by an unresolved /proc/self/fd path, because SQLite takes no path over 512 bytes. */
 static void connect_to(const char *file, int flags)
 {
     static sqlite3_vfs vfs;
@@ -224,9 +222,7 @@ static void disconnect(void)
 void store_close(void)
 {
     disconnect();
-    if (store.lock >= 0)
-        close(store.lock);
-    store.lock = -1;
+    close_fd(&store.lock);
 }
 
 static void check_format(void)
@@ -241,7 +237,7 @@ static void check_format(void)
         sql_refuse("is from a newer release", detail);
 }
 
-/* Whatever its version. */
+/* Accepts a store in an older format too, without migrating it. */
 static int open_read_only(int dir)
 {
     store.dir = dir;
@@ -268,7 +264,7 @@ static void check_integrity(void)
     sqlite3_reset(check);
 }
 
-/* Under another name, so that a store which exists is always whole. */
+/* Builds the store under a temporary name, so that a store which exists is always whole. */
 static int create_store(void)
 {
     unlinkat(store.dir, NEW_STORE_FILE, 0);
@@ -324,8 +320,8 @@ int store_open_to_read(int dir)
 {
     int rc;
     uint64_t deadline = tp_deadline(BUSY_MS);
-    /* A pool of this release migrates before it listens. So one that listened, with the store still old, is
-     * older. */
+    /* A pool of this release migrates the store before it listens. So if a pool was listening and the store
+     * is still old, that pool is from an older release. */
     for (int pool = -1; (rc = open_read_only(dir)) == 0 && store.version < store_version;) {
         disconnect();
         if (pool >= 0)

@@ -4,7 +4,6 @@
 #include "os/clock.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 enum { PAGE_ROWS = 500 };
 

@@ -1,5 +1,4 @@
-/* Inside the store: running statements. A failure sticks, so later statements do nothing until store_check.
- */
+/* Running SQL, inside the store. After a failure, statements do nothing until store_check. */
 #pragma once
 
 #include "store/store.h"

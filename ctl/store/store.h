@@ -18,8 +18,8 @@ int store_open_to_write(int dir, bool verify, uint64_t lock_deadline); /* -EAGAI
 void store_close(void);
 int store_check(void);
 
-/* A full disk is met from a reserve, so that accepted jobs can finish. This makes sure that the reserve is
- * whole, before another job is accepted. */
+/* Allocates the reserve file, whose space is given up on a full disk so that accepted jobs can finish. Call
+ * it before accepting another job. */
 int store_reserve_space(void);
 
 /* ---- Reading. An id of 0, or false, means that there is no such job. ---- */
@@ -85,20 +85,20 @@ bool store_should_retry(int rc);
 /* If set, it is called for each job that has ended, once that is committed. */
 extern void (*store_on_end)(uint64_t id, enum tp_outcome outcome);
 
-/* Set whenever a job comes to wait for nothing but room or time. While it is false, there is none to look
- * for. */
+/* False only if no job is waiting just for room in the queue, or for the delay before a retry. */
 extern bool store_may_have_ready;
 
 /* Only a job that is added as waiting may have unfinished jobs in its --after. */
 void store_add(uint64_t id, const struct submission *submission, uint64_t token, int state, int64_t slot);
 
-/* It is in the queue, as the task in that slot; or with NO_SLOT, it is kept for the next pool's queue. */
+/* The job is in the queue, as the task in that slot; or with NO_SLOT, it is kept for the next pool's queue.
+ */
 void store_enqueue(uint64_t id, int64_t slot);
 
-/* It has lost its task, and waits for room again. */
+/* The job has lost its task, and waits for room again. */
 void store_requeue(uint64_t id);
 
-/* The delays that end by then are over. */
+/* Makes ready the jobs whose delay before a retry ends by that monotonic time. */
 void store_end_delays(uint64_t time);
 void store_start(uint64_t id, uint64_t claim, bool by_caller);
 void store_ask_cancel(uint64_t id);
@@ -111,7 +111,7 @@ void store_end_attempt(const struct job *job, enum tp_outcome outcome, int code,
                        const char *reason);
 
 /* store_end_attempt, for a job that its submitter ran. */
-void store_conclude(uint64_t id, enum tp_outcome outcome, const struct ending *ending);
+void store_end_caller_attempt(uint64_t id, enum tp_outcome outcome, const struct ending *ending);
 
 void store_retry(struct bytes ids);
 

@@ -127,7 +127,7 @@ double put_chart(int y, int x, int height, enum style style, const struct histor
     use_style(style);
     for (int age = 0; age < width; age++) {
         double value = history_at(history, (size_t)age);
-        /* However small, it differs from nothing. */
+        /* Any value above 0 gets a visible bar. */
         int eighths = value > 0 ? MAX((int)(value / highest * height * EIGHTHS), 1) : 0;
         for (int line = y + height - 1; eighths > 0; line--, eighths -= EIGHTHS)
             mvaddnwstr(line, COLS - 1 - age, &blocks[MIN(eighths, EIGHTHS)], 1);

@@ -1,11 +1,11 @@
 /* tpool-top: `tpctl top`. It never waits for the supervisor alone, so keys work whatever the pool does. */
+#include "cli/bytes.h"
 #include "cli/link.h"
 #include "cli/report.h"
 #include "cli/tpctl_spec.h"
 #include "control/home.h"
 #include "os/clock.h"
 #include "top/canvas.h"
-#include "top/screen.h"
 
 #include <curses.h>
 #include <errno.h>
@@ -14,12 +14,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { DEFAULT_INTERVAL_MS = 1000, LEAST_INTERVAL_MS = 10, ANSWER_PATIENCE_MS = 2000, CONTROL_L = '\f' };
+enum { DEFAULT_INTERVAL_MS = 1000, LEAST_INTERVAL_MS = 10, ANSWER_TIMEOUT_MS = 2000, CONTROL_L = '\f' };
 
 struct top {
     struct view view;
     uint64_t interval_ms;
-    int question;     /* a socket with a request on it, or -1 */
+    int request;      /* a socket with a request on it, or -1 */
     uint64_t wake_at; /* to ask again, or to say that the answer is late */
     int first_worker;
 };
@@ -48,17 +48,16 @@ static sigset_t catch_signals(void)
 
 static int ask(struct top *top)
 {
-    top->wake_at = tp_deadline(ANSWER_PATIENCE_MS);
-    top->question = tp_connect(top->view.dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET);
-    return top->question < 0 ? top->question
-                             : tp_request_send(top->question, (struct tp_request){.verb = TP_ASK_STATUS});
+    top->wake_at = tp_deadline(ANSWER_TIMEOUT_MS);
+    top->request = tp_connect(top->view.dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET);
+    return top->request < 0 ? top->request
+                            : tp_request_send(top->request, (struct tp_request){.verb = TP_ASK_STATUS});
 }
 
 static int take_answer(struct top *top)
 {
-    int rc = tp_answer_receive(top->question, &(struct tp_answer){.status = &top->view.status});
-    close(top->question);
-    top->question = -1;
+    int rc = tp_answer_receive(top->request, &(struct tp_answer){.status = &top->view.status});
+    close_fd(&top->request);
     top->wake_at = tp_deadline((int64_t)top->interval_ms);
     if (rc == 0)
         update_view(&top->view);
@@ -71,7 +70,7 @@ static int follow_pool(struct top *top, bool has_answer)
         return take_answer(top);
     if (tp_now() < top->wake_at)
         return 0;
-    if (top->question < 0)
+    if (top->request < 0)
         return ask(top);
     set_cell(top->view.trouble, "the supervisor does not answer, so these figures are old");
     top->wake_at = TP_NEVER;
@@ -100,7 +99,7 @@ static int watch(struct top *top, const sigset_t *mask)
     int rc = 0;
     while (rc == 0 && !fatal_signal && take_keys(top)) {
         draw_screen(&top->view, &top->first_worker);
-        struct pollfd watched[] = {{STDIN_FILENO, POLLIN, 0}, {top->question, POLLIN, 0}};
+        struct pollfd watched[] = {{STDIN_FILENO, POLLIN, 0}, {top->request, POLLIN, 0}};
         int ms = tp_ms_until(top->wake_at);
         struct timespec limit = tp_timespec((uint64_t)MAX(ms, 0) * TP_NS_PER_MS);
         ppoll(watched, 2, ms < 0 ? NULL : &limit, mask);
@@ -127,11 +126,11 @@ static int command_top(const struct arguments *arguments)
     top.view.pool = arguments->pool;
     top.view.dir = open_pool_dir(arguments->pool);
     int rc = ask_pool(top.view.dir, (struct tp_request){.verb = TP_ASK_STATUS},
-                      &(struct tp_answer){.status = &top.view.status}, prompt_deadline());
+                      &(struct tp_answer){.status = &top.view.status}, request_deadline());
     if (rc < 0)
         die_of_pool_error(arguments->pool, rc);
     update_view(&top.view);
-    top.question = -1;
+    top.request = -1;
     top.wake_at = tp_deadline((int64_t)top.interval_ms);
 
     sigset_t mask = catch_signals();

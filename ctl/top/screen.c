@@ -1,8 +1,6 @@
-#include "top/screen.h"
-
+/* What goes where on top's screen. */
 #include "cli/record.h"
 #include "cli/units.h"
-#include "os/error.h"
 #include "top/canvas.h"
 
 #include <curses.h>

@@ -42,3 +42,6 @@ void update_view(struct view *view);
 double history_at(const struct history *history, size_t age);
 
 void set_cell(char cell[CELL_BYTES], const char *text);
+
+/* In screen.c. *first_worker is how far the list of workers has been scrolled, and is brought into range. */
+void draw_screen(const struct view *view, int *first_worker);

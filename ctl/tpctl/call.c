@@ -1,9 +1,8 @@
-/* call. */
+/* tpctl call: runs a handler on stdin, and prints its reply. */
 #include "tpctl/commands.h"
 
 #include "cli/call.h"
 #include "cli/link.h"
-#include "cli/report.h"
 
 int command_call(const struct arguments *arguments)
 {

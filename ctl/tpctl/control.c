@@ -8,7 +8,6 @@
 #include "os/clock.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 static uint64_t ask(const struct arguments *arguments, struct tp_request request, uint64_t deadline)
 {
@@ -26,7 +25,7 @@ int command_set(const struct arguments *arguments)
     TP_COPY_SIZED(&request.settings, &settings);
     if (!request.settings.given)
         misuse(arguments, "set needs a setting");
-    ask(arguments, request, prompt_deadline());
+    ask(arguments, request, request_deadline());
     return STATUS_OK;
 }
 
@@ -34,19 +33,19 @@ int command_prestart(const struct arguments *arguments)
 {
     struct tp_request request = {.verb = TP_ASK_PRESTART,
                                  .argument = option(arguments, "all") ? TP_MAX_WORKERS : 1};
-    printf("%" PRIu64 "\n", ask(arguments, request, prompt_deadline()));
+    printf("%" PRIu64 "\n", ask(arguments, request, request_deadline()));
     return STATUS_OK;
 }
 
 int command_pause(const struct arguments *arguments)
 {
-    ask(arguments, (struct tp_request){.verb = TP_ASK_PAUSE, .argument = true}, prompt_deadline());
+    ask(arguments, (struct tp_request){.verb = TP_ASK_PAUSE, .argument = true}, request_deadline());
     return STATUS_OK;
 }
 
 int command_resume(const struct arguments *arguments)
 {
-    ask(arguments, (struct tp_request){.verb = TP_ASK_PAUSE, .argument = false}, prompt_deadline());
+    ask(arguments, (struct tp_request){.verb = TP_ASK_PAUSE, .argument = false}, request_deadline());
     return STATUS_OK;
 }
 

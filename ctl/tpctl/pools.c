@@ -1,4 +1,4 @@
-/* pools. */
+/* tpctl pools: lists this user's pools. */
 #include "tpctl/commands.h"
 
 #include "cli/link.h"
@@ -6,7 +6,6 @@
 #include "cli/text.h"
 #include "control/home.h"
 #include "os/clock.h"
-#include "os/error.h"
 #include "tpctl/status.h"
 
 #include <dirent.h>
@@ -18,7 +17,7 @@
 #include <unistd.h>
 
 /* One supervisor that has been stopped must not hide the other pools for long. */
-enum { ANSWER_PATIENCE_MS = 5000 };
+enum { ANSWER_TIMEOUT_MS = 5000 };
 
 #define UNKNOWN_STATE "UNKNOWN"
 
@@ -35,7 +34,7 @@ static int visit(const char *pool, struct tp_status *status)
         return rc;
     if (faccessat(dir, TP_LOCK_FILE, F_OK, 0) == 0)
         rc = ask_pool(dir, (struct tp_request){.verb = TP_ASK_STATUS}, &(struct tp_answer){.status = status},
-                      tp_deadline(ANSWER_PATIENCE_MS));
+                      tp_deadline(ANSWER_TIMEOUT_MS));
     close(dir);
     return rc;
 }

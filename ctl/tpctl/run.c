@@ -1,5 +1,5 @@
-/* run. The command is a worker's child, so that its tree ends whatever becomes of this process. This process
- * lends it its descriptors, and passes signals on. */
+/* tpctl run. The command is a worker's child, so that its tree ends whatever becomes of this process. This
+ * process lends it its descriptors, and passes signals on. */
 #include "tpctl/commands.h"
 
 #include "cli/link.h"
@@ -25,7 +25,7 @@ static const int forwarded[] = {SIGINT,  SIGTERM,  SIGHUP,  SIGQUIT, SIGUSR1,
 static int scratch_dir;
 static char socket_name[RUN_SOCKET_NAME_BYTES];
 
-/* Those that an exec would keep. */
+/* Lists the descriptors that are not close-on-exec. */
 static void list_inherited_fds(struct tp_numbers *fds)
 {
     tp_list_fds(fds);
@@ -47,8 +47,8 @@ static int exit_status(enum tp_outcome outcome, int code, int signal, const char
     return outcome == TP_TIMEOUT ? STATUS_TIMED_OUT : signal ? 128 + signal : code;
 }
 
-/* Inside a job or another run, which holds a place already. */
-static int run_in_place(int dir, char *const *words, uint32_t limit_ms, const struct tp_numbers *fds)
+/* Runs the command without queueing: the enclosing job or `run` holds a place already. */
+static int run_nested(int dir, char *const *words, uint32_t limit_ms, const struct tp_numbers *fds)
 {
     struct ending ending;
     if (!limit_ms) {
@@ -101,9 +101,9 @@ static int listen_for_worker(int dir, uint64_t token)
 }
 
 /* Returns the worker's connection, or -1 if the task has ended without one. */
-static int await_turn(tp_pool *pool, tp_id id, int listener, int ends)
+static int await_turn(tp_pool *pool, tp_id id, int listener, int ended_fd)
 {
-    struct pollfd fds[] = {{.fd = listener, .events = POLLIN}, {.fd = ends, .events = POLLIN}};
+    struct pollfd fds[] = {{.fd = listener, .events = POLLIN}, {.fd = ended_fd, .events = POLLIN}};
     for (;;) {
         if (poll(fds, 2, CHECK_PROGRESS_MS) == 0)
             tp_check_progress(pool);
@@ -154,11 +154,11 @@ static int run_in_pool(const struct arguments *arguments, int dir, uint32_t limi
 
     tp_id id = 0;
     tp_task_options options = {.size = sizeof options, .timeout_ms = limit_ms, .flags = TP_BLOCK};
-    int ends = -1, listener = listen_for_worker(dir, token), rc = tp_poll_fd(pool, &ends);
+    int ended_fd = -1, listener = listen_for_worker(dir, token), rc = tp_poll_fd(pool, &ended_fd);
     if (rc == 0)
         rc = tp_submit(pool, RUN_HANDLER, input.at, input.length, &options, &id);
     buffer_free(&input);
-    int worker = rc < 0 ? -1 : await_turn(pool, id, listener, ends);
+    int worker = rc < 0 ? -1 : await_turn(pool, id, listener, ended_fd);
     close(listener);
     unlinkat(scratch_dir, socket_name, 0);
     if (worker >= 0)
@@ -178,6 +178,6 @@ int command_run(const struct arguments *arguments)
     uint32_t limit_ms = time_limit_option(arguments);
     list_inherited_fds(&fds);
     int dir = open_pool_dir(arguments->pool);
-    return is_inside_pool(dir) ? run_in_place(dir, arguments->operands, limit_ms, &fds)
+    return is_inside_pool(dir) ? run_nested(dir, arguments->operands, limit_ms, &fds)
                                : run_in_pool(arguments, dir, limit_ms, &fds);
 }

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #define SETTINGS_FILE "settings"
 
@@ -24,8 +23,7 @@ void save_settings(const struct tp_plan *plan)
     int fd = openat(plan->dir, SETTINGS_FILE ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd >= 0 && write_all(fd, words.at, words.length))
         renameat(plan->dir, SETTINGS_FILE ".new", plan->dir, SETTINGS_FILE);
-    if (fd >= 0)
-        close(fd);
+    close_fd(&fd);
     buffer_free(&words);
 }
 
@@ -45,8 +43,7 @@ void load_saved_settings(int dir, const struct command_spec *start)
     int fd = openat(dir, SETTINGS_FILE, O_RDONLY | O_CLOEXEC);
     bool is_whole = fd >= 0 && buffer_read(&saved_words, fd, 1 << 20) && saved_words.length &&
                     bytes_are_strings(bytes_of(saved_words));
-    if (fd >= 0)
-        close(fd);
+    close_fd(&fd);
     if (!is_whole)
         return;
     char **argv = bytes_to_vector(bytes_of(saved_words));

@@ -1,4 +1,4 @@
-/* start. The functions that take a plan run in the supervisor. */
+/* tpctl start: starts a pool, unless it is running. The plan's callbacks run in the supervisor. */
 #include "tpctl/commands.h"
 
 #include "cli/link.h"
@@ -17,8 +17,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stddef.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -98,7 +96,7 @@ static void notify_service_manager(const struct tp_plan *plan, enum tp_state sta
     close(fd);
 }
 
-static void warn_if_max_is_idle(const tp_settings *given, tp_settings settings)
+static void warn_if_max_has_no_effect(const tp_settings *given, tp_settings settings)
 {
     if (settings.max <= MAX(settings.core, 1) || given->given & TP_SET_QUEUE ||
         settings.queue != TP_DEFAULT_QUEUE)
@@ -164,7 +162,7 @@ static void await_keeper(int dir)
     if (rc < 0 && rc != -ENOENT) {
         complain("%s", tp_last_error());
         ask_pool(dir, (struct tp_request){.verb = TP_ASK_SHUTDOWN_NOW, .argument = true},
-                 &(struct tp_answer){0}, prompt_deadline());
+                 &(struct tp_answer){0}, request_deadline());
         exit(STATUS_FAILED);
     }
 }
@@ -188,7 +186,7 @@ static int start_detached(struct tp_plan *plan)
     }
     await_keeper(plan->dir);
     if (read_status(plan->dir, &status) == 0)
-        warn_if_max_is_idle(&plan->settings, settings_of(status));
+        warn_if_max_has_no_effect(&plan->settings, settings_of(status));
     return STATUS_OK;
 }
 
@@ -203,7 +201,7 @@ static int start_in_foreground(struct tp_plan *plan)
         return result;
     }
     tp_settings_complete(&complete);
-    warn_if_max_is_idle(&plan->settings, complete);
+    warn_if_max_has_no_effect(&plan->settings, complete);
     plan->state_changed = notify_service_manager;
     int rc = tp_supervise(plan);
     if (rc < 0)

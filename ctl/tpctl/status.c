@@ -1,4 +1,4 @@
-/* status. */
+/* tpctl status, as text and as JSON. */
 #include "tpctl/commands.h"
 
 #include "cli/link.h"

@@ -1,4 +1,4 @@
-/* stop. */
+/* tpctl stop: asks the supervisor to shut down, and waits for the pool to end. */
 #include "tpctl/commands.h"
 
 #include "cli/link.h"
@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 /* A supervisor that has answered its last request has only its exit left to do. */
-enum { EXIT_PATIENCE_MS = 5000, LEAST_ANSWER_MS = 1000 };
+enum { EXIT_TIMEOUT_MS = 5000, LEAST_ANSWER_MS = 1000 };
 
 static void print_drained_jobs(const struct tp_answer *answer)
 {
@@ -59,8 +59,9 @@ int command_stop(const struct arguments *arguments)
     struct tp_answer answer = {0};
     struct tp_request request = {.verb = now || keep ? TP_ASK_SHUTDOWN_NOW : TP_ASK_SHUTDOWN,
                                  .argument = keep};
-    int rc = ask_pool(dir, request, &answer,
-                      deadline == TP_NEVER ? prompt_deadline() : MAX(deadline, tp_deadline(LEAST_ANSWER_MS)));
+    int rc =
+        ask_pool(dir, request, &answer,
+                 deadline == TP_NEVER ? request_deadline() : MAX(deadline, tp_deadline(LEAST_ANSWER_MS)));
     if (rc == -ETIMEDOUT && deadline != TP_NEVER)
         die(STATUS_TIMED_OUT, "%s", tp_last_error());
     if (rc < 0 && rc != -ENOENT)
@@ -76,6 +77,6 @@ int command_stop(const struct arguments *arguments)
     if (rc == 0 && await_termination(arguments->pool, watch, deadline) < 0)
         die(STATUS_FAILED, "the supervisor of pool \"%s\" died before the pool had ended", arguments->pool);
     if (supervisor >= 0)
-        tp_await_fd(supervisor, POLLIN, tp_deadline(EXIT_PATIENCE_MS));
+        tp_await_fd(supervisor, POLLIN, tp_deadline(EXIT_TIMEOUT_MS));
     return STATUS_OK;
 }

@@ -1,4 +1,4 @@
-/* submit. */
+/* tpctl submit: sends a job to the keeper, and under caller-runs may run it here. */
 #include "tpctl/commands.h"
 
 #include "cli/link.h"
@@ -11,7 +11,7 @@
 
 static void await_room(int dir)
 {
-    /* Whatever goes wrong, the next try finds out what it means. */
+    /* An error is ignored here: if it lasts, the next submission reports it. */
     if (ask_pool(dir, (struct tp_request){.verb = TP_ASK_ROOM}, &(struct tp_answer){0}, TP_NEVER) < 0)
         poll(NULL, 0, 10);
 }

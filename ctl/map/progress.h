@@ -4,13 +4,13 @@
 #include "cli/record.h"
 
 /* Progress is shown if stderr is a terminal, and the list is not being typed on one. */
-void start_tally(void);
+void start_progress(void);
 
 void count_ok(void);
 void count_skipped(void);
 void count_bad(const struct record *record, struct bytes input);
 
-/* One that map itself cancelled as it halted. It is not named. */
+/* Counts an input that map itself cancelled as it halted. It is not named. */
 void count_abandoned(void);
 
 /* When progress should next be shown; TP_NEVER if there is none. */
@@ -22,7 +22,7 @@ void show_progress(int64_t left);
 /* Before anything else is written to the terminal. */
 void hide_progress(void);
 
-/* After that. Progress stays away from a line that a command has left unfinished. */
+/* Call after writing output. Progress is not drawn over a line that a command has left unfinished. */
 void note_written(int fd, char last_byte);
 
 /* Returns whether every input that was counted is ok or skipped. */

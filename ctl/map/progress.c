@@ -1,4 +1,4 @@
-#include "map/tally.h"
+#include "map/progress.h"
 
 #include "cli/report.h"
 #include "cli/units.h"
@@ -24,31 +24,31 @@ static struct {
     uint64_t began, due;
     bool is_terminal[STDERR_FILENO + 1], is_mid_line, has_shown_progress;
     int shown_columns;
-} tally;
+} progress;
 
-void start_tally(void)
+void start_progress(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        tally.is_terminal[fd] = isatty(fd);
-    tally.began = tp_now();
-    tally.due = tally.is_terminal[STDERR_FILENO] && !tally.is_terminal[STDIN_FILENO]
-                    ? tp_deadline(PROGRESS_MS)
-                    : TP_NEVER;
+        progress.is_terminal[fd] = isatty(fd);
+    progress.began = tp_now();
+    progress.due = progress.is_terminal[STDERR_FILENO] && !progress.is_terminal[STDIN_FILENO]
+                       ? tp_deadline(PROGRESS_MS)
+                       : TP_NEVER;
 }
 
 void count_ok(void)
 {
-    tally.outcomes[TP_OK]++;
+    progress.outcomes[TP_OK]++;
 }
 
 void count_skipped(void)
 {
-    tally.skipped++;
+    progress.skipped++;
 }
 
 void count_abandoned(void)
 {
-    tally.abandoned++;
+    progress.abandoned++;
 }
 
 /* A long input keeps its end, which is what tells paths apart. complain makes the rest safe to show. */
@@ -61,19 +61,19 @@ static void name_input(char *name, size_t room, uint64_t line, struct bytes inpu
 
 void count_bad(const struct record *record, struct bytes input)
 {
-    char name[sizeof *tally.recalled];
+    char name[sizeof *progress.recalled];
     name_input(name, sizeof name, record->id, input);
-    if (tally.bad < RECALLED_INPUTS)
-        memcpy(tally.recalled[tally.bad], name, sizeof name);
-    tally.bad++;
-    tally.outcomes[record->state]++;
+    if (progress.bad < RECALLED_INPUTS)
+        memcpy(progress.recalled[progress.bad], name, sizeof name);
+    progress.bad++;
+    progress.outcomes[record->state]++;
     hide_progress();
     complain("%s: %s", name, describe_outcome(record->state, record->code, record->signal, record->reason));
 }
 
 uint64_t progress_due(void)
 {
-    return tally.due;
+    return progress.due;
 }
 
 static const char *format_seconds(double seconds, char text[UNIT_TEXT_BYTES])
@@ -86,21 +86,21 @@ static const char *format_seconds(double seconds, char text[UNIT_TEXT_BYTES])
 
 static double seconds_taken(void)
 {
-    return (double)(tp_now() - tally.began) / (double)TP_NS_PER_S;
+    return (double)(tp_now() - progress.began) / (double)TP_NS_PER_S;
 }
 
 static void describe_progress(FILE *out, int64_t left)
 {
     char text[UNIT_TEXT_BYTES];
-    uint64_t ran = tally.outcomes[TP_OK] + tally.bad, done = ran + tally.skipped,
+    uint64_t ran = progress.outcomes[TP_OK] + progress.bad, done = ran + progress.skipped,
              total = done + (uint64_t)left;
     double rate = (double)ran / seconds_taken();
     if (left >= 0 && total)
         fprintf(out, "%" PRIu64 "/%" PRIu64 " (%" PRIu64 "%%)", done, total, 100 * done / total);
     else
         fprintf(out, "%" PRIu64 " done", done);
-    if (tally.bad)
-        fprintf(out, ", %" PRIu64 " bad", tally.bad);
+    if (progress.bad)
+        fprintf(out, ", %" PRIu64 " bad", progress.bad);
     fprintf(out, ", %.*f/s, ETA %s", rate < 1 ? 2 : rate < 100, rate,
             left >= 0 && ran ? format_seconds((double)left / rate, text) : "unknown");
 }
@@ -111,16 +111,16 @@ static void replace_progress(const char *text)
     struct winsize window = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
     int columns = (int)strnlen(text, window.ws_col ? window.ws_col - 1U : SIZE_MAX / 2);
-    fprintf(stderr, "%-*.*s\r", tally.shown_columns, columns, text);
-    tally.shown_columns = columns;
+    fprintf(stderr, "%-*.*s\r", progress.shown_columns, columns, text);
+    progress.shown_columns = columns;
 }
 
 void show_progress(int64_t left)
 {
     char text[160] = "";
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
-    tally.due = tp_deadline(PROGRESS_MS);
-    FILE *out = tally.is_mid_line || (foreground > 0 && foreground != getpgrp())
+    progress.due = tp_deadline(PROGRESS_MS);
+    FILE *out = progress.is_mid_line || (foreground > 0 && foreground != getpgrp())
                     ? NULL
                     : fmemopen(text, sizeof text, "w");
     if (!out)
@@ -128,38 +128,38 @@ void show_progress(int64_t left)
     describe_progress(out, left);
     fclose(out);
     replace_progress(text);
-    tally.has_shown_progress = true;
+    progress.has_shown_progress = true;
 }
 
 void hide_progress(void)
 {
-    if (tally.shown_columns)
+    if (progress.shown_columns)
         replace_progress("");
 }
 
 void note_written(int fd, char last_byte)
 {
-    if (tally.is_terminal[fd])
-        tally.is_mid_line = last_byte != '\n';
+    if (progress.is_terminal[fd])
+        progress.is_mid_line = last_byte != '\n';
 }
 
 static void describe_counts(FILE *out)
 {
     char text[UNIT_TEXT_BYTES];
-    fprintf(out, "%s%" PRIu64 " ok", is_halting() ? "stopped early: " : "", tally.outcomes[TP_OK]);
+    fprintf(out, "%s%" PRIu64 " ok", is_halting() ? "stopped early: " : "", progress.outcomes[TP_OK]);
     for (int outcome = TP_FAILED; outcome <= TP_LOST; outcome++) {
-        uint64_t count = tally.outcomes[outcome] + (outcome == TP_CANCELLED ? tally.abandoned : 0);
+        uint64_t count = progress.outcomes[outcome] + (outcome == TP_CANCELLED ? progress.abandoned : 0);
         if (count)
             fprintf(out, ", %" PRIu64 " %s", count, state_name(outcome));
     }
-    if (tally.skipped)
-        fprintf(out, ", %" PRIu64 " skipped as ok before", tally.skipped);
-    if (tally.has_shown_progress)
+    if (progress.skipped)
+        fprintf(out, ", %" PRIu64 " skipped as ok before", progress.skipped);
+    if (progress.has_shown_progress)
         fprintf(out, ", in %s", format_seconds(seconds_taken(), text));
-    for (uint64_t i = 0; i < MIN(tally.bad, RECALLED_INPUTS); i++)
-        fprintf(out, "%s%s", i ? ", " : "; not ok: ", tally.recalled[i]);
-    if (tally.bad > RECALLED_INPUTS)
-        fprintf(out, " and %" PRIu64 " more", tally.bad - RECALLED_INPUTS);
+    for (uint64_t i = 0; i < MIN(progress.bad, RECALLED_INPUTS); i++)
+        fprintf(out, "%s%s", i ? ", " : "; not ok: ", progress.recalled[i]);
+    if (progress.bad > RECALLED_INPUTS)
+        fprintf(out, " and %" PRIu64 " more", progress.bad - RECALLED_INPUTS);
 }
 
 bool summarise(void)
@@ -168,13 +168,14 @@ bool summarise(void)
     size_t length;
     hide_progress();
     /* `| head` is an ordinary way to end, and a quiet success says nothing. */
-    bool is_news = halting_signal() != SIGPIPE && (is_halting() || tally.skipped || tally.has_shown_progress);
-    if (tally.bad || is_news) {
+    bool is_news =
+        halting_signal() != SIGPIPE && (is_halting() || progress.skipped || progress.has_shown_progress);
+    if (progress.bad || is_news) {
         FILE *out = must(open_memstream(&text, &length));
         describe_counts(out);
         fclose(out);
         complain("%s", text);
         free(text);
     }
-    return tally.bad == 0;
+    return progress.bad == 0;
 }

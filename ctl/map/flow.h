@@ -1,8 +1,0 @@
-/* map's event loop: lines become tasks, a few at a time, and go to the output as they end. */
-#pragma once
-
-#include "map/output.h"
-#include "map/pool.h"
-
-/* Returns when the list is done, or map has halted and its tasks have ended. `jobs` is -j, or 0. */
-void run_flow(const struct map_pool *map_pool, struct lines *lines, struct output *output, uint32_t jobs);
