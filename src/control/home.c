@@ -28,7 +28,7 @@ int tp_check_pool_name(const char *name)
     size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
     if (length == 0 || name[length] || length > TP_MAX_NAME || name[0] == '.' || name[0] == '-')
         return tp_fail(EINVAL,
-                       "\"%.100s\" is not a valid pool name: use 1 to %d handoffs, digits, '.', '_' and '-', "
+                       "\"%.100s\" is not a valid pool name: use 1 to %d letters, digits, '.', '_' and '-', "
                        "not starting with '.' or '-'",
                        name, TP_MAX_NAME);
     return 0;

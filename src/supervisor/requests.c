@@ -103,6 +103,8 @@ static int shutdown_now(struct tp_supervisor *sup, enum tp_stop_mode mode, struc
 {
     int fd = memfd_create("tpool-drained", MFD_CLOEXEC), copy = fd < 0 ? -1 : dup(fd);
     FILE *list = copy < 0 ? NULL : fdopen(copy, "w");
+    if (!list && copy >= 0)
+        close(copy);
     answer->reply.value = tp_begin_stop(sup, TP_INTERRUPT_CANCEL, mode, list);
     bool listed = list && fclose(list) == 0;
     if (listed && answer->reply.value) {
