@@ -17,6 +17,11 @@ static job_duration read_duration(const struct arguments *arguments, const char 
     return duration_option(arguments, name, 0, most, 0);
 }
 
+static job_flag read_flag(const struct arguments *arguments, const char *name, uint64_t most)
+{
+    return option(arguments, name) ? most : 0;
+}
+
 static job_name read_name(const struct arguments *arguments, const char *name, size_t most)
 {
     const char *value = option(arguments, name);
@@ -93,6 +98,8 @@ static bool take_name(struct bytes *rest, uint64_t most, job_name *name)
 
 #define pack_duration pack_count
 #define take_duration take_count
+#define pack_flag pack_count
+#define take_flag take_count
 
 void pack_job_options(const struct job_options *options, struct buffer *out)
 {
@@ -108,6 +115,7 @@ bool take_job_options(struct bytes *rest, struct job_options *options)
 
 #define json_for_count(count) json_integer((json_int_t)(count))
 #define json_for_duration json_for_count
+#define json_for_flag json_boolean
 #define json_for_name json_c_string
 
 void add_job_options_json(const struct job_options *options, json_t *object)

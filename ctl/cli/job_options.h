@@ -5,6 +5,8 @@
 #include "cli/options.h"
 #include "cli/text.h"
 
+#define KILL_LEFTOVERS_HELP "end what the command leaves running, instead of waiting for it"
+
 /* X(field, option, its value in the help, kind, most, whether JSON shows it, help). The field names the
  * member, the JSON field and, for COLUMN, the store's column, which a migration adds. The store keeps an
  * OTHER in a table of its own. */
@@ -16,11 +18,12 @@
     COLUMN(retries, "retries", "N", count, 1000000, false, "N more attempts after failed, crashed or timeout") \
     OTHER(after, "after", "ID,...", ids, UINT32_MAX, false, "wait until those jobs are ok")                 \
     COLUMN(unique_key, "unique", "KEY", name, 1024, false,                                                  \
-           "if an unfinished job has this key, print its id instead")
+           "if an unfinished job has this key, print its id instead")                                       \
+    COLUMN(kill_leftovers, "kill-leftovers", NULL, flag, 1, false, KILL_LEFTOVERS_HELP)
 /* clang-format on */
 
 /* The kinds. An option that is not given is 0, NULL or empty. */
-typedef uint64_t job_count, job_duration;
+typedef uint64_t job_count, job_duration, job_flag;
 typedef const char *job_name;
 typedef struct bytes job_ids;
 

@@ -54,16 +54,16 @@ int handle_job(tp_task *task, const void *in, size_t len, void *arg)
 {
     (void)in, (void)len;
     struct tp_task_info info = tp_task_info(task);
-    struct command command;
+    struct submission job;
     struct ending ending;
     keeper.dir = *(const int *)arg;
     if (claim(task, info) < 0)
         return fail_to_start(task, tp_interrupted(task) ? "" : tp_last_error());
     TP_FAULT_POINT("job.claimed");
-    if (!command_unpack(bytes_of(keeper.body), &command))
+    if (!submission_unpack(bytes_of(keeper.body), &job))
         return fail_to_start(task, "the keeper's reply is malformed");
     run_logged(keeper.dir, info.tag, (uint32_t)keeper.reply.number,
-               (struct run){.command = &command, .control = -1, .task = task}, &ending);
+               (struct run){.command = &job.command, .control = -1, .task = task}, &ending);
     return reply_with(task, &ending);
 }
 

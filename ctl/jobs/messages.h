@@ -12,7 +12,7 @@
 #define STORE_LOCK "jobs.lock" /* held by the keeper, or by whoever writes the store in its absence */
 
 /* Raise it with any change to these messages, the packed form of a command or the table of job options. */
-#define KEEPER_PROTOCOL UINT32_C(0x6b700002)
+#define KEEPER_PROTOCOL UINT32_C(0x6b700003)
 #define KEEPER_VERSION_BITS 16 /* the low ones; the rest never change */
 
 enum { MOST_BODY_BYTES = 256 << 20 };
@@ -20,7 +20,7 @@ enum { MOST_BODY_BYTES = 256 << 20 };
 enum keeper_verb {
     KEEPER_PING = 1,
     KEEPER_SUBMIT, /* body: a submission. reply: job, and in `number` an enum tp_verdict */
-    KEEPER_CLAIM,  /* job, and in `number` its task's slot. reply: the command, and in `number` the attempt */
+    KEEPER_CLAIM,  /* job, and in `number` its task's slot. reply: a submission; `number` is the attempt */
     KEEPER_END_ATTEMPT, /* job, run by its submitter; `number` is the outcome. body: a struct ending */
     KEEPER_AWAIT,       /* body: sorted ids. reply, when all have ended: a byte with the outcome of each */
     KEEPER_CANCEL,      /* body: ids, as for the next three */

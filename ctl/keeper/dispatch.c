@@ -32,10 +32,9 @@ static bool commit(void)
     return rc == 0;
 }
 
-int offer_job(uint64_t id, uint64_t timeout_ms, bool meets_policy, tp_id *task)
+int offer_job(uint64_t id, bool meets_policy, tp_id *task)
 {
-    struct tp_offer offer = {
-        .handler = JOB_HANDLER, .timeout_ms = (uint32_t)timeout_ms, .tag = id, .meets_policy = meets_policy};
+    struct tp_offer offer = {.handler = JOB_HANDLER, .tag = id, .meets_policy = meets_policy};
     return tp_offer(keeper.pool, &offer, task);
 }
 
@@ -161,16 +160,16 @@ static bool save_outcomes(void)
 /* Returns TP_ACCEPTED, TP_MUST_WAIT, -ENODATA if none is ready, or an error. */
 static int admit_first(struct buffer *admitted)
 {
-    struct job job;
+    uint64_t id = store_first_ready();
     tp_id task;
-    if (!store_read_job(store_first_ready(), &job))
+    if (!id)
         return -ENODATA;
-    int verdict = offer_job(job.id, job.timeout_ms, false, &task);
+    int verdict = offer_job(id, false, &task);
     if (verdict == TP_ACCEPTED) {
         TP_FAULT_POINT("keeper.admitted");
         keeper.tasks++;
         add_id(admitted, task);
-        store_enqueue(job.id, slot_of(task));
+        store_enqueue(id, slot_of(task));
     }
     return verdict;
 }

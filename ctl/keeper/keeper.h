@@ -47,7 +47,7 @@ bool dispatch(void);
 void admit_waiting(void);
 
 /* tp_offer, for the task that runs a job. */
-int offer_job(uint64_t id, uint64_t timeout_ms, bool meets_policy, tp_id *task);
+int offer_job(uint64_t id, bool meets_policy, tp_id *task);
 
 static inline uint32_t slot_of(tp_id task)
 {

@@ -84,7 +84,7 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
     tp_id task = 0;
     int verdict = submission.runs_here ? TP_RUN_HERE : TP_ACCEPTED;
     if (!submission.runs_here && (!has_unmet_needs || tp_pool_info(keeper.pool).state != TP_RUNNING)) {
-        verdict = offer_job(id, submission.options.timeout_ms, true, &task);
+        verdict = offer_job(id, true, &task);
         TP_FAULT_POINT("keeper.submitted");
     }
     if (verdict < 0)
@@ -106,7 +106,7 @@ static int claim(struct keeper_head request, struct keeper_head *answer, struct 
     bool is_its_task = store_read_job(request.job, &job) && job.slot == (int64_t)request.number &&
                        task_of(&job) && tp_id_info(keeper.pool, task_of(&job)).ticket == request.token;
     bool is_granted = is_its_task && (job.state == JOB_QUEUED || job.claim == request.token) &&
-                      store_pack_command(job.id, packed);
+                      store_pack_submission(job.id, packed);
     if (is_granted && job.state == JOB_QUEUED)
         store_start(job.id, request.token, false);
     answer->number = job.attempts + (job.state == JOB_QUEUED);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 struct packed_head {
-    uint32_t umask, argv_bytes, environment_bytes, cwd_bytes;
+    uint32_t umask, argv_bytes, environment_bytes, cwd_bytes, limits_bytes;
 };
 
 static struct bytes join(char *const *strings)
@@ -18,13 +18,22 @@ static struct bytes join(char *const *strings)
     return bytes_of(list);
 }
 
+static struct bytes own_limits(void)
+{
+    static struct limits limits;
+    limits.nice = getpriority(PRIO_PROCESS, 0);
+    for (unsigned resource = 0; resource < sizeof limits.resources / sizeof *limits.resources; resource++)
+        getrlimit64(resource, &limits.resources[resource]);
+    return (struct bytes){(const char *)&limits, sizeof limits};
+}
+
 const struct command *command_from_here(char *const *words)
 {
     static struct command command;
     char *cwd = getcwd(NULL, 0);
     if (!cwd)
         die(STATUS_FAILED, "cannot tell the current directory: %m");
-    command = (struct command){join(words), join(environ), {cwd, strlen(cwd) + 1}, umask(0)};
+    command = (struct command){join(words), join(environ), {cwd, strlen(cwd) + 1}, own_limits(), umask(0)};
     umask(command.umask);
     return &command;
 }
@@ -32,11 +41,13 @@ const struct command *command_from_here(char *const *words)
 void command_pack(const struct command *command, struct buffer *out)
 {
     struct packed_head head = {command->umask, (uint32_t)command->argv.length,
-                               (uint32_t)command->environment.length, (uint32_t)command->cwd.length};
+                               (uint32_t)command->environment.length, (uint32_t)command->cwd.length,
+                               (uint32_t)command->limits.length};
     buffer_add(out, &head, sizeof head);
     buffer_add(out, command->argv.at, command->argv.length);
     buffer_add(out, command->environment.at, command->environment.length);
     buffer_add(out, command->cwd.at, command->cwd.length);
+    buffer_add(out, command->limits.at, command->limits.length);
 }
 
 static bool command_is_valid(const struct command *command)
@@ -53,6 +64,8 @@ bool command_unpack(struct bytes packed, struct command *command)
     command->umask = head.umask;
     return bytes_take(&packed, head.argv_bytes, &command->argv) &&
            bytes_take(&packed, head.environment_bytes, &command->environment) &&
-           bytes_take(&packed, head.cwd_bytes, &command->cwd) && packed.length == 0 &&
+           bytes_take(&packed, head.cwd_bytes, &command->cwd) &&
+           (head.limits_bytes == 0 || head.limits_bytes == sizeof(struct limits)) &&
+           bytes_take(&packed, head.limits_bytes, &command->limits) && packed.length == 0 &&
            command_is_valid(command);
 }

@@ -4,10 +4,18 @@
 #include "cli/bytes.h"
 
 #include <stdint.h>
+#include <sys/resource.h>
+
+/* This form is in the job store. */
+struct limits {
+    int64_t nice;
+    struct rlimit64 resources[16];
+};
 
 struct command {
     struct bytes argv, environment; /* lists of NUL-terminated strings */
     struct bytes cwd;               /* one such string */
+    struct bytes limits;            /* a struct limits, or empty for those of whoever starts it */
     uint32_t umask;
 };
 

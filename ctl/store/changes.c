@@ -108,26 +108,27 @@ static void check_needs(uint64_t id)
     settle_dependants();
 }
 
-static int64_t intern_environment(struct bytes variables)
+static int64_t intern_environment(struct bytes variables, struct bytes limits)
 {
     uint64_t hash = 14695981039346656037U;
     for (size_t i = 0; i < variables.length; i++)
         hash = (hash ^ (unsigned char)variables.at[i]) * 1099511628211U;
-    int64_t id = SQL("SELECT id FROM environments WHERE hash = ? AND variables = ?", SQL_INT(hash),
-                     SQL_BYTES(variables));
+    int64_t id = SQL("SELECT id FROM environments WHERE hash = ? AND variables = ? AND limits = ?",
+                     SQL_INT(hash), SQL_BYTES(variables), SQL_BYTES(limits));
     return id ? id
-              : SQL("INSERT INTO environments (hash, variables) VALUES (?, ?) RETURNING id", SQL_INT(hash),
-                    SQL_BYTES(variables));
+              : SQL("INSERT INTO environments (hash, variables, limits) VALUES (?, ?, ?) RETURNING id",
+                    SQL_INT(hash), SQL_BYTES(variables), SQL_BYTES(limits));
 }
 
 #define sql_count SQL_INT
 #define sql_duration SQL_INT
+#define sql_flag SQL_INT
 #define sql_name sql_string
 
 void store_add(uint64_t id, const struct submission *submission, uint64_t token, int state, int64_t slot)
 {
     const struct command *command = &submission->command;
-    int64_t environment = intern_environment(command->environment);
+    int64_t environment = intern_environment(command->environment, command->limits);
 #define PLACEHOLDER(...) ", ?"
 #define VALUE(field, option, value, kind, ...) , sql_##kind(submission->options.field)
     SQL("INSERT INTO jobs (id, state, slot, token, submitted, environment, umask, cwd, argv" OPTION_COLUMNS

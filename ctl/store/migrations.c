@@ -35,6 +35,10 @@ static const char *const migrations[] = {
     "CREATE TABLE needs (                       -- a row goes when the needed job is ok\n"
     "  job INTEGER NOT NULL, needed INTEGER NOT NULL, PRIMARY KEY (job, needed)) WITHOUT ROWID;"
     "CREATE INDEX needs_by_needed ON needs (needed);",
+
+    /* limits: see struct command. A job from before this step runs with the pool's. */
+    "ALTER TABLE environments ADD COLUMN limits BLOB NOT NULL DEFAULT x'';"
+    "ALTER TABLE jobs ADD COLUMN kill_leftovers INTEGER NOT NULL DEFAULT 0;",
 };
 /* clang-format on */
 

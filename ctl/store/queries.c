@@ -11,7 +11,7 @@ bool store_read_job(uint64_t id, struct job *job)
 {
     sqlite3_stmt *row =
         QUERY("SELECT token, claim, state, coalesce(slot, -1), retries, retries_used, attempts,"
-              " caller_ran, cancel_asked, timeout_ms FROM jobs WHERE id = ?",
+              " caller_ran, cancel_asked FROM jobs WHERE id = ?",
               SQL_INT(id));
     if (!sql_next(row))
         return false;
@@ -26,22 +26,7 @@ bool store_read_job(uint64_t id, struct job *job)
         .attempts = (uint32_t)sqlite3_column_int(row, 6),
         .caller_ran = sqlite3_column_int(row, 7),
         .cancel_asked = sqlite3_column_int(row, 8),
-        .timeout_ms = (uint32_t)sqlite3_column_int64(row, 9),
     };
-    sqlite3_reset(row);
-    return true;
-}
-
-bool store_pack_command(uint64_t id, struct buffer *packed)
-{
-    sqlite3_stmt *row = QUERY("SELECT argv, variables, cwd, umask FROM jobs"
-                              " JOIN environments ON environments.id = environment WHERE jobs.id = ?",
-                              SQL_INT(id));
-    if (!sql_next(row))
-        return false;
-    command_pack(&(struct command){column_bytes(row, 0), column_bytes(row, 1), column_bytes(row, 2),
-                                   (uint32_t)sqlite3_column_int(row, 3)},
-                 packed);
     sqlite3_reset(row);
     return true;
 }
@@ -52,7 +37,30 @@ bool store_pack_command(uint64_t id, struct buffer *packed)
 
 #define column_count(row, column) (uint64_t) sqlite3_column_int64(row, column)
 #define column_duration column_count
+#define column_flag column_count
 #define column_name(row, column) (const char *)sqlite3_column_text(row, column)
+
+static void read_options(sqlite3_stmt *row, int column, struct job_options *options)
+{
+#define READ(field, option, value, kind, ...) options->field = column_##kind(row, column++);
+    JOB_OPTIONS(READ, NOTHING)
+}
+
+bool store_pack_submission(uint64_t id, struct buffer *packed)
+{
+    sqlite3_stmt *row = QUERY("SELECT argv, variables, cwd, limits, umask" OPTION_COLUMNS " FROM jobs"
+                              " JOIN environments ON environments.id = environment WHERE jobs.id = ?",
+                              SQL_INT(id));
+    if (!sql_next(row))
+        return false;
+    struct submission submission = {.command = {column_bytes(row, 0), column_bytes(row, 1),
+                                                column_bytes(row, 2), column_bytes(row, 3),
+                                                (uint32_t)sqlite3_column_int(row, 4)}};
+    read_options(row, 5, &submission.options);
+    submission_pack(&submission, packed);
+    sqlite3_reset(row);
+    return true;
+}
 
 /* Steps a query of those columns. The record points into the row. */
 static bool next_record(sqlite3_stmt *row, struct record *record)
@@ -74,9 +82,7 @@ static bool next_record(sqlite3_stmt *row, struct record *record)
         .started_ms = sqlite3_column_int64(row, 11),
         .ended_ms = sqlite3_column_int64(row, 12),
     };
-    int column = 12;
-#define READ(field, option, value, kind, ...) record->options.field = column_##kind(row, ++column);
-    JOB_OPTIONS(READ, NOTHING)
+    read_options(row, 13, &record->options);
     if (record->state >= 0 && record->state < JOB_STATES && record->cwd && bytes_are_strings(record->argv))
         return true;
     char detail[64];

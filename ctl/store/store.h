@@ -31,12 +31,12 @@ struct job {
     uint64_t id, token, claim;
     int state;
     int64_t slot; /* of its task */
-    uint32_t timeout_ms, retries, retries_used, attempts;
+    uint32_t retries, retries_used, attempts;
     bool caller_ran, cancel_asked;
 };
 
 bool store_read_job(uint64_t id, struct job *job);
-bool store_pack_command(uint64_t id, struct buffer *packed);
+bool store_pack_submission(uint64_t id, struct buffer *packed);
 
 /* The record is valid until the next call. */
 bool store_read_record(uint64_t id, struct record *record);
