@@ -3,12 +3,17 @@
 
 #include "bounds.h"
 
+#include <sys/types.h>
 #include <tpool.h>
 
 /* ---- Starting a pool. Failures set tp_last_error; -EEXIST: it is running already. ---- */
 
 /* A built-in handler's name begins with this. No module can register such a name, so none can clash. */
 #define TP_BUILTIN_MARK ' '
+
+/* A task of this built-in handler is a place: it occupies a worker for work that its submitter does. If that
+ * worker dies, the next one starts only when the submitter has closed its handle. */
+#define TP_PLACE_HANDLER " run"
 
 struct tp_entry {
     char name[TP_MAX_NAME + 1];
@@ -50,7 +55,8 @@ struct tp_plan {
     void (*state_changed)(const struct tp_plan *plan, enum tp_state state);
 };
 
-/* Makes this process the supervisor, and returns when the pool has ended. */
+/* Makes this process the supervisor, and returns when the pool has ended. As PID 1, or with children, it
+ * forks first, and the parent only reaps and passes signals on. */
 int tp_supervise(struct tp_plan *plan);
 
 /* Starts the supervisor in a process of its own, and returns when the pool takes work. */
@@ -58,18 +64,30 @@ int tp_launch(struct tp_plan *plan);
 
 /* ---- A task, as its handler and its submitter both see it ---- */
 
+/* A process that keeps a task from ending. */
+struct tp_straggler {
+    pid_t pid; /* 0: none */
+    bool is_unkillable;
+};
+
 struct tp_task_info {
     uint32_t slot;     /* the same for a companion's successor, but reused as soon as the task is released */
     uint64_t ticket;   /* never reused */
     uint64_t tag;      /* of a companion's task; else 0 */
     uint64_t grace_ms; /* from its interrupt to SIGKILL */
+    uint64_t memory_bytes;
+    struct tp_straggler straggler;
 };
 
 struct tp_task_info tp_task_info(const tp_task *task);
 struct tp_task_info tp_id_info(const tp_pool *pool, tp_id id);
 
-/* The task ends as TP_CRASHED with this signal, though its worker lives. */
-void tp_task_crashed(tp_task *task, int signal);
+/* The task gets this outcome, whatever its handler returns. An interrupt still overrides it. */
+void tp_task_end_as(tp_task *task, enum tp_outcome outcome, int signal);
+
+/* These two only in a worker. The time limit counts from now, and 0 lifts it. */
+void tp_task_set_limit(tp_task *task, uint32_t limit_ms);
+void tp_task_set_straggler(tp_task *task, struct tp_straggler straggler);
 
 /* ---- Clients ---- */
 

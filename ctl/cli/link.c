@@ -18,7 +18,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { REQUEST_TIMEOUT_MS = 30000 };
+enum { REQUEST_TIMEOUT_MS = 30000, STRAGGLERS_MS = 1000 };
 
 void die_of_pool_error(const char *pool, int error)
 {
@@ -172,13 +172,51 @@ const char *describe_worker(const struct tp_status *status, const struct tp_work
     return text;
 }
 
+/* A guardian that has a place locks the byte at its pid in the pool's directory. */
+static struct flock guardian_lock(pid_t pid, short type)
+{
+    return (struct flock){.l_type = type, .l_start = pid, .l_len = 1};
+}
+
+void mark_as_inside_pool(int dir)
+{
+    struct flock lock = guardian_lock(getpid(), F_RDLCK);
+    if (fcntl(dir, F_SETLK, &lock) < 0)
+        die(STATUS_FAILED, "cannot lock a byte of the pool's directory: %m");
+}
+
 bool is_inside_pool(int dir)
 {
     pid_t supervisor = tp_lock_holder(dir, TP_LOCK_FILE);
-    for (pid_t ancestor = getppid(); supervisor > 0 && ancestor > 0; ancestor = tp_parent_of(ancestor))
-        if (ancestor == supervisor)
+    for (pid_t ancestor = getppid(); supervisor >= 0 && ancestor > 0;
+         ancestor = tp_read_process(ancestor).parent) {
+        /* The holder's pid is compared too, since the byte could be that of a pid in another namespace. */
+        struct flock lock = guardian_lock(ancestor, F_WRLCK);
+        if (ancestor == supervisor ||
+            (fcntl(dir, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_pid == ancestor))
             return true;
+    }
     return false;
+}
+
+size_t read_stragglers(int dir, const struct tp_straggler_status **list)
+{
+    static struct tp_straggler_status latest[TP_STATUS_WORKERS];
+    struct tp_answer answer = {.stragglers = latest};
+    *list = latest;
+    int rc =
+        ask_pool(dir, (struct tp_request){.verb = TP_ASK_STRAGGLERS}, &answer, tp_deadline(STRAGGLERS_MS));
+    return rc < 0 ? 0 : MIN(answer.reply.value, TP_STATUS_WORKERS);
+}
+
+const char *describe_straggler(struct tp_straggler straggler)
+{
+    static char text[160];
+    snprintf(text, sizeof text, "waiting for process %d (%s), which %s", straggler.pid,
+             tp_read_process(straggler.pid).name,
+             straggler.is_unkillable ? "the pool cannot kill"
+                                     : "the command left running; --kill-leftovers would end it");
+    return text;
 }
 
 int open_subdir(int dir, const char *name)

@@ -41,8 +41,19 @@ const char **status_handlers(const struct tp_status *status);
 const char *describe_task(const struct tp_status *status, uint32_t handler, uint64_t job);
 const char *describe_worker(const struct tp_status *status, const struct tp_worker_status *worker);
 
-/* Whether this process descends from one of the pool's workers, and so holds a place in it already. */
+/* What the pool's tasks are waiting for. It is only a remark, so any failure gives none. Valid until the next
+ * call. */
+size_t read_stragglers(int dir, const struct tp_straggler_status **list);
+
+/* "waiting for process 42 (gzip), which ...". Valid until the next call. */
+const char *describe_straggler(struct tp_straggler straggler);
+
+/* Whether this process descends from the supervisor or from a guardian that has a place, and so has one
+ * already. */
 bool is_inside_pool(int dir);
+
+/* In such a guardian. It lasts until the process closes any descriptor of that directory. */
+void mark_as_inside_pool(int dir);
 
 /* Opens a directory under the pool's, making it if need be. -1 sets errno. */
 int open_subdir(int dir, const char *name);

@@ -5,11 +5,11 @@
 #include "cli/tpctl_spec.h"
 #include "jobs/helper_calls.h"
 #include "jobs/log_files.h"
+#include "runner/guardian.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
-#include <sys/socket.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define CALLERS_FILE "callers"
@@ -21,35 +21,30 @@ static struct flock *lock_for(uint64_t token)
     return &lock;
 }
 
-int become_caller(int dir, uint64_t token)
+void become_caller(int dir, uint64_t token)
 {
-    /* Not closed on exec: the lock has to last until tpool-jobs has recorded the outcome. */
-    int pair[2], callers = openat(dir, CALLERS_FILE, O_RDWR | O_CREAT, 0600);
-    if (callers < 0 || fcntl(callers, F_SETLK, lock_for(token)) < 0 ||
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+    int callers = openat(dir, CALLERS_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (callers < 0 || fcntl(callers, F_SETLK, lock_for(token)) < 0)
         die(STATUS_FAILED, "the pool is full, and this process cannot run the job itself: %m");
-    signal(SIGTERM, SIG_DFL);
-    signal(SIGPIPE, SIG_IGN);
-    relay_signals(pair[1], (int[]){SIGTERM, SIGINT, SIGHUP, SIGQUIT, 0}, true);
-    return pair[0];
+    fork_guardian();
 }
 
-void run_as_caller(int dir, uint64_t job, const struct submission *submission, int control)
+void run_as_caller(int dir, uint64_t job, const struct submission *submission)
 {
     const struct tp_status *status;
+    struct job_logs logs;
     struct attempt_end attempt_end = {.dir = dup(dir), .job = job};
-    struct run run = {
-        .command = &submission->command,
-        .control = control,
-        .limit_ms = (uint32_t)submission->options.timeout_ms,
-        .grace_ms = read_status(dir, &status) == 0 ? status->settings.grace_ms : 0,
-    };
-    attempt_end.outcome = run_logged(dir, job, 1, run, &attempt_end.ending);
+    struct guard guard = {.run = logged_run(&logs, dir, job, 1, submission)};
+    if (read_status(dir, &status) == 0) {
+        guard.grace_ms = status->settings.grace_ms;
+        guard.memory_bytes = status->settings.memory_bytes;
+    }
+    attempt_end.outcome = guard_command(&guard, &attempt_end.ending);
+    /* The keeper finds the lock gone, and records the job as lost. */
+    if (is_guardian_orphaned() && attempt_end.outcome == TP_CANCELLED)
+        exit(STATUS_FAILED);
 
-    sigset_t all;
     int ends[2];
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
     if (pipe2(ends, O_CLOEXEC) < 0 || !write_all(ends[1], &attempt_end, sizeof attempt_end) ||
         dup2(ends[0], STDIN_FILENO) < 0)
         die(STATUS_FAILED, "cannot record the job's outcome: %m");

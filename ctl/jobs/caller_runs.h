@@ -6,9 +6,9 @@
 #include "jobs/messages.h"
 #include "runner/spawn.h"
 
-/* Before the keeper is asked to record the job. Returns `control` for run_as_caller, or dies. */
-int become_caller(int dir, uint64_t token);
-_Noreturn void run_as_caller(int dir, uint64_t job, const struct submission *submission, int control);
+/* Before the keeper is asked to record the job. It returns in a guardian, or dies. */
+void become_caller(int dir, uint64_t token);
+_Noreturn void run_as_caller(int dir, uint64_t job, const struct submission *submission);
 
 /* The caller's pid (0 in another namespace), or -1 if it is gone. */
 pid_t caller_of(int dir, uint64_t token);

@@ -8,13 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-struct log_files {
-    int dir;
-    uint64_t job;
-    uint32_t attempt;
-    int fds[STREAMS];
-};
-
 const char *log_path(uint64_t job, uint32_t attempt, enum stream stream, char path[LOG_PATH_BYTES])
 {
     snprintf(path, LOG_PATH_BYTES, LOGS_DIR "/%" PRIu64 ".%u.%s", job, attempt,
@@ -30,7 +23,7 @@ void remove_logs(int dir, uint64_t job, uint32_t attempts)
             unlinkat(dir, log_path(job, attempt, stream, path), 0);
 }
 
-static int create(const struct log_files *files, enum stream stream)
+static int create(const struct job_logs *files, enum stream stream)
 {
     char path[LOG_PATH_BYTES];
     int logs = open_subdir(files->dir, LOGS_DIR);
@@ -46,19 +39,22 @@ static int create(const struct log_files *files, enum stream stream)
 
 static bool append(void *context, enum stream stream, const char *bytes, size_t length)
 {
-    struct log_files *files = context;
+    struct job_logs *files = context;
     if (files->fds[stream] < 0)
         files->fds[stream] = create(files, stream);
     return files->fds[stream] >= 0 && write_all(files->fds[stream], bytes, length);
 }
 
-enum tp_outcome run_logged(int dir, uint64_t job, uint32_t attempt, struct run run, struct ending *ending)
+struct run logged_run(struct job_logs *logs, int dir, uint64_t job, uint32_t attempt,
+                      const struct submission *submission)
 {
-    struct log_files files = {dir, job, attempt, {-1, -1}};
-    run.capture = append;
-    run.context = &files;
-    enum tp_outcome outcome = run_command(&run, ending);
+    *logs = (struct job_logs){dir, job, attempt, {-1, -1}};
+    return (struct run){&submission->command, (uint32_t)submission->options.timeout_ms,
+                        submission->options.kill_leftovers, append, logs};
+}
+
+void close_logs(struct job_logs *logs)
+{
     for (enum stream stream = 0; stream < STREAMS; stream++)
-        close_fd(&files.fds[stream]);
-    return outcome;
+        close_fd(&logs->fds[stream]);
 }

@@ -1,7 +1,8 @@
 /* A job's output: a file for each attempt and stream, made only once there is something to put in it. */
 #pragma once
 
-#include "runner/runner.h"
+#include "jobs/messages.h"
+#include "runner/tree.h"
 
 #define LOGS_DIR "logs"
 
@@ -12,5 +13,14 @@ const char *log_path(uint64_t job, uint32_t attempt, enum stream stream, char pa
 
 void remove_logs(int dir, uint64_t job, uint32_t attempts);
 
-/* run_command, with the output going to those files. */
-enum tp_outcome run_logged(int dir, uint64_t job, uint32_t attempt, struct run run, struct ending *ending);
+struct job_logs {
+    int dir;
+    uint64_t job;
+    uint32_t attempt;
+    int fds[STREAMS];
+};
+
+/* How to run that attempt, with its output going to those files. */
+struct run logged_run(struct job_logs *logs, int dir, uint64_t job, uint32_t attempt,
+                      const struct submission *submission);
+void close_logs(struct job_logs *logs);

@@ -4,8 +4,8 @@
  * that names a task can always find it, and a task that no record names is nobody's. */
 #include "keeper/keeper.h"
 
-#include "jobs/builtins.h"
 #include "jobs/caller_runs.h"
+#include "jobs/job_task.h"
 #include "os/clock.h"
 #include "os/fault.h"
 

@@ -3,6 +3,7 @@
  * waking for each one would cost more than the task. */
 #include "map/map.h"
 
+#include "cli/link.h"
 #include "cli/report.h"
 #include "map/halt.h"
 #include "map/progress.h"
@@ -22,6 +23,7 @@ enum {
     LINES_PER_ROUND = 4096,     /* so that a run of skipped lines keeps nothing else waiting */
     READ_AHEAD_BYTES = 8 << 20, /* for progress, which needs the list's end to tell the time left */
     CHECK_PROGRESS_MS = 1000,
+    STRAGGLERS_MS = 250,
 };
 
 TAILQ_HEAD(inputs, input);
@@ -39,6 +41,8 @@ struct flow {
     bool lets_tasks_finish; /* though map is halting, since only reading or submitting has failed */
     int ended_fd;           /* readable when a task has ended */
     int room;               /* while the queue is full, readable when it may not be */
+
+    uint64_t check_at, stragglers_due;
 
     size_t workers, window;
     uint64_t interval_began, ended_in_interval;
@@ -96,7 +100,7 @@ static bool submit(struct flow *flow, struct input *input)
     struct tp_offer offer = {.handler = flow->work->handler,
                              .in = task.at,
                              .len = task.length,
-                             .timeout_ms = flow->work->limit_ms};
+                             .timeout_ms = flow->work->command ? 0 : flow->work->limit_ms};
     int rc = tp_offer(pool, &offer, &input->task);
     /* Shared memory comes back as tasks end. */
     bool is_temporary = (rc == -ENOSPC || rc == -ENOBUFS) && flow->outstanding_count;
@@ -236,6 +240,18 @@ static void read_stdin(struct flow *flow)
     halt_with_status(STATUS_FAILED);
 }
 
+static void name_stragglers(struct flow *flow)
+{
+    struct input *input;
+    flow->stragglers_due = tp_deadline(STRAGGLERS_MS);
+    TAILQ_FOREACH (input, &flow->outstanding, in_flow) {
+        struct tp_straggler straggler = tp_id_info(flow->map_pool->handle, input->task).straggler;
+        if (straggler.pid && !input->has_named_straggler)
+            remark_on(input->line, text_of(input), describe_straggler(straggler));
+        input->has_named_straggler |= straggler.pid != 0;
+    }
+}
+
 static void await_event(struct flow *flow, bool is_busy)
 {
     enum { LIST, READER, ENDS, ROOM, WATCHES };
@@ -247,10 +263,16 @@ static void await_event(struct flow *flow, bool is_busy)
         [ROOM] = {.fd = flow->room, .events = POLLIN},
     };
     bool is_idle = flow->outstanding_count == 0 && TAILQ_EMPTY(&flow->unsent);
-    uint64_t check_at = is_idle ? TP_NEVER : tp_deadline(CHECK_PROGRESS_MS);
-    if (poll(fds, WATCHES, sleeps ? tp_ms_until(MIN(check_at, progress_due())) : 0) == 0 && sleeps &&
-        !is_idle)
+    uint64_t due = MIN(flow->work->command ? flow->stragglers_due : TP_NEVER, flow->check_at);
+    if (poll(fds, WATCHES, sleeps ? tp_ms_until(MIN(is_idle ? TP_NEVER : due, progress_due())) : 0) != 0 ||
+        !sleeps) {
+        flow->check_at = tp_deadline(CHECK_PROGRESS_MS);
+    } else if (tp_now() >= flow->check_at) {
         tp_check_progress(flow->map_pool->handle);
+        flow->check_at = tp_deadline(CHECK_PROGRESS_MS);
+    }
+    if (flow->work->command && tp_now() >= flow->stragglers_due)
+        name_stragglers(flow);
     if (fds[LIST].revents)
         read_stdin(flow);
     /* A closed stdout is detected here, since the next write may be a long way off. */

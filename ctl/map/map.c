@@ -17,6 +17,8 @@ static void check_options(const struct arguments *arguments)
                arguments->operands[0]);
     if (!handler && option(arguments, "module"))
         misuse(arguments, "--module needs --handler");
+    if (handler && option(arguments, "kill-leftovers"))
+        misuse(arguments, "--kill-leftovers is for commands, and not for --handler");
     if (!results && option(arguments, "resume"))
         misuse(arguments, "--resume needs --results FILE");
     if (results && !*results)
@@ -55,6 +57,7 @@ int command_map(const struct arguments *arguments)
         .handler = handler ? handler : MAP_HANDLER,
         .command = handler ? NULL : command_template(arguments->operands),
         .limit_ms = time_limit_option(arguments),
+        .kills_leftovers = option(arguments, "kill-leftovers"),
     };
 
     /* The pool first, so that a private one inherits neither the results' lock nor their memory. */

@@ -149,14 +149,14 @@ int handle_map(tp_task *task, const void *in, size_t len, void *arg)
     struct command command;
     struct ending ending = {.code = STATUS_CANNOT_EXECUTE, .reason = "the task holds no command"};
     struct reply_head head = {.started_ms = unix_ms()};
-    if (bytes_take_copy(&input, &capture.spool_id, sizeof capture.spool_id) &&
-        command_unpack(input, &command))
-        run_command(&(struct run){.command = &command,
-                                  .capture = capture_output,
-                                  .context = &capture,
-                                  .control = -1,
-                                  .task = task},
-                    &ending);
+    struct map_request request;
+    if (bytes_take_copy(&input, &request, sizeof request) && command_unpack(input, &command)) {
+        capture.spool_id = request.spool_id;
+        run_in_worker(
+            task,
+            &(struct run){&command, request.limit_ms, request.kills_leftovers, capture_output, &capture},
+            &ending);
+    }
     int64_t took_ms = unix_ms() - head.started_ms;
     head.took_ms = took_ms > 0 ? (uint32_t)took_ms : 0;
     reply(task, &capture, head, ending.reason);

@@ -1,15 +1,20 @@
 /* One input of `tpctl map`, as a task: what goes to the worker, and how the command's output comes back. */
 #pragma once
 
-#include "runner/runner.h"
+#include "runner/in_worker.h"
 
-/* Input: a spool_id, then a packed command. `arg` points to the descriptor of the pool's directory. */
+/* Input: a map_request, then a packed command. `arg` points to the descriptor of the pool's directory. */
 #define MAP_HANDLER " map"
 int handle_map(tp_task *task, const void *in, size_t len, void *arg);
 
 /* Names the task's spool files, which take the output that is too long for a reply. */
 struct spool_id {
     uint64_t owner, line;
+};
+
+struct map_request {
+    struct spool_id spool_id;
+    uint32_t limit_ms, kills_leftovers;
 };
 
 struct map_reply {

@@ -154,6 +154,8 @@ static void finish_input(struct output *output, const struct input *input, const
 
     if (record.state == TP_OK) {
         count_ok();
+        if (record.reason && !output->results)
+            remark_on(input->line, text_of(input), record.reason);
     } else if (is_abandoned) {
         count_abandoned();
     } else {

@@ -59,6 +59,14 @@ static void name_input(char *name, size_t room, uint64_t line, struct bytes inpu
              input.at + cut, length < input.length ? "..." : "");
 }
 
+void remark_on(uint64_t line, struct bytes input, const char *remark)
+{
+    char name[SHOWN_BYTES + 64];
+    name_input(name, sizeof name, line, input);
+    hide_progress();
+    complain("%s: %s", name, remark);
+}
+
 void count_bad(const struct record *record, struct bytes input)
 {
     char name[sizeof *progress.recalled];

@@ -10,6 +10,9 @@ void count_ok(void);
 void count_skipped(void);
 void count_bad(const struct record *record, struct bytes input);
 
+/* Says something about an input, without counting it. */
+void remark_on(uint64_t line, struct bytes input, const char *remark);
+
 /* Counts an input that map itself cancelled as it halted. It is not named. */
 void count_abandoned(void);
 

@@ -87,7 +87,8 @@ struct bytes task_for(const struct work *work, const struct input *input)
     struct command command = *work->command;
     command.argv = words_for(work, input);
     task.length = 0;
-    buffer_add(&task, &(struct spool_id){work->owner, input->line}, sizeof(struct spool_id));
+    struct map_request request = {{work->owner, input->line}, work->limit_ms, work->kills_leftovers};
+    buffer_add(&task, &request, sizeof request);
     command_pack(&command, &task);
     return bytes_of(task);
 }

@@ -10,6 +10,7 @@ struct work {
     const char *handler;
     const struct command *command; /* with {} where the input goes; NULL for a user's handler */
     uint32_t limit_ms;
+    bool kills_leftovers;
     int scratch; /* these two are for a command's spool files */
     uint64_t owner;
 };
@@ -21,6 +22,7 @@ struct input {
     tp_id task;
     int64_t submitted_ms, ended_ms;
     const char *refusal; /* why it cannot be run, or NULL */
+    bool has_named_straggler;
 
     /* For one that has ended ahead of its turn to be printed. The result's data is its own. */
     bool is_buffered;

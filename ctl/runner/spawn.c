@@ -1,4 +1,4 @@
-/* Runs in workers, and in a tpctl that runs a command itself. posix_spawn cannot set a parent-death signal or
+/* Runs in workers, and in guardians. posix_spawn cannot set a parent-death signal or
  * a umask, searches the wrong PATH, and does not say which step failed. */
 #include "runner/spawn.h"
 
@@ -23,9 +23,8 @@ enum step { STEP_FORK, STEP_DESCRIPTORS, STEP_DIRECTORY, STEP_EXEC };
 struct launch {
     const struct command *command;
     char **argv;
-    const struct passed_fd *fds;
-    size_t fd_count;
-    int *numbers; /* scratch, one for each descriptor */
+    const int *output;
+    uint64_t memory_bytes;
     pid_t parent;
     volatile enum step step;
     volatile int error;
@@ -33,19 +32,37 @@ struct launch {
 
 static bool arrange_fds(const struct launch *launch)
 {
-    /* By way of numbers above all the targets, since one descriptor's place may be another's source. */
-    int above = STDERR_FILENO + 1;
-    for (size_t i = 0; i < launch->fd_count; i++)
-        above = MAX(above, launch->fds[i].number + 1);
-    for (size_t i = 0; i < launch->fd_count; i++)
-        if ((launch->numbers[i] = fcntl(launch->fds[i].ours, F_DUPFD_CLOEXEC, above)) < 0)
-            return false;
-    close_range(STDIN_FILENO, STDERR_FILENO, 0);
-    for (size_t i = 0; i < launch->fd_count; i++)
-        if ((launch->numbers[i] = dup2(launch->numbers[i], launch->fds[i].number)) < 0)
-            return false;
-    tp_close_fds_except(launch->numbers, launch->fd_count);
-    return true;
+    if (dup2(launch->output[STREAM_OUT], STDOUT_FILENO) < 0 ||
+        dup2(launch->output[STREAM_ERR], STDERR_FILENO) < 0)
+        return false;
+    close(STDIN_FILENO);
+    tp_close_fds_except(NULL, 0);
+    return open("/dev/null", O_RDONLY) == STDIN_FILENO;
+}
+
+static void limit_memory(uint64_t bytes)
+{
+    struct rlimit limit;
+    if (bytes && getrlimit(RLIMIT_DATA, &limit) == 0 && limit.rlim_cur > bytes)
+        setrlimit(RLIMIT_DATA, &(struct rlimit){bytes, limit.rlim_max});
+}
+
+/* Only as far as needs no privilege, so that a pool of root's gives away no more than another's. */
+static void adopt_limits(struct bytes packed)
+{
+    struct limits wanted;
+    if (!bytes_take_copy(&packed, &wanted, sizeof wanted))
+        return;
+    if (wanted.nice > getpriority(PRIO_PROCESS, 0))
+        setpriority(PRIO_PROCESS, 0, (int)wanted.nice);
+    for (unsigned resource = 0; resource < sizeof wanted.resources / sizeof *wanted.resources; resource++) {
+        struct rlimit64 ours = {0}, theirs = wanted.resources[resource];
+        getrlimit64(resource, &ours);
+        theirs.rlim_max = MIN(theirs.rlim_max, ours.rlim_max);
+        theirs.rlim_cur = MIN(theirs.rlim_cur, theirs.rlim_max);
+        if (theirs.rlim_cur != ours.rlim_cur || theirs.rlim_max != ours.rlim_max)
+            setrlimit64(resource, &theirs);
+    }
 }
 
 static _Noreturn void become_command(struct launch *launch)
@@ -63,6 +80,8 @@ static _Noreturn void become_command(struct launch *launch)
     if (arrange_fds(launch)) {
         launch->step = STEP_DIRECTORY;
         if (chdir(launch->command->cwd.at) == 0) {
+            adopt_limits(launch->command->limits);
+            limit_memory(launch->memory_bytes);
             launch->step = STEP_EXEC;
             execvp(launch->argv[0], launch->argv);
         }
@@ -71,7 +90,7 @@ static _Noreturn void become_command(struct launch *launch)
     _exit(STATUS_CANNOT_EXECUTE);
 }
 
-void explain_exec_failure(const char *program, int error, struct ending *ending)
+static void explain_exec_failure(const char *program, int error, struct ending *ending)
 {
     ending->code = error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE;
     snprintf(ending->reason, REASON_BYTES, "cannot run \"%.300s\": %s", program, strerror(error));
@@ -85,7 +104,7 @@ static void explain(const struct launch *launch, struct ending *ending)
                  launch->command->cwd.at, strerror(launch->error));
     else if (launch->step != STEP_EXEC)
         snprintf(ending->reason, REASON_BYTES, "cannot %s: %s",
-                 launch->step == STEP_FORK ? "start a process" : "pass the descriptors on",
+                 launch->step == STEP_FORK ? "start a process" : "connect its input and output",
                  strerror(launch->error));
 }
 
@@ -99,15 +118,14 @@ static __attribute__((noinline)) pid_t fork_and_exec(struct launch *launch)
     return pid;
 }
 
-pid_t spawn_command(const struct command *command, const struct passed_fd *fds, size_t fd_count,
+pid_t spawn_command(const struct command *command, const int output[STREAMS], uint64_t memory_bytes,
                     struct ending *ending)
 {
     struct launch launch = {
         .command = command,
         .argv = bytes_to_vector(command->argv),
-        .fds = fds,
-        .fd_count = fd_count,
-        .numbers = must(calloc(fd_count + 1, sizeof(int))),
+        .output = output,
+        .memory_bytes = memory_bytes,
         .parent = getpid(),
     };
     char **ours = environ, **theirs = bytes_to_vector(command->environment);
@@ -125,7 +143,16 @@ pid_t spawn_command(const struct command *command, const struct passed_fd *fds, 
     if (launch.error)
         explain(&launch, ending);
     free(launch.argv);
-    free(launch.numbers);
     free(theirs);
     return launch.error ? -1 : pid;
+}
+
+void exec_command(char *const *words, uint64_t memory_bytes)
+{
+    struct ending ending;
+    limit_memory(memory_bytes);
+    execvp(words[0], words);
+    explain_exec_failure(words[0], errno, &ending);
+    complain("%s", ending.reason);
+    _exit(ending.code);
 }

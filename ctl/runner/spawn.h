@@ -5,9 +5,7 @@
 
 #include <sys/types.h>
 
-struct passed_fd {
-    int ours, number; /* the command finds our descriptor under that number */
-};
+enum stream { STREAM_OUT, STREAM_ERR, STREAMS };
 
 enum { REASON_BYTES = 512 };
 
@@ -17,9 +15,11 @@ struct ending {
     char reason[REASON_BYTES];
 };
 
-/* The command has only those descriptors. Returns its pid, or -1 with 126 or 127 and why in *ending. */
-pid_t spawn_command(const struct command *command, const struct passed_fd *fds, size_t fd_count,
+/* Its stdin is /dev/null, and `output` its only other descriptors. `memory_bytes` is the pool's --memory.
+ * Returns its pid, or -1 with 126 or 127 and why in *ending. */
+pid_t spawn_command(const struct command *command, const int output[STREAMS], uint64_t memory_bytes,
                     struct ending *ending);
 
-/* Fills in an ending for a program that exec refused with that errno. */
-void explain_exec_failure(const char *program, int error, struct ending *ending);
+/* Replaces this process with the command, as it is apart from that limit. If it cannot, it says why and
+ * exits. */
+_Noreturn void exec_command(char *const *words, uint64_t memory_bytes);

@@ -6,11 +6,12 @@
 #include "cli/settings.h"
 #include "cli/tpctl_spec.h"
 #include "control/home.h"
-#include "jobs/builtins.h"
 #include "jobs/helper_calls.h"
+#include "jobs/job_task.h"
 #include "jobs/messages.h"
 #include "map/map_task.h"
 #include "os/clock.h"
+#include "runner/place.h"
 #include "tpctl/saved_settings.h"
 
 #include <dirent.h>
@@ -246,7 +247,7 @@ int command_start(const struct arguments *arguments)
         die_of_launch_error(plan.dir);
     load_saved_settings(plan.dir, arguments->command);
     const struct tp_entry builtins[] = {{JOB_HANDLER, handle_job, &plan.dir},
-                                        {RUN_HANDLER, handle_run, &plan.dir},
+                                        {TP_PLACE_HANDLER, handle_place, &plan.dir},
                                         {MAP_HANDLER, handle_map, &plan.dir},
                                         {"", NULL, NULL}};
     plan.sources = (struct tp_sources){.module_paths = modules.at, .builtins = builtins};

@@ -94,7 +94,18 @@ static void print_handlers(const char **names)
     putchar('\n');
 }
 
-static void print_status(const char *pool, const struct tp_status *status)
+static void print_stragglers(int dir, const struct tp_status *status)
+{
+    const struct tp_straggler_status *list;
+    char text[320];
+    for (size_t i = 0, count = read_stragglers(dir, &list); i < count; i++) {
+        snprintf(text, sizeof text, "%s is %s", describe_task(status, list[i].handler, list[i].tag),
+                 describe_straggler((struct tp_straggler){list[i].pid, list[i].is_unkillable}));
+        print_line("held up", text);
+    }
+}
+
+static void print_status(const char *pool, int dir, const struct tp_status *status)
 {
     const struct tp_wire_stats *stats = &status->stats;
     char uptime[UNIT_TEXT_BYTES];
@@ -116,6 +127,7 @@ static void print_status(const char *pool, const struct tp_status *status)
         print_line("trouble", "workers cannot start, and are being tried again:");
         print_line("", status->start_error);
     }
+    print_stragglers(dir, status);
     if (status->worker_count)
         printf("\n%-9s %s\n", "PID", "DOING");
     for (const struct tp_worker_status *worker = status->workers;
@@ -146,7 +158,7 @@ int command_status(const struct arguments *arguments)
     } else if (as_metrics) {
         print_metrics(arguments->pool, status);
     } else {
-        print_status(arguments->pool, status);
+        print_status(arguments->pool, dir, status);
     }
     return status ? STATUS_OK : STATUS_NOT_RUNNING;
 }

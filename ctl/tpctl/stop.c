@@ -74,9 +74,12 @@ int command_stop(const struct arguments *arguments)
         complain("not waiting, since the pool is waiting for this command");
         return STATUS_OK;
     }
-    if (rc == 0 && await_termination(arguments->pool, watch, deadline) < 0)
+    rc = rc == 0 ? await_termination(arguments->pool, watch, deadline) : 0;
+    if (rc == -EPIPE)
         die(STATUS_FAILED, "the supervisor of pool \"%s\" died before the pool had ended", arguments->pool);
     if (supervisor >= 0)
         tp_await_fd(supervisor, POLLIN, tp_deadline(EXIT_TIMEOUT_MS));
+    if (rc < 0)
+        die(STATUS_FAILED, "%s", tp_last_error());
     return STATUS_OK;
 }

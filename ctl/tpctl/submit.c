@@ -35,7 +35,7 @@ int command_submit(const struct arguments *arguments)
 {
     struct submission submission = {.options = *read_job_options(arguments),
                                     .command = *command_from_here(arguments->operands)};
-    int dir = open_pool_dir(arguments->pool), control = -1;
+    int dir = open_pool_dir(arguments->pool);
     uint64_t token = random_token();
     struct keeper_head answer;
     while (!(answer = send_submission(arguments->pool, dir, &submission, token)).job) {
@@ -43,13 +43,13 @@ int command_submit(const struct arguments *arguments)
             await_room(dir);
             continue;
         }
-        control = become_caller(dir, token);
+        become_caller(dir, token);
         submission.runs_here = true;
     }
     printf("%" PRIu64 "\n", answer.job);
     fflush(stdout);
     if (answer.number == TP_RUN_HERE)
-        run_as_caller(dir, answer.job, &submission, control);
+        run_as_caller(dir, answer.job, &submission);
     if (answer.number == TP_DISCARD)
         complain("job %" PRIu64 " was discarded by the pool's policy", answer.job);
     return STATUS_OK;

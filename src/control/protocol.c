@@ -15,7 +15,7 @@ int tp_request_check(const void *message, size_t length)
     memcpy(&request, message, MIN(length, sizeof request));
     if (request.magic != TP_MAGIC || request.version != TP_PROTOCOL_VERSION)
         return tp_fail(EPROTO, "that is not a tpool request");
-    if (length != sizeof request || request.verb < TP_ASK_ATTACH || request.verb > TP_ASK_TERMINATION)
+    if (length != sizeof request || request.verb < TP_ASK_ATTACH || request.verb >= TP_VERBS)
         return tp_fail(EPROTO, "the request is malformed");
     return 0;
 }
@@ -36,6 +36,10 @@ int tp_answer_receive(int socket, struct tp_answer *answer)
     char cause[TP_CAUSE_BYTES];
     char *body = answer->status ? (char *)answer->status : cause;
     size_t room = answer->status ? sizeof *answer->status : sizeof cause;
+    if (answer->stragglers) {
+        body = (char *)answer->stragglers;
+        room = TP_STATUS_WORKERS * sizeof *answer->stragglers;
+    }
     ssize_t received;
     /* ECONNRESET is reported once, and a reply sent before it can still be read afterwards. */
     do {

@@ -27,7 +27,9 @@ enum tp_verb {
     TP_ASK_SHUTDOWN_NOW, /* argument: 1 for TP_STOPPED_TO_RESUME. reply: a file of `value` tp_drained */
     TP_ASK_RELOAD,       /* these three are answered when it has happened */
     TP_ASK_ROOM,
-    TP_ASK_TERMINATION,
+    TP_ASK_TERMINATION, /* -EBUSY: the pool has ended, but has left a process that it could not */
+    TP_ASK_STRAGGLERS,  /* reply: `value` struct tp_straggler_status */
+    TP_VERBS
 };
 
 /* tp_settings and tp_stats as they were first released. TP_COPY_SIZED converts between the two forms. */
@@ -122,12 +124,21 @@ _Static_assert(sizeof(struct tp_request) == 88 && offsetof(struct tp_request, se
                "released messages never change: add a verb instead");
 #endif
 
+/* A process that keeps a task from ending, or its place from passing on. */
+struct tp_straggler_status {
+    uint64_t tag;
+    int32_t pid;
+    uint16_t handler, is_unkillable;
+};
+
 /* A reply, with the descriptors and the status that came with it. */
 struct tp_answer {
     struct tp_reply reply;
     int fds[3];
     size_t fd_count;
-    struct tp_status *status; /* set by the caller of TP_ASK_STATUS */
+    /* The caller of each verb provides the room. */
+    struct tp_status *status;
+    struct tp_straggler_status *stragglers; /* TP_STATUS_WORKERS of them */
 };
 
 /* -EPROTO sets tp_last_error. */

@@ -1,6 +1,9 @@
 /* Inputs and replies, as a handler sees them. Runs in workers, and in a submitter under caller-runs. */
 #include "handler/task.h"
 
+#include "os/clock.h"
+
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -147,16 +150,47 @@ bool tp_interrupted(const tp_task *task)
     return tp_word_interrupt(tp_load(&task->slot->word)) != TP_INTERRUPT_NONE;
 }
 
-void tp_task_crashed(tp_task *task, int signal)
+void tp_task_end_as(tp_task *task, enum tp_outcome outcome, int signal)
 {
+    task->outcome = outcome;
     task->signal = signal;
+}
+
+void tp_task_set_limit(tp_task *task, uint32_t limit_ms)
+{
+    uint64_t deadline = limit_ms ? tp_deadline(limit_ms) : 0;
+    tp_store(&task->seat->deadline, deadline);
+    TP_FAULT_POINT("run.deadline_set");
+    if (deadline && tp_store_min(&task->shm->header->wake_at, deadline)) {
+        TP_FAULT_POINT("run.before_wake");
+        tp_wake_supervisor(task->shm);
+    }
+}
+
+void tp_task_set_straggler(tp_task *task, struct tp_straggler straggler)
+{
+    tp_store(&task->seat->straggler, straggler.is_unkillable ? -straggler.pid : straggler.pid);
+}
+
+struct tp_straggler tp_seat_straggler(const struct tp_seat *seat)
+{
+    int32_t pid = MAX(tp_load(&seat->straggler), -INT32_MAX);
+    return (struct tp_straggler){abs(pid), pid < 0};
 }
 
 struct tp_task_info tp_slot_info(const struct tp_shm *shm, uint32_t index)
 {
-    const struct tp_slot *slot = &shm->slots[index];
-    return (struct tp_task_info){index, tp_word_ticket(tp_load(&slot->word)), tp_slot_tag(slot),
-                                 tp_load(&shm->header->published.grace_ms)};
+    uint64_t word = tp_load(&shm->slots[index].word);
+    struct tp_task_info info = {
+        .slot = index,
+        .ticket = tp_word_ticket(word),
+        .tag = tp_slot_tag(&shm->slots[index]),
+        .grace_ms = tp_load(&shm->header->published.grace_ms),
+        .memory_bytes = tp_load(&shm->header->published.memory_bytes),
+    };
+    if (tp_word_phase(word) == TP_PHASE_RUNNING)
+        info.straggler = tp_seat_straggler(&shm->header->seats[tp_word_owner(word)]);
+    return info;
 }
 
 struct tp_task_info tp_task_info(const tp_task *task)

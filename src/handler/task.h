@@ -20,9 +20,11 @@ struct tp_window {
 /* Lasts for many calls, one after another. */
 struct tp_task {
     struct tp_shm *shm;
+    struct tp_seat *seat; /* NULL under caller-runs */
     struct tp_slot *slot;
     uint32_t index;
 
+    enum tp_outcome outcome; /* TP_OK: the code decides */
     int code, signal;
     int reply_error;
     uint32_t input_length, reply_length;
@@ -38,6 +40,7 @@ int tp_task_init(tp_task *task, struct tp_shm *shm);
 void tp_task_destroy(tp_task *task);
 
 struct tp_task_info tp_slot_info(const struct tp_shm *shm, uint32_t index);
+struct tp_straggler tp_seat_straggler(const struct tp_seat *seat);
 
 /* ---- A call. The usual case is inline, and the rarer ones are in task.c. ---- */
 
@@ -58,6 +61,7 @@ TP_HOT void tp_task_call(tp_task *task, tp_module *module, uint32_t index, bool 
 {
     task->index = index;
     task->slot = &task->shm->slots[index];
+    task->outcome = TP_OK;
     task->signal = task->reply_error = 0;
     task->reply_length = task->reply_room = 0;
 
@@ -87,5 +91,5 @@ TP_HOT enum tp_outcome tp_task_commit(tp_task *task)
     TP_FAULT_POINT("commit.halfway");
     tp_store_relaxed(&slot->limit_or_code, (uint32_t)code);
     tp_store_relaxed(&slot->signal, (uint8_t)task->signal);
-    return task->signal ? TP_CRASHED : code ? TP_FAILED : TP_OK;
+    return task->outcome ? task->outcome : code ? TP_FAILED : TP_OK;
 }

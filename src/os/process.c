@@ -4,10 +4,13 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -52,35 +55,68 @@ static int list_numbered(const char *path, struct tp_numbers *numbers)
     return fd;
 }
 
-enum { STAT_BYTES = 256 };
-
-/* "STATE PARENT ...", or "" if there is no such process. */
-static const char *read_stat(pid_t pid, char line[STAT_BYTES])
+struct tp_process tp_read_process(pid_t pid)
 {
-    char path[32];
+    struct tp_process process = {0};
+    char path[32], line[256] = "", *end;
     snprintf(path, sizeof path, "/proc/%d/stat", pid);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return "";
-    ssize_t length = read(fd, line, STAT_BYTES - 1);
+        return process;
+    ssize_t length = read(fd, line, sizeof line - 1);
     close(fd);
-    line[length > 0 ? length : 0] = '\0';
-    /* It begins "PID (NAME) ", where the name may hold anything. */
-    const char *name_end = strrchr(line, ')');
-    return name_end && strlen(name_end) > 4 ? name_end + 2 : "";
+    /* "PID (NAME) STATE PARENT GROUP SESSION ...", where the name may hold anything. */
+    const char *name = strchr(line, '('), *name_end = strrchr(line, ')');
+    if (length <= 0 || !name || !name_end || strlen(name_end) < 5)
+        return process;
+    snprintf(process.name, sizeof process.name, "%.*s", (int)(name_end - name - 1), name + 1);
+    process.state = name_end[2];
+    process.parent = (pid_t)strtol(name_end + 3, &end, 10);
+    strtol(end, &end, 10);
+    process.session = (pid_t)strtol(end, NULL, 10);
+    return process;
 }
 
-pid_t tp_parent_of(pid_t pid)
+/* The mark is the soft RLIMIT_LOCKS, which is inherited, and which Linux has not enforced since 2.4. */
+enum { MARK_BASE = 1 << 30 };
+
+void tp_mark_descendants(void)
 {
-    char line[STAT_BYTES];
-    const char *fields = read_stat(pid, line);
-    return *fields ? (pid_t)strtol(fields + 1, NULL, 10) : 0;
+    struct rlimit limit;
+    getrlimit(RLIMIT_LOCKS, &limit);
+    limit.rlim_cur = MARK_BASE + (rlim_t)getpid();
+    setrlimit(RLIMIT_LOCKS, &limit);
 }
 
-bool tp_is_runnable(pid_t pid)
+pid_t tp_mark_of(pid_t pid)
 {
-    char line[STAT_BYTES];
-    return *read_stat(pid, line) == 'R';
+    struct rlimit limit = {0};
+    prlimit(pid, RLIMIT_LOCKS, NULL, &limit);
+    return limit.rlim_cur / MARK_BASE == 1 ? (pid_t)(limit.rlim_cur % MARK_BASE) : 0;
+}
+
+static int lifeline = -1;
+
+bool tp_open_lifeline(int pipe)
+{
+    /* Opened anew, since the owner and the signal belong to the open file, which a fork shares. */
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", pipe);
+    lifeline = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    fcntl(lifeline, F_SETOWN, getpid());
+    tp_on_parent_death(SIGKILL);
+    fcntl(lifeline, F_SETFL, O_NONBLOCK | O_ASYNC);
+    bool has_died = poll(&(struct pollfd){.fd = pipe}, 1, 0) > 0;
+    close(pipe);
+    return !has_died;
+}
+
+int tp_on_parent_death(int signal)
+{
+    /* Both, since a sibling that was stopped just after its fork still has the write end. */
+    prctl(PR_SET_PDEATHSIG, signal);
+    fcntl(lifeline, F_SETSIG, signal);
+    return lifeline;
 }
 
 static bool list_thread_children(pid_t parent, pid_t thread, struct tp_numbers *children)
@@ -113,7 +149,7 @@ void tp_list_children(pid_t parent, struct tp_numbers *children)
         found.count = 0;
         list_numbered("/proc", &found);
         for (size_t i = 0; i < found.count; i++)
-            if (tp_parent_of(found.at[i]) == parent)
+            if (tp_read_process(found.at[i]).parent == parent)
                 tp_numbers_add(children, found.at[i]);
     }
     tp_numbers_free(&found);

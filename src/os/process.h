@@ -18,11 +18,27 @@ void tp_numbers_free(struct tp_numbers *list);
 /* Adds the children of `parent`, zombies too. One that is being reparented meanwhile may be missed. */
 void tp_list_children(pid_t parent, struct tp_numbers *children);
 
-/* 0 if the process has no parent or is gone. */
-pid_t tp_parent_of(pid_t pid);
+struct tp_process {
+    char state; /* as ps shows it; 0 if there is no such process */
+    pid_t parent, session;
+    char name[16];
+};
 
-/* Whether the process is running, or waiting only for a CPU. */
-bool tp_is_runnable(pid_t pid);
+struct tp_process tp_read_process(pid_t pid);
+
+/* Marks this process and all that will descend from it. Neither setsid, exec nor a parent's exit removes
+ * that. */
+void tp_mark_descendants(void);
+
+/* The process whose mark `pid` carries, or 0. A pid of 0 is this process. */
+pid_t tp_mark_of(pid_t pid);
+
+/* The kernel drops PR_SET_PDEATHSIG when a process changes its user. A lifeline stays: it is a pipe, given
+ * here by its read end, whose write end only the parent has. False if the parent is dead already. */
+bool tp_open_lifeline(int pipe);
+
+/* Chooses the signal that the parent's death sends. Returns the lifeline, which hangs up at that death. */
+int tp_on_parent_death(int signal);
 
 /* Adds this process's open descriptors. */
 void tp_list_fds(struct tp_numbers *fds);

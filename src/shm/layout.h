@@ -10,7 +10,7 @@
 #include <semaphore.h>
 
 /* Raise it with any change to what is in shared memory, or to how it is used. */
-#define TP_LAYOUT_VERSION 2
+#define TP_LAYOUT_VERSION 3
 
 enum {
     TP_SEATS = 1024, /* a few more than workers: one that has left keeps its seat until it is reaped */
@@ -83,6 +83,8 @@ struct tp_seat {
     _Atomic uint64_t succeeded;
     _Atomic uint64_t deadline; /* of the running task, or 0 */
     _Atomic uint32_t stage;
+    _Atomic int32_t
+        straggler; /* a pid, negated if it cannot be killed; or 0. It is shown, and never signalled */
 
     /* Submitters use these. */
     TP_APART _Atomic uint64_t mailbox; /* see mailbox.h */
@@ -120,7 +122,7 @@ enum tp_trim_watch { TP_TRIM_WATCH_GROWTH, TP_TRIM_WATCH_FREES, TP_TRIM_NOTED };
 /* What the supervisor publishes. It keeps a private copy, and a difference means damage. */
 struct tp_published {
     _Atomic uint64_t ctl;
-    _Atomic uint64_t keep_alive_ms, grace_ms, max_tasks;
+    _Atomic uint64_t keep_alive_ms, grace_ms, max_tasks, memory_bytes;
     _Atomic uint32_t seat_span;      /* no seat from here on is in use */
     _Atomic uint32_t room_wanted;    /* whoever makes room wakes the supervisor */
     _Atomic uint32_t starts_failing; /* a worker that gets ready wakes the supervisor */

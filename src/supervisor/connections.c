@@ -33,6 +33,10 @@ static bool send_answer(int socket, const struct tp_answer *answer)
 {
     const void *body = answer->status;
     size_t body_bytes = body ? offsetof(struct tp_status, text) + answer->status->text_bytes : 0;
+    if (answer->stragglers) {
+        body = answer->stragglers;
+        body_bytes = answer->reply.value * sizeof *answer->stragglers;
+    }
     if (answer->reply.error) {
         body = tp_last_error();
         body_bytes = strlen(body);

@@ -2,7 +2,7 @@
  * supervisor. */
 #include "supervisor/supervisor.h"
 
-#include "os/error.h"
+#include "handler/task.h"
 #include "shm/doorbell.h"
 #include "shm/mailbox.h"
 #include "shm/slot.h"
@@ -11,44 +11,6 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <unistd.h>
-
-/* A process in uninterruptible sleep cannot be hurried, and must not hold up the pool. */
-enum { ORPHAN_PATIENCE_MS = 2000 };
-
-static bool is_ours(const struct tp_supervisor *sup, pid_t pid)
-{
-    for (uint32_t seat = 0; seat < sup->seat_span; seat++)
-        if (sup->workers[seat].pid == pid)
-            return true;
-    return pid == sup->companion.pid || pid == sup->probe.pid ||
-           tp_numbers_have(&sup->inherited_children, pid);
-}
-
-/* Kills dead workers' descendants, a generation in each round. Only a child's pid is safe from reuse. */
-void tp_kill_orphans(struct tp_supervisor *sup)
-{
-    struct tp_numbers children = {0};
-    uint64_t deadline = tp_deadline(ORPHAN_PATIENCE_MS);
-    for (bool found = true; found && tp_now() < deadline;) {
-        bool reaped = found = false;
-        children.count = 0;
-        tp_list_children(sup->pid, &children);
-        for (size_t i = 0; i < children.count; i++) {
-            if (is_ours(sup, children.at[i]))
-                continue;
-            found = true;
-            kill(children.at[i], SIGKILL);
-            if (waitpid(children.at[i], NULL, WNOHANG | __WALL) > 0) {
-                sup->repairs[TP_REPAIR_ORPHAN]++;
-                reaped = true;
-            }
-        }
-        if (found && !reaped)
-            usleep(200);
-    }
-    tp_numbers_free(&children);
-}
 
 static void wake_waiter_again(struct tp_supervisor *sup, uint32_t index)
 {
@@ -168,6 +130,26 @@ static void replace(struct tp_supervisor *sup, struct tp_worker_record *worker, 
     tp_publish(sup);
 }
 
+/* The task stays RUNNING meanwhile, unless it is a place, whose owner has to hear that it should let go. */
+static void hold_seat(struct tp_supervisor *sup, struct tp_worker_record *worker, uint32_t index, int status)
+{
+    const struct tp_slot *slot = &sup->shm.slots[index];
+    const char *handler = sup->shm.header->names[tp_load_relaxed(&slot->handler) % TP_NAMES].text;
+    /* Only a stray write gives a dismissed worker a task. */
+    sup->ctl.workers += worker->use == TP_SEAT_LEAVING;
+    *worker = (struct tp_worker_record){
+        .use = TP_SEAT_HELD,
+        .task_index = index,
+        .wait_status = status,
+        .died_at = tp_now(),
+        .orphan_round = sup->orphans.round,
+        .is_place = strncmp(handler, TP_PLACE_HANDLER, sizeof TP_PLACE_HANDLER) == 0,
+        .ticket = tp_word_ticket(tp_load(&slot->word)),
+    };
+    if (worker->is_place)
+        end_crashed_task(sup, tp_seat_number(sup, worker), index, status);
+}
+
 void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *worker, int status)
 {
     struct tp_seat *seat = tp_seat_of(sup, worker);
@@ -183,14 +165,50 @@ void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *
         sup->failures = 0;
 
     enum exit_kind kind = log_exit(sup, worker, status, in_task ? &sup->shm.slots[index] : NULL);
-    bool was_cut_short = kind == EXIT_ABRUPT || worker->killed;
     worker->pid = 0;
-    /* Whoever sees the outcome finds the task's processes gone and its worker's place filled. */
-    tp_kill_orphans(sup);
-    replace(sup, worker, kind, completed > 0);
-    if (in_task)
-        end_crashed_task(sup, tp_seat_number(sup, worker), index, status);
-    else if (was_cut_short)
+    if (in_task) {
+        hold_seat(sup, worker, index, status);
+        return;
+    }
+    if (kind == EXIT_ABRUPT || worker->killed)
         wake_waiter_again(sup, index);
+    replace(sup, worker, kind, completed > 0);
     atomic_fetch_and(&seat->activity, ~TP_ACTIVITY_BUSY);
+}
+
+struct tp_straggler tp_seat_holder(const struct tp_supervisor *sup, const struct tp_worker_record *worker)
+{
+    const struct tp_slot *slot = &sup->shm.slots[worker->task_index];
+    const struct tp_connection *owner = sup->clients[tp_load_relaxed(&slot->submitter) % TP_CLIENTS];
+    if (!worker->is_place || tp_word_ticket(tp_load(&slot->word)) != worker->ticket || !owner)
+        return tp_find_orphan(sup, worker->orphan_round);
+    /* An owner in another pid namespace has no pid here. */
+    pid_t named = tp_seat_straggler(tp_seat_of(sup, worker)).pid;
+    return (struct tp_straggler){named        ? named
+                                 : owner->pid ? owner->pid
+                                              : -1,
+                                 tp_now() >= tp_after_ms(worker->died_at, TP_UNKILLABLE_MS)};
+}
+
+static void tend_held_seat(struct tp_supervisor *sup, struct tp_worker_record *worker)
+{
+    /* In this order, or the time could pass between the two and leave no timer. */
+    if (worker->is_place)
+        tp_is_due(sup, tp_after_ms(worker->died_at, TP_UNKILLABLE_MS));
+    struct tp_straggler holder = tp_seat_holder(sup, worker);
+    if (holder.pid && !tp_give_up_on(sup, holder))
+        return;
+    /* Whoever sees the outcome finds the task's processes gone and its worker's place filled. */
+    struct tp_worker_record dead = *worker;
+    replace(sup, worker, EXIT_ABRUPT, true);
+    if (!dead.is_place)
+        end_crashed_task(sup, tp_seat_number(sup, worker), dead.task_index, dead.wait_status);
+    atomic_fetch_and(&tp_seat_of(sup, worker)->activity, ~TP_ACTIVITY_BUSY);
+}
+
+void tp_tend_held_seats(struct tp_supervisor *sup)
+{
+    TP_FOR_EACH_WORKER (sup, worker)
+        if (worker->use == TP_SEAT_HELD)
+            tend_held_seat(sup, worker);
 }

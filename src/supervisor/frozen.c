@@ -28,7 +28,8 @@ static void check_progress(struct tp_supervisor *sup, struct tp_worker_record *w
 {
     /* A worker that is waiting for a CPU is slow, not frozen. It may get one and fall asleep while /proc is
      * being read, hence the second check. */
-    bool frozen = has_stalled(sup, worker) && !tp_is_runnable(worker->pid) && has_stalled(sup, worker);
+    bool frozen =
+        has_stalled(sup, worker) && tp_read_process(worker->pid).state != 'R' && has_stalled(sup, worker);
     if (frozen != worker->frozen)
         tp_note_worker_stop(sup, worker, frozen);
     worker->frozen = frozen;

@@ -54,7 +54,6 @@ static int prepare_process(struct tp_supervisor *sup)
 
     prctl(PR_SET_NAME, "tpool");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    tp_list_children(sup->pid, &sup->inherited_children);
     getrlimit(RLIMIT_NOFILE, &sup->inherited_fd_limit);
     struct rlimit raised = sup->inherited_fd_limit;
     raised.rlim_cur = MIN(raised.rlim_max, MOST_FDS);
@@ -64,7 +63,7 @@ static int prepare_process(struct tp_supervisor *sup)
     sup->epoll = epoll_create1(EPOLL_CLOEXEC);
     sup->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
     sup->spare_fd = fcntl(sup->plan->dir, F_DUPFD_CLOEXEC, 0);
-    if (sup->epoll < 0 || sup->signals < 0 || sup->spare_fd < 0 ||
+    if (sup->epoll < 0 || sup->signals < 0 || sup->spare_fd < 0 || pipe2(sup->lifeline, O_CLOEXEC) < 0 ||
         tp_watch(sup, sup->signals, &sup->signals) < 0 ||
         (sup->starter >= 0 && tp_watch(sup, sup->starter, &sup->starter) < 0) ||
         (sup->plan->detached &&
@@ -95,6 +94,7 @@ static int create_pool(struct tp_supervisor *sup)
     int rc = tp_shm_create(&sup->shm, plan->settings.queue);
     if (rc < 0)
         return tp_fail(-rc, "cannot create the pool's shared memory in /dev/shm: %s", strerror(-rc));
+    tp_numbers_add(&sup->kept_fds, sup->lifeline[0]);
     for (int i = 0; i < TP_SHM_FDS; i++)
         tp_numbers_add(&sup->kept_fds, sup->shm.fds[i]);
     if (plan->sources.module_paths)
@@ -162,7 +162,7 @@ static int run(struct tp_supervisor *sup)
     }
     if (rc < 0) {
         sup->probe.pid = 0;
-        tp_kill_orphans(sup);
+        tp_kill_all_orphans(sup);
         tp_close_for_work(sup);
         if (plan->state_changed)
             plan->state_changed(plan, TP_TERMINATED);
@@ -198,7 +198,8 @@ static int supervise(struct tp_plan *plan, int launcher, int starter)
 
 int tp_supervise(struct tp_plan *plan)
 {
-    return supervise(plan, -1, -1);
+    int rc = tp_leave_init_behind();
+    return rc < 0 ? rc : supervise(plan, -1, -1);
 }
 
 static void detach(const struct tp_plan *plan, int launcher, int starter)

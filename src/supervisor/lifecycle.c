@@ -135,6 +135,7 @@ uint64_t tp_begin_stop(struct tp_supervisor *sup, enum tp_interrupt why, enum tp
     if (sup->ctl.state >= TP_STOP)
         return 0;
     sup->stop_mode = mode;
+    sup->give_up_at = tp_after_ms(tp_now(), sup->plan->settings.grace_ms);
     sup->stop_interrupt = why;
     sup->ctl.paused = false;
     advance_state(sup, TP_STOP);
@@ -160,11 +161,13 @@ static void terminate(struct tp_supervisor *sup)
         sup->shm.header->final_settings = sup->plan->settings;
         free(status);
     }
-    tp_kill_orphans(sup);
     /* Whoever learns that the pool has terminated can start the next one at once. */
     tp_close_for_work(sup);
     advance_state(sup, TP_TERMINATED);
-    tp_answer_waiting(sup, TP_AWAITS_TERMINATION, 0);
+    int rc = sup->given_up_on ? tp_fail(EBUSY, "the pool has ended, but could not end process %d (%s)",
+                                        sup->given_up_on, tp_read_process(sup->given_up_on).name)
+                              : 0;
+    tp_answer_waiting(sup, TP_AWAITS_TERMINATION, rc);
     sup->is_done = true;
 }
 
@@ -181,6 +184,9 @@ void tp_try_terminate(struct tp_supervisor *sup)
             tp_log(sup, "the terminated hook did not run: %s", tp_last_error());
         sup->wake_at = 0;
     }
-    if (sup->ctl.state == TP_TIDYING && !sup->probe.pid && (!sup->plan->companion || sup->companion.finished))
+    if (sup->ctl.state != TP_TIDYING || sup->probe.pid || (sup->plan->companion && !sup->companion.finished))
+        return;
+    struct tp_straggler orphan = tp_find_orphan(sup, 0);
+    if (!orphan.pid || tp_give_up_on(sup, orphan))
         terminate(sup);
 }

@@ -27,6 +27,8 @@ int tp_watch(struct tp_supervisor *sup, int fd, void *source)
 static void process_child_event(struct tp_supervisor *sup, pid_t pid, int status)
 {
     bool ended = WIFEXITED(status) || WIFSIGNALED(status);
+    if (ended)
+        sup->orphans.sweep_at = 0;
     TP_FOR_EACH_WORKER (sup, worker) {
         if (worker->pid == pid) {
             if (ended)
@@ -63,7 +65,7 @@ static void read_signals(struct tp_supervisor *sup)
             quit(sup, strsignal(number));
     }
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;)
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED | __WALL)) > 0;)
         process_child_event(sup, pid, status);
 }
 
@@ -100,10 +102,12 @@ static void do_due_work(struct tp_supervisor *sup)
     sup->wake_at = TP_NEVER;
     tp_publish(sup);
     tp_verify_published(sup);
+    tp_sweep_orphans(sup);
     tp_tend_probe(sup);
     if (!sup->is_open)
         return;
     tp_deliver_interrupts(sup);
+    tp_tend_held_seats(sup);
     tp_tend_clients(sup);
     tp_tend_workers(sup);
     tp_tend_companion(sup);

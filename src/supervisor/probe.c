@@ -116,7 +116,6 @@ void tp_process_probe_exit(struct tp_supervisor *sup, int status)
 {
     struct tp_probe probe = sup->probe;
     sup->probe = (struct tp_probe){0};
-    tp_kill_orphans(sup);
     if (sup->ctl.state == TP_TIDYING) {
         if (!probe.report->loaded)
             tp_log(sup, "the terminated hook did not finish: its process %s", tp_describe_exit(status));

@@ -54,6 +54,7 @@ void tp_publish(struct tp_supervisor *sup)
     PUBLISH(keep_alive_ms, settings->keep_alive_ms)
     PUBLISH(grace_ms, settings->grace_ms)
     PUBLISH(max_tasks, settings->max_tasks)
+    PUBLISH(memory_bytes, settings->memory_bytes)
     PUBLISH(seat_span, sup->seat_span)
     PUBLISH(room_wanted, (uint32_t)sup->room_wanted)
     PUBLISH(starts_failing, (uint32_t)(sup->failures > 0))
@@ -96,9 +97,9 @@ void tp_abandon_damaged(struct tp_supervisor *sup, const char *what)
     tp_log(sup, "pool ends: its shared memory is damaged: %s", what);
     if (!sup->plan->detached && !sup->plan->ends_with_starter)
         dprintf(STDERR_FILENO, "tpool: the pool ends, as its shared memory is damaged: %s\n", what);
-    /* With their records forgotten, tp_kill_orphans kills the workers and the probe too. */
+    /* With their records forgotten, tp_kill_all_orphans kills the workers and the probe too. */
     sup->seat_span = 0;
     sup->probe.pid = 0;
-    tp_kill_orphans(sup);
+    tp_kill_all_orphans(sup);
     _exit(EXIT_FAILURE);
 }

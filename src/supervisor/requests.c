@@ -164,6 +164,13 @@ static int serve(struct tp_supervisor *sup, struct tp_connection *connection,
         return answer_later(sup, connection, TP_AWAITS_ROOM);
     case TP_ASK_TERMINATION:
         return answer_later(sup, connection, TP_AWAITS_TERMINATION);
+    case TP_ASK_STRAGGLERS:
+        if (!(answer->stragglers = calloc(TP_SEATS, sizeof *answer->stragglers)))
+            return tp_fail(ENOMEM, "the pool's supervisor is out of memory");
+        answer->reply.value = tp_list_stragglers(sup, answer->stragglers);
+        return 0;
+    case TP_VERBS:
+        break;
     }
     return tp_fail(EPROTO, "the request is malformed");
 }
@@ -177,6 +184,7 @@ void tp_serve_request(struct tp_supervisor *sup, struct tp_connection *connectio
     if (rc != ANSWERED_LATER)
         tp_send_reply(sup, connection, &answer);
     free(answer.status);
+    free(answer.stragglers);
     /* The shared-memory descriptors come three at a time, and stay open. */
     if (answer.fd_count == 1)
         close(answer.fds[0]);

@@ -39,8 +39,7 @@ static void become_plain_process(struct tp_supervisor *sup, const char *title)
     if (getppid() != sup->pid)
         _exit(EXIT_FAILURE);
     prctl(PR_SET_NAME, title);
-    /* The worker adopts its handlers' orphans, so any that reach the supervisor are a dead worker's. */
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    tp_mark_descendants();
     /* Out of reach of a terminal's Ctrl-C, and of kill(0) in another worker. */
     setpgid(0, 0);
 
@@ -50,6 +49,8 @@ static void become_plain_process(struct tp_supervisor *sup, const char *title)
         setvbuf(stdout, NULL, _IOLBF, 0);
     }
     tp_close_fds_except(sup->kept_fds.at, sup->kept_fds.count);
+    if (!tp_open_lifeline(sup->lifeline[0]))
+        _exit(EXIT_FAILURE);
     setrlimit(RLIMIT_NOFILE, &sup->inherited_fd_limit);
     if (sup->plan->settings.memory_bytes)
         tp_limit_memory(sup, 0);

@@ -2,6 +2,7 @@
 #include "supervisor/supervisor.h"
 
 #include "control/sized.h"
+#include "handler/task.h"
 #include "shm/doorbell.h"
 #include "shm/mailbox.h"
 #include "shm/ring.h"
@@ -44,7 +45,7 @@ static void add_worker(const struct tp_supervisor *sup, const struct tp_worker_r
     bool is_waiting = tp_seat_is_marked(sup->shm.header->idle, number) &&
                       tp_load(&seat->stage) == TP_STAGE_SERVING &&
                       !tp_handoff_task(&sup->shm, tp_load(&seat->mailbox));
-    status->stats.active += active;
+    status->stats.active += active || worker->use == TP_SEAT_HELD;
     status->stats.idle += worker->pid && !active && is_waiting;
     if (worker->pid)
         status->workers[status->worker_count++] = (struct tp_worker_status){
@@ -104,4 +105,25 @@ void tp_build_status(const struct tp_supervisor *sup, struct tp_status *status)
     if (sup->failures)
         memcpy(status->start_error, sup->start_error, sizeof sup->start_error);
     add_text(sup, status);
+}
+
+uint32_t tp_list_stragglers(const struct tp_supervisor *sup, struct tp_straggler_status *list)
+{
+    uint32_t count = 0;
+    for (const struct tp_worker_record *worker = sup->workers; worker < sup->workers + sup->seat_span;
+         worker++) {
+        uint32_t index = worker->task_index;
+        struct tp_straggler straggler = {0};
+        if (worker->use == TP_SEAT_HELD)
+            straggler = tp_seat_holder(sup, worker);
+        else if (tp_running_task(sup, worker, &index))
+            straggler = tp_seat_straggler(tp_seat_of(sup, worker));
+        if (straggler.pid <= 0)
+            continue;
+        const struct tp_slot *slot = &sup->shm.slots[index];
+        list[count++] =
+            (struct tp_straggler_status){tp_slot_tag(slot), straggler.pid,
+                                         tp_load_relaxed(&slot->handler) % TP_NAMES, straggler.is_unkillable};
+    }
+    return count;
 }

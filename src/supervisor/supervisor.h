@@ -23,6 +23,7 @@ enum tp_seat_use {
     TP_SEAT_PROMISED, /* counted, and to be forked */
     TP_SEAT_TAKEN,
     TP_SEAT_LEAVING, /* dismissed: no longer counted, not yet reaped */
+    TP_SEAT_HELD,    /* counted: the worker died in a task, and some process of that task is left */
 };
 
 struct tp_worker_record {
@@ -40,6 +41,12 @@ struct tp_worker_record {
 
     bool frozen;                        /* stopped, though no SIGCHLD said so */
     uint64_t progress, progress_due_at; /* see frozen.c */
+
+    /* While the seat is held. */
+    int wait_status;
+    uint32_t task_index;
+    uint64_t ticket, died_at, orphan_round;
+    bool is_place;
 };
 
 enum tp_awaited {
@@ -86,6 +93,18 @@ struct tp_companion {
     bool stopped, finished;
 };
 
+struct tp_orphan {
+    pid_t pid;
+    bool is_unkillable;
+    uint64_t round, found_at;
+};
+
+struct tp_orphans {
+    struct tp_orphan *at; /* oldest first */
+    size_t count;
+    uint64_t round, sweep_at;
+};
+
 struct tp_supervisor {
     struct tp_plan *plan;
     struct tp_shm shm;
@@ -115,16 +134,20 @@ struct tp_supervisor {
     struct tp_crash crashes[TP_STATUS_CRASHES];
     uint32_t crash_count;
 
+    struct tp_orphans orphans;
+    uint64_t give_up_at; /* on processes that cannot be killed, once the pool is ending */
+    pid_t given_up_on;
+
     struct tp_probe probe;
     bool has_terminated_hook;
     struct tp_companion companion;
     struct tp_log_file log, output;
 
-    int epoll, signals, listener, lock, starter, spare_fd, output_pipe[2];
+    int epoll, signals, listener, lock, starter, spare_fd, output_pipe[2], lifeline[2];
     int launcher; /* a socket to tp_launch, which waits to hear whether the pool started */
     int fd_limit;
     struct rlimit inherited_fd_limit;
-    struct tp_numbers kept_fds, inherited_children;
+    struct tp_numbers kept_fds;
 
     uint64_t wake_at, trim_at;
     bool is_open, is_done;
@@ -163,6 +186,10 @@ static inline uint64_t tp_back_off(uint32_t failures)
 
 /* After this many failed starts in a row, a pool that is shutting down stops trying. */
 enum { TP_LAST_TRIES = 3 };
+
+/* A process that is still there this long after SIGKILL is in uninterruptible sleep, or not ours to signal.
+ */
+enum { TP_UNKILLABLE_MS = 1000 };
 
 /* For loading the modules, in a probe or a worker. */
 enum { TP_LOAD_LIMIT_MS = 60000 };
@@ -204,7 +231,27 @@ uint64_t tp_running_task(const struct tp_supervisor *sup, const struct tp_worker
 /* exits.c */
 void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *worker, int status);
 void tp_note_worker_stop(struct tp_supervisor *sup, struct tp_worker_record *worker, bool stopped);
-void tp_kill_orphans(struct tp_supervisor *sup);
+void tp_tend_held_seats(struct tp_supervisor *sup);
+
+/* The process for whose sake the seat is held, if any. */
+struct tp_straggler tp_seat_holder(const struct tp_supervisor *sup, const struct tp_worker_record *worker);
+
+/* orphans.c */
+void tp_sweep_orphans(struct tp_supervisor *sup);
+
+/* The oldest orphan that was found in that round or later; one that may yet die comes first. */
+struct tp_straggler tp_find_orphan(const struct tp_supervisor *sup, uint64_t round);
+
+/* Whether an ending pool need not wait for it any longer. */
+bool tp_give_up_on(struct tp_supervisor *sup, struct tp_straggler straggler);
+
+/* For a supervisor that leaves without its event loop. It returns when only unkillable ones are left. */
+void tp_kill_all_orphans(struct tp_supervisor *sup);
+
+/* init.c */
+
+/* If orphans that are not the pool's could reach this process, it forks. Only the child returns. */
+int tp_leave_init_behind(void);
 
 /* frozen.c */
 void tp_tend_frozen(struct tp_supervisor *sup, struct tp_worker_record *worker);
@@ -247,6 +294,7 @@ void tp_tend_clients(struct tp_supervisor *sup);
 /* status.c */
 uint32_t tp_count_queued(const struct tp_supervisor *sup, uint32_t *slots_used);
 void tp_build_status(const struct tp_supervisor *sup, struct tp_status *status);
+uint32_t tp_list_stragglers(const struct tp_supervisor *sup, struct tp_straggler_status *list);
 
 /* probe.c */
 int tp_start_probe(struct tp_supervisor *sup);

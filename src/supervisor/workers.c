@@ -88,6 +88,7 @@ static void fork_worker(struct tp_supervisor *sup, struct tp_worker_record *work
     tp_store(&seat->activity, 0);
     tp_store(&seat->succeeded, 0);
     tp_store(&seat->deadline, 0);
+    tp_store(&seat->straggler, 0);
     tp_store(&seat->stage, TP_STAGE_LOADING);
 
     pid_t pid = tp_spawn(sup, "tpool-worker");
@@ -186,7 +187,7 @@ static bool tend_mailbox(struct tp_supervisor *sup, struct tp_worker_record *wor
         tp_wake_worker(&sup->shm, tp_seat_number(sup, worker));
     if (!tp_handoff_task(&sup->shm, handoff))
         return false;
-    if (worker->stopped || (!worker->ready && sup->failures))
+    if (worker->stopped || worker->use == TP_SEAT_HELD || (!worker->ready && sup->failures))
         share_handoff(sup, handoff);
     return true;
 }
@@ -222,6 +223,8 @@ static void limit_loading(struct tp_supervisor *sup, struct tp_worker_record *wo
 static void tend_worker(struct tp_supervisor *sup, struct tp_worker_record *worker, bool work_is_over)
 {
     bool has_handoff = tend_mailbox(sup, worker);
+    if (worker->use == TP_SEAT_HELD)
+        return;
     bool is_exiting = worker->use == TP_SEAT_LEAVING ||
                       (worker->pid && tp_load(&tp_seat_of(sup, worker)->stage) >= TP_STAGE_DISMISSED);
     /* The mailbox was read first, since a task moves from there to the worker. */

@@ -34,17 +34,6 @@ static void prepare_process(void)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
 }
 
-static void publish_deadline(struct tp_worker *worker, uint32_t limit_ms)
-{
-    uint64_t deadline = tp_deadline(limit_ms);
-    tp_store(&worker->seat->deadline, deadline);
-    TP_FAULT_POINT("run.deadline_set");
-    if (tp_store_min(&worker->shm->header->wake_at, deadline)) {
-        TP_FAULT_POINT("run.before_wake");
-        tp_wake_supervisor(worker->shm);
-    }
-}
-
 /* Every signal for the ended task has been sent by now, and this call delivers or swallows them. */
 static void drain_interrupts(void)
 {
@@ -88,7 +77,7 @@ TP_HOT void run_task(struct tp_worker *worker, tp_module *module, tp_task *task,
     uint32_t limit_ms = tp_load_relaxed(&slot->limit_or_code);
     worker->submitter_cpu = tp_load_relaxed(&slot->cpu);
     if (tp_unlikely(limit_ms))
-        publish_deadline(worker, limit_ms);
+        tp_task_set_limit(task, limit_ms);
 
     tp_task_call(task, module, claim.index, true);
     /* A handler's child that returns must not go on as a second worker in this seat. */
@@ -97,7 +86,7 @@ TP_HOT void run_task(struct tp_worker *worker, tp_module *module, tp_task *task,
 
     enum tp_outcome outcome = tp_task_commit(task);
     tp_store_relaxed(&slot->cpu, tp_cpu());
-    if (tp_unlikely(limit_ms))
+    if (tp_unlikely(tp_load_relaxed(&worker->seat->deadline)))
         tp_store(&worker->seat->deadline, 0);
     /* Become idle before the task ends, or its waiter's next hand-off could find no worker free. */
     if (tp_unlikely(worker->shm->capacity == 0)) {
@@ -124,6 +113,7 @@ void tp_run_worker(struct tp_shm *shm, const struct tp_sources *sources, uint32_
         snprintf(shm->header->load_error, TP_CAUSE_BYTES, "%s", module ? "out of memory" : tp_last_error());
         exit(EXIT_FAILURE);
     }
+    task.seat = worker.seat;
     TP_FAULT_POINT("worker.loaded");
     tp_store(&worker.seat->stage, TP_STAGE_SERVING);
     if (tp_load(&shm->header->published.starts_failing))

@@ -1,0 +1,295 @@
+#include "runner/guardian.h"
+
+#include "cli/link.h"
+#include "cli/report.h"
+#include "os/clock.h"
+#include "runner/place.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const int relayed[] = {SIGINT,  SIGTERM,  SIGHUP,  SIGQUIT, SIGUSR1,
+                              SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT, 0};
+
+/* What tpctl tells its guardian. */
+struct relay {
+    int signal;
+    pid_t sender;
+    bool is_from_terminal; /* and so has gone to the whole process group */
+};
+
+static int control = -1; /* the socket between the two; -1 once tpctl has died */
+static pid_t caller_group;
+static sigset_t caller_mask;
+static struct sigaction caller_on_child;
+
+static _Noreturn void die_of(int number)
+{
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    signal(number, SIG_DFL);
+    raise(number);
+    sigprocmask(SIG_UNBLOCK, &one, NULL);
+    /* As PID 1 it survives that. */
+    _exit(128 + number);
+}
+
+/* ---- In tpctl ---- */
+
+static void stop_self(const sigset_t *blocked)
+{
+    raise(SIGTSTP);
+    sigset_t others = *blocked;
+    sigdelset(&others, SIGTSTP);
+    sigprocmask(SIG_SETMASK, &others, NULL);
+    sigprocmask(SIG_SETMASK, blocked, NULL);
+}
+
+static void relay_signal(pid_t guardian, const siginfo_t *info)
+{
+    /* A terminal that closes tells only the session's leader. */
+    bool is_for_leader = (info->si_signo == SIGHUP || info->si_signo == SIGCONT) && getsid(0) == getpid();
+    struct relay relay = {info->si_signo, info->si_pid, info->si_code == SI_KERNEL && !is_for_leader};
+    send(control, &relay, sizeof relay, MSG_NOSIGNAL | MSG_DONTWAIT);
+    /* A SIGSTOP to the group can catch the guardian just as it leaves. */
+    if (relay.signal == SIGCONT && tp_read_process(guardian).state == 'T')
+        kill(guardian, SIGCONT);
+}
+
+static _Noreturn void follow_guardian(pid_t guardian, struct tree *tree)
+{
+    sigset_t awaited, blocked;
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGCHLD);
+    for (const int *number = relayed; *number; number++)
+        sigaddset(&awaited, *number);
+    sigorset(&blocked, &awaited, &caller_mask);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+
+    int status = 0;
+    bool was_interrupted = false;
+    for (siginfo_t info; waitpid(guardian, &status, WNOHANG) == 0;) {
+        if (sigwaitinfo(&awaited, &info) < 0 || info.si_signo == SIGCHLD)
+            continue;
+        was_interrupted |= info.si_signo == SIGINT;
+        relay_signal(guardian, &info);
+        if (info.si_signo == SIGTSTP)
+            stop_self(&blocked);
+    }
+    if (WIFEXITED(status))
+        _exit(WEXITSTATUS(status));
+    if (WTERMSIG(status) == SIGINT) {
+        /* A shell ends its loop only if the child died of the Ctrl-C that it saw too. */
+        sigpending(&awaited);
+        if (was_interrupted || sigismember(&awaited, SIGINT))
+            die_of(SIGINT);
+        _exit(128 + SIGINT);
+    }
+    for (tree_kill(tree); tree_await(tree, NULL, 0) && !tree->straggler.is_unkillable;)
+        continue;
+    die(STATUS_FAILED, "the command was killed, since its guardian (pid %d) %s", guardian,
+        tp_describe_exit(status));
+}
+
+void fork_guardian(void)
+{
+    /* Static, since tpctl exits with it open. */
+    static struct tree tree;
+    static struct ending ending;
+    sigset_t all;
+    int pair[2];
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &caller_mask);
+    sigaction(SIGCHLD, NULL, &caller_on_child);
+    caller_group = getpgrp();
+    tree_open(&tree, NULL, &ending);
+    pid_t guardian = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ? -1 : fork();
+    if (guardian < 0)
+        die(STATUS_FAILED, "cannot start a process: %m");
+    control = pair[guardian == 0];
+    close(pair[guardian != 0]);
+    if (guardian > 0)
+        follow_guardian(guardian, &tree);
+    prctl(PR_SET_NAME, "tpool-guardian");
+}
+
+/* ---- In the guardian, which keeps every signal blocked ---- */
+
+void share_with_parent(int fd)
+{
+    /* tpctl never reads it, and a descriptor in a socket stays open. */
+    tp_send_with_fds(control, "", 1, NULL, 0, &fd, 1);
+}
+
+bool is_guardian_orphaned(void)
+{
+    return control < 0;
+}
+
+void exit_for_signal(int signal)
+{
+    if (signal == SIGINT)
+        die_of(SIGINT);
+    exit(128 + signal);
+}
+
+/* Once `control` is readable. The signal is 0 if tpctl has died. */
+static struct relay receive_relay(void)
+{
+    struct relay relay = {0};
+    if (recv(control, &relay, sizeof relay, 0) != sizeof relay)
+        close_fd(&control);
+    return relay;
+}
+
+/* Whether it would have ended a plain process in tpctl's place. */
+static bool is_fatal(int signal)
+{
+    struct sigaction action;
+    return signal != SIGWINCH && signal != SIGTSTP && signal != SIGCONT &&
+           sigaction(signal, NULL, &action) == 0 && action.sa_handler != SIG_IGN;
+}
+
+int await_before_start(struct pollfd fds[2], int timeout_ms)
+{
+    struct pollfd all[] = {{.fd = control, .events = POLLIN}, fds[0], fds[1]};
+    for (bool is_stopped = false;
+         poll(all, is_stopped ? 1 : 3, is_stopped ? -1 : timeout_ms) > 0 && all[0].revents;) {
+        int signal = receive_relay().signal;
+        if (!signal || is_fatal(signal))
+            return signal ? signal : SIGKILL;
+        is_stopped = signal == SIGTSTP || (is_stopped && signal != SIGCONT);
+    }
+    fds[0].revents = all[1].revents;
+    fds[1].revents = all[2].revents;
+    return 0;
+}
+
+/* The child is forked in the caller's process group, and waits until the guardian has left that. So no kill
+ * of the group can take the guardian and leave a descendant. */
+static void spawn_as_typed(struct tree *tree, const struct guard *guard)
+{
+    int gate[2];
+    pid_t session = getsid(0),
+          pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) < 0 ? -1 : fork();
+    if (pid < 0)
+        die(STATUS_CANNOT_EXECUTE, "cannot start a process: %m");
+    if (pid == 0) {
+        close(gate[1]);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (recv(gate[0], &(char){0}, 1, 0) != 1)
+            _exit(STATUS_CANNOT_EXECUTE);
+        sigaction(SIGCHLD, &caller_on_child, NULL);
+        sigprocmask(SIG_SETMASK, &caller_mask, NULL);
+        exec_command(guard->words, guard->memory_bytes);
+    }
+    setsid();
+    /* The group got these, perhaps before the child was in it. One that the child has pending too counts
+     * once. */
+    sigset_t pending;
+    sigpending(&pending);
+    for (const int *number = relayed; *number; number++)
+        if (sigismember(&pending, *number))
+            kill(pid, *number);
+    send(gate[1], "", 1, MSG_NOSIGNAL);
+    close(gate[0]);
+    close(gate[1]);
+    tree_follow(tree, pid, session);
+}
+
+static bool is_in_tree(pid_t pid)
+{
+    while (pid > 0 && pid != getpid())
+        pid = tp_read_process(pid).parent;
+    return pid > 0;
+}
+
+/* Returns the signal if it has ended the wait for what the command left running. */
+static int pass_on(struct tree *tree, struct relay relay, pid_t command)
+{
+    if (relay.sender == command || is_in_tree(relay.sender))
+        return 0;
+    if (tree->command && !(relay.is_from_terminal && getpgid(command) == caller_group))
+        kill(relay.is_from_terminal && getpgid(command) == command ? -command : command, relay.signal);
+    if (tree->command || !is_fatal(relay.signal) || tree->phase > TREE_LINGERING ||
+        (tree->status && relay.is_from_terminal))
+        return 0;
+    int cut_short = tree->phase == TREE_AWAITING ? relay.signal : 0;
+    tree_interrupt(tree, TP_CANCELLED);
+    return cut_short;
+}
+
+/* Under caller-runs the command is a job, and a signal to its submitter cancels it. */
+static void cancel_job(struct tree *tree, struct relay relay)
+{
+    if (!relay.signal)
+        tree_kill(tree);
+    else if (relay.signal == SIGTERM || is_fatal(relay.signal))
+        tree_interrupt(tree, TP_CANCELLED);
+}
+
+static void report_straggler(const struct guard *guard, struct tp_straggler straggler,
+                             struct tp_straggler *reported)
+{
+    if (straggler.pid == reported->pid && straggler.is_unkillable == reported->is_unkillable)
+        return;
+    if (guard->place)
+        tell_place_of_straggler(guard->place, straggler);
+    if (straggler.pid && (!reported->pid || straggler.is_unkillable != reported->is_unkillable) &&
+        control >= 0)
+        complain("%s", describe_straggler(straggler));
+    *reported = straggler;
+}
+
+enum tp_outcome guard_command(const struct guard *guard, struct ending *ending)
+{
+    struct tree tree;
+    tree_open(&tree, &guard->run, ending);
+    tree.grace_ms = guard->grace_ms;
+    if (guard->run.capture) {
+        setsid();
+        tree_spawn(&tree, guard->memory_bytes);
+    } else {
+        spawn_as_typed(&tree, guard);
+    }
+    tree.deadline = guard->run.limit_ms ? tp_deadline(guard->run.limit_ms) : TP_NEVER;
+
+    struct pollfd fds[] = {{control, POLLIN, 0}, {guard->place ? guard->place->worker : -1, POLLIN, 0}};
+    struct tp_straggler reported = {0};
+    pid_t command = tree.command;
+    int cut_short = 0;
+    while (tree_await(&tree, fds, 2)) {
+        if (guard->place)
+            tree.grace_ms = tp_id_info(guard->place->pool, guard->place->task).grace_ms;
+        if (fds[0].revents) {
+            struct relay relay = receive_relay();
+            fds[0].fd = control;
+            if (guard->run.capture)
+                cancel_job(&tree, relay);
+            else if (!relay.signal)
+                tree_interrupt(&tree, TP_CANCELLED);
+            else if (!cut_short)
+                cut_short = pass_on(&tree, relay, command);
+        }
+        if (fds[1].revents && recv(fds[1].fd, &(char){0}, 1, 0) == 1) {
+            tree_interrupt(&tree, TP_CANCELLED);
+        } else if (fds[1].revents) {
+            fds[1].fd = -1;
+            tree_kill(&tree);
+        }
+        report_straggler(guard, tree.straggler, &reported);
+        /* There is no place left to keep for it. */
+        if (reported.is_unkillable && guard->place &&
+            tp_await_termination(guard->place->pool, 0) != -ETIMEDOUT)
+            break;
+    }
+    enum tp_outcome outcome = tree_close(&tree);
+    ending->signal = cut_short ? cut_short : ending->signal;
+    return cut_short ? TP_CRASHED : outcome;
+}

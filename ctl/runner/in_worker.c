@@ -1,0 +1,52 @@
+#include "runner/in_worker.h"
+
+#include "cli/report.h"
+
+#include <string.h>
+#include <unistd.h>
+
+enum tp_outcome run_in_worker(tp_task *task, const struct run *run, struct ending *ending)
+{
+    /* With its supervisor dead, only the worker can end the tree, so meanwhile that death must not kill it.
+     * SIGCONT gets even a stopped worker to its poll. */
+    int lifeline = tp_on_parent_death(SIGCONT);
+    struct pollfd supervisor = {.fd = lifeline};
+    struct tree tree;
+    tree_open(&tree, run, ending);
+    tree.grace_ms = tp_task_info(task).grace_ms;
+    /* The supervisor keeps the time, since a worker can be stopped. */
+    tp_task_set_limit(task, run->limit_ms);
+    tree_spawn(&tree, tp_task_info(task).memory_bytes);
+    while (tree_await(&tree, &supervisor, 1) && !(supervisor.fd < 0 && tree.straggler.is_unkillable)) {
+        tree.grace_ms = tp_task_info(task).grace_ms;
+        if (supervisor.revents) {
+            supervisor.fd = -1;
+            tree_kill(&tree);
+        } else if (tp_interrupted(task)) {
+            tree_interrupt(&tree, TP_CANCELLED);
+        } else if (tree.phase >= TREE_LINGERING) {
+            tp_task_set_limit(task, 0);
+        }
+        tp_task_set_straggler(task, tree.straggler);
+    }
+    tp_task_set_straggler(task, (struct tp_straggler){0});
+    tp_on_parent_death(SIGKILL);
+    if (poll(&(struct pollfd){.fd = lifeline}, 1, 0) > 0)
+        _exit(STATUS_FAILED);
+    return tree_close(&tree);
+}
+
+int end_task_as(tp_task *task, const struct ending *ending)
+{
+    if (ending->signal)
+        tp_task_end_as(task, TP_CRASHED, ending->signal);
+    return ending->code;
+}
+
+const char *task_reason(const tp_result *result)
+{
+    const char *reason = result->data;
+    if (result->len == 0)
+        return result->outcome == TP_CRASHED ? "the worker that ran it died" : NULL;
+    return *reason && memchr(reason, '\0', result->len) ? reason : NULL;
+}

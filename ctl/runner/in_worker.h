@@ -1,0 +1,14 @@
+/* Running a command as a task, for the built-in handlers of jobs and of map. Such a task's reply begins with
+ * a reason, which may be empty, and its NUL. */
+#pragma once
+
+#include "runner/tree.h"
+
+/* When it returns, no descendant is left. If the supervisor dies, it ends the tree and exits instead. */
+enum tp_outcome run_in_worker(tp_task *task, const struct run *run, struct ending *ending);
+
+/* Makes the ending the task's result. Returns what the handler should. */
+int end_task_as(tp_task *task, const struct ending *ending);
+
+/* Why such a task ended as it did, or NULL. It points into the result. */
+const char *task_reason(const tp_result *result);

@@ -1,0 +1,308 @@
+#include "runner/tree.h"
+
+#include "cli/report.h"
+#include "os/clock.h"
+#include "os/fault.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/single_threaded.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    LINGER_MS = 1000,
+    STRAGGLER_MS = 1000, /* a wait that lasts this long is explained */
+    SHORTEST_LOOK_MS = 5,
+    LONGEST_LOOK_MS = 250,
+    MOST_LISTED = 65536,
+};
+
+/* Parents come before their children. */
+static struct tp_numbers list_tree(const struct tree *tree)
+{
+    struct tp_numbers list = {0};
+    tp_list_children(getpid(), &list);
+    for (size_t i = 0; i < list.count;)
+        if (tp_numbers_have(&tree->spared, list.at[i]))
+            list.at[i] = list.at[--list.count];
+        else
+            i++;
+    for (size_t i = 0; i < list.count && list.count < MOST_LISTED; i++)
+        tp_list_children(list.at[i], &list);
+    return list;
+}
+
+enum { ANY_SESSION = -1 };
+
+/* The first that has not exited, or 0. */
+static pid_t find_living(const struct tree *tree, pid_t session)
+{
+    struct tp_numbers list = list_tree(tree);
+    pid_t found = 0;
+    for (size_t i = 0; i < list.count && !found; i++) {
+        struct tp_process process = tp_read_process(list.at[i]);
+        if (process.state && process.state != 'Z' && (session == ANY_SESSION || process.session == session))
+            found = list.at[i];
+    }
+    tp_numbers_free(&list);
+    return found;
+}
+
+/* Each process gets SIGTERM only once. */
+static void signal_tree(struct tree *tree, int signal)
+{
+    /* The group first, in one step, so that it cannot fork faster than the walk. */
+    if (signal == SIGKILL && tree->command)
+        kill(-tree->command, SIGKILL);
+    struct tp_numbers list = list_tree(tree);
+    tree->straggler = (struct tp_straggler){0};
+    for (size_t i = 0; i < list.count; i++) {
+        bool is_due = signal == SIGKILL || !tp_numbers_have(&tree->terminated, list.at[i]);
+        if (kill(list.at[i], is_due ? signal : 0) < 0 && errno == EPERM && !tree->straggler.pid)
+            tree->straggler = (struct tp_straggler){list.at[i], .is_unkillable = true};
+        if (is_due && signal != SIGKILL) {
+            tp_numbers_add(&tree->terminated, list.at[i]);
+            kill(list.at[i], SIGCONT);
+        }
+    }
+    tp_numbers_free(&list);
+}
+
+static void enter(struct tree *tree, enum tree_phase phase, uint64_t due_in_ms)
+{
+    tree->phase = phase;
+    tree->phase_began = tp_now();
+    tree->due = tp_after_ms(tree->phase_began, due_in_ms);
+    tree->straggler = (struct tp_straggler){0};
+}
+
+/* No signal tells of a setsid, or of a grandchild's exit. Returns whether this phase has lasted long. */
+static bool look_again_soon(struct tree *tree)
+{
+    uint64_t ms = (tp_now() - tree->phase_began) / TP_NS_PER_MS;
+    uint64_t step_ms =
+        MIN(MAX(ms / 2, SHORTEST_LOOK_MS), ms < STRAGGLER_MS ? STRAGGLER_MS - ms : LONGEST_LOOK_MS);
+    tree->due = tp_deadline((int64_t)step_ms);
+    return ms >= STRAGGLER_MS;
+}
+
+static void terminate(struct tree *tree, uint64_t grace_ms)
+{
+    enter(tree, TREE_TERMINATING, grace_ms);
+    signal_tree(tree, SIGTERM);
+}
+
+static void terminate_leftovers(struct tree *tree)
+{
+    pid_t first = find_living(tree, ANY_SESSION);
+    if (first)
+        snprintf(tree->ending->reason, REASON_BYTES,
+                 "it left process %d (%s) running, which had to be signalled", first,
+                 tp_read_process(first).name);
+    terminate(tree, MIN(tree->grace_ms, LINGER_MS));
+}
+
+void tree_interrupt(struct tree *tree, enum tp_outcome outcome)
+{
+    if (tree->phase < TREE_LINGERING) {
+        tree->interruption = outcome;
+        terminate(tree, tree->grace_ms);
+    } else if (tree->phase == TREE_LINGERING) {
+        terminate_leftovers(tree);
+    }
+}
+
+void tree_kill(struct tree *tree)
+{
+    if (tree->phase < TREE_LINGERING)
+        tree->interruption = TP_CANCELLED;
+    if (tree->phase != TREE_KILLING)
+        enter(tree, TREE_KILLING, 0);
+}
+
+static void note_command_exit(struct tree *tree)
+{
+    if (tree->phase == TREE_TERMINATING)
+        signal_tree(tree, SIGTERM);
+    else if (tree->phase == TREE_RUNNING && tree->status == 0 && !tree->run->kills_leftovers)
+        enter(tree, TREE_AWAITING, SHORTEST_LOOK_MS);
+    else if (tree->phase == TREE_RUNNING)
+        enter(tree, TREE_LINGERING, LINGER_MS);
+}
+
+/* Returns whether any of the tree is left. */
+static bool reap(struct tree *tree)
+{
+    bool was_running = tree->command;
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+        if (pid == tree->command) {
+            tree->status = status;
+            tree->command = 0;
+            close_fd(&tree->fds[WATCH_COMMAND].fd);
+        }
+    }
+    bool is_left = pid == 0;
+    if (is_left && !tree->command && tree->spared.count) {
+        struct tp_numbers list = list_tree(tree);
+        is_left = list.count;
+        tp_numbers_free(&list);
+    }
+    if (is_left && was_running && !tree->command)
+        note_command_exit(tree);
+    return is_left;
+}
+
+static void advance(struct tree *tree)
+{
+    switch (tree->phase) {
+    case TREE_RUNNING:
+        break;
+    case TREE_AWAITING: {
+        /* Twice, since one look can miss a process whose parent exits meanwhile. */
+        pid_t awaited = find_living(tree, tree->session);
+        if (!awaited && !(awaited = find_living(tree, tree->session)))
+            enter(tree, TREE_LINGERING, LINGER_MS);
+        else if (look_again_soon(tree))
+            tree->straggler.pid = awaited;
+        break;
+    }
+    case TREE_LINGERING:
+        terminate_leftovers(tree);
+        break;
+    case TREE_TERMINATING:
+        enter(tree, TREE_KILLING, 0);
+        break;
+    case TREE_KILLING:
+        signal_tree(tree, SIGKILL);
+        if (look_again_soon(tree) && !tree->straggler.pid)
+            tree->straggler.pid = find_living(tree, ANY_SESSION);
+        tree->straggler.is_unkillable = tree->straggler.pid;
+        break;
+    }
+}
+
+/* Returns whether there may be more. */
+static bool capture(struct tree *tree, enum stream stream)
+{
+    char bytes[65536];
+    ssize_t length = read(tree->fds[stream].fd, bytes, sizeof bytes);
+    if (length == 0)
+        close_fd(&tree->fds[stream].fd);
+    /* After a failure the rest is dropped, so that the command still runs to its end. */
+    if (length > 0 && !tree->capture_error &&
+        !tree->run->capture(tree->run->context, stream, bytes, (size_t)length))
+        tree->capture_error = errno;
+    return length > 0 || (length < 0 && errno == EINTR);
+}
+
+bool tree_await(struct tree *tree, struct pollfd *others, size_t count)
+{
+    struct pollfd *fds = tree->fds;
+    if (tree->phase == TREE_RUNNING && !tree->command)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        fds[TREE_WATCHES + i] = others[i];
+    uint64_t deadline = tree->phase < TREE_LINGERING ? tree->deadline : TP_NEVER;
+    bool is_ready = poll(fds, TREE_WATCHES + count, tp_ms_until(MIN(deadline, tree->due))) > 0;
+    for (size_t i = 0; i < count; i++)
+        others[i].revents = (short)(is_ready ? fds[TREE_WATCHES + i].revents : 0);
+    for (enum stream stream = 0; is_ready && stream < STREAMS; stream++)
+        if (fds[stream].revents)
+            capture(tree, stream);
+    while (is_ready && fds[WATCH_CHILDREN].revents &&
+           read(fds[WATCH_CHILDREN].fd, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) < 0 &&
+           errno == EINTR)
+        continue;
+    if (!reap(tree))
+        return false;
+    if (tree->phase < TREE_LINGERING && tp_now() >= deadline)
+        tree_interrupt(tree, TP_TIMEOUT);
+    if (tp_now() >= tree->due)
+        advance(tree);
+    return true;
+}
+
+void tree_open(struct tree *tree, const struct run *run, struct ending *ending)
+{
+    *tree = (struct tree){.run = run, .ending = ending, .deadline = TP_NEVER, .due = TP_NEVER};
+    *ending = (struct ending){0};
+    for (int i = 0; i < TREE_WATCHES; i++)
+        tree->fds[i] = (struct pollfd){.fd = -1, .events = POLLIN};
+    sigset_t children;
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &tree->old_action);
+    sigprocmask(SIG_BLOCK, &children, &tree->old_mask);
+    tree->fds[WATCH_CHILDREN].fd = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0)
+        tp_list_children(getpid(), &tree->spared);
+}
+
+void tree_follow(struct tree *tree, pid_t command, pid_t session)
+{
+    TP_FAULT_POINT("runner.spawned");
+    tree->command = command;
+    tree->session = session;
+    /* SIGCHLD alone would do, if a module's thread could not take it. */
+    if (!__libc_single_threaded)
+        tree->fds[WATCH_COMMAND].fd = (int)syscall(SYS_pidfd_open, command, 0);
+}
+
+void tree_spawn(struct tree *tree, uint64_t memory_bytes)
+{
+    int output[STREAMS] = {-1, -1};
+    for (enum stream stream = 0; stream < STREAMS; stream++) {
+        int ends[2];
+        if (pipe2(ends, O_CLOEXEC) == 0) {
+            fcntl(ends[0], F_SETFL, O_NONBLOCK);
+            tree->fds[stream].fd = ends[0];
+            output[stream] = ends[1];
+        }
+    }
+    pid_t pid = spawn_command(tree->run->command, output, memory_bytes, tree->ending);
+    for (enum stream stream = 0; stream < STREAMS; stream++)
+        close_fd(&output[stream]);
+    if (pid > 0)
+        tree_follow(tree, pid, pid);
+}
+
+enum tp_outcome tree_close(struct tree *tree)
+{
+    struct ending *ending = tree->ending;
+    TP_FAULT_POINT("runner.tree_gone");
+    for (enum stream stream = 0; stream < STREAMS; stream++)
+        while (tree->fds[stream].fd >= 0 && capture(tree, stream))
+            continue;
+    if (tree->status) {
+        ending->code = WIFEXITED(tree->status) ? WEXITSTATUS(tree->status) : 0;
+        ending->signal = WIFSIGNALED(tree->status) ? WTERMSIG(tree->status) : 0;
+    }
+    if (tree->capture_error) {
+        snprintf(ending->reason, REASON_BYTES, "its output could not be kept: %s",
+                 strerror(tree->capture_error));
+        if (tree->status == 0)
+            ending->code = STATUS_FAILED;
+    }
+
+    /* Between commands, a handler's orphans go to the supervisor, which reaps them. */
+    prctl(PR_SET_CHILD_SUBREAPER, 0);
+    sigprocmask(SIG_SETMASK, &tree->old_mask, NULL);
+    sigaction(SIGCHLD, &tree->old_action, NULL);
+    for (int i = 0; i < TREE_WATCHES; i++)
+        close_fd(&tree->fds[i].fd);
+    tp_numbers_free(&tree->spared);
+    tp_numbers_free(&tree->terminated);
+    return tree->interruption ? tree->interruption
+           : ending->signal   ? TP_CRASHED
+           : ending->code     ? TP_FAILED
+                              : TP_OK;
+}
