@@ -105,6 +105,33 @@ static const struct option_spec *spec_for(const struct getopt_tables *tables, in
     return NULL;
 }
 
+/* Whether the word is the path of a descriptor above 2 that this process has, as a shell makes of <(...).
+ * The path may be a value, as in --file=PATH. */
+static bool names_own_descriptor(const char *word)
+{
+    static const char *const directories[] = {"/dev/fd/", "/proc/self/fd/"};
+    size_t name_length = strcspn(word, "= \t\n;");
+    const char *path = word[name_length] == '=' ? word + name_length + 1 : word;
+    for (size_t i = 0; i < sizeof directories / sizeof *directories; i++) {
+        uint64_t fd;
+        size_t length = strlen(directories[i]);
+        if (strncmp(path, directories[i], length) == 0 && parse_count(path + length, &fd))
+            return fd > STDERR_FILENO && fd <= INT_MAX && fcntl((int)fd, F_GETFD) >= 0;
+    }
+    return false;
+}
+
+static void refuse_descriptor_operands(const struct arguments *arguments)
+{
+    for (size_t i = 0; i < arguments->operand_count; i++) {
+        if (!names_own_descriptor(arguments->operands[i]))
+            continue;
+        suggest("use a file, or let the command's own shell open it: bash -c 'CMD <(...)'");
+        die(STATUS_MISUSE, "\"%.200s\" names a descriptor of this process, which the command will not have",
+            arguments->operands[i]);
+    }
+}
+
 static void check_operands(const struct arguments *arguments)
 {
     const struct command_spec *command = arguments->command;
@@ -113,6 +140,8 @@ static void check_operands(const struct arguments *arguments)
         misuse(arguments, "%s did not expect \"%.200s\"", command->name, arguments->operands[most]);
     if (arguments->operand_count == 0 && *command->operands && *command->operands != '[')
         misuse(arguments, "%s needs %s", command->name, command->operands);
+    if (command->passes_no_descriptors)
+        refuse_descriptor_operands(arguments);
 }
 
 void parse_arguments(const struct command_spec *command, int argc, char **argv, struct arguments *arguments)
@@ -195,6 +224,7 @@ const struct arguments *read_command_line(const struct program_spec *program, in
     const struct command_spec *command = find_command(program, argv[optind]);
     own_failure_status = command->own_failure_status;
     parse_arguments(command, argc - optind, argv + optind, &arguments);
+    arguments.names_pool = arguments.pool;
     arguments.pool = tp_pool_name(arguments.pool);
     if (tp_check_pool_name(arguments.pool) < 0)
         die(STATUS_MISUSE, "%s", tp_last_error());

@@ -24,6 +24,7 @@ struct command_spec {
     enum operand_rule rule;
     const struct option_spec *options[2]; /* each ends in one with no name */
     int own_failure_status;               /* see report.h */
+    bool passes_no_descriptors;           /* to its CMD */
     const char *helper;                   /* the program that carries it out, if not this one */
 };
 
@@ -34,6 +35,7 @@ struct given_option {
 struct arguments {
     const struct command_spec *command;
     const char *pool; /* a valid name */
+    bool names_pool;  /* with -p */
     struct given_option *options;
     size_t option_count;
     char **operands;

@@ -14,6 +14,7 @@ enum {
     READ_BYTES = 65536,
     TRIMMING_BYTES = 8, /* room for a byte-order mark and carriage returns, which do not count as length */
     BEGINNING_BYTES = 200,
+    LEAST_LOOKAHEAD_BYTES = 8 << 20,
 };
 
 struct lines open_lines(char separator, size_t longest)
@@ -39,6 +40,17 @@ static uint64_t count_byte(const char *bytes, size_t length, char wanted)
 }
 
 /* While no line has been taken, the list can still turn out to be of another kind. */
+static bool is_at_beginning(const struct lines *lines)
+{
+    return lines->number == 0 && lines->separator == '\n';
+}
+
+/* How far to look for a line's end. The first line's also tells what kind of list this is. */
+static size_t lookahead(const struct lines *lines)
+{
+    return MAX(lines->longest + TRIMMING_BYTES, is_at_beginning(lines) ? (size_t)LEAST_LOOKAHEAD_BYTES : 0);
+}
+
 static void inspect_beginning(struct lines *lines)
 {
     struct bytes text = bytes_of(lines->buffer);
@@ -47,7 +59,7 @@ static void inspect_beginning(struct lines *lines)
         die(STATUS_MISUSE, "the list is UTF-16 text, and map reads UTF-8 or plain bytes");
     }
     /* A bare carriage return is data, except in a list that has no other line ends, as old Macs wrote. */
-    bool has_seen_enough = lines->has_ended || text.length >= READ_BYTES;
+    bool has_seen_enough = lines->has_ended || text.length > lookahead(lines);
     if (has_seen_enough && lines->separators_read == 0 && memchr(text.at, '\r', text.length) &&
         !memchr(text.at, '\0', text.length)) {
         lines->separator = '\r';
@@ -71,9 +83,13 @@ bool read_lines(struct lines *lines)
         return errno == EINTR || errno == EAGAIN;
     buffer->length += (size_t)length;
     lines->bytes_read += (size_t)length;
+    /* A list that was taken for one of carriage returns may have line feeds after all. They end lines too. */
+    for (ssize_t i = 0; lines->separator == '\r' && i < length; i++)
+        if (fresh[i] == '\n')
+            fresh[i] = '\r';
     lines->separators_read += count_byte(fresh, (size_t)length, lines->separator);
     lines->has_ended = length == 0;
-    if (lines->number == 0 && lines->separator == '\n')
+    if (is_at_beginning(lines))
         inspect_beginning(lines);
     return true;
 }
@@ -87,7 +103,7 @@ static bool take_piece(struct lines *lines, struct bytes *piece, bool *is_whole)
     const char *start = lines->buffer.at + lines->taken;
     const char *end = memchr(start + lines->searched, lines->separator, ahead - lines->searched);
     *is_whole = end || lines->has_ended;
-    if (!*is_whole && !lines->is_skipping && ahead <= lines->longest + TRIMMING_BYTES) {
+    if (!*is_whole && !lines->is_skipping && ahead <= lookahead(lines)) {
         lines->searched = ahead;
         return false;
     }
@@ -121,7 +137,7 @@ bool take_line(struct lines *lines, struct line *line)
             continue;
         *line = (struct line){lines->number, text, text.length > lines->longest};
         if (line->is_too_long)
-            line->text.length = BEGINNING_BYTES;
+            line->text.length = MIN(text.length, (size_t)BEGINNING_BYTES);
         return true;
     }
     return false;

@@ -121,6 +121,9 @@ const struct map_pool *open_map_pool(const struct arguments *arguments, uint32_t
     if (!*modules.at && !enclosing_modules) {
         if (join_running_pool())
             return &map_pool;
+        /* A pool is named for its limits, which a private one would not have. */
+        if (arguments->names_pool)
+            die_of_pool_error(map_pool.name, -ENOENT);
         if (handler) {
             suggest("name the handler's module with --module FILE.so, or start a pool that loads it");
             die(STATUS_NOT_RUNNING, "pool \"%s\" is not running", map_pool.name);
