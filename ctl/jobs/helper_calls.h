@@ -1,8 +1,9 @@
 /* The first arguments with which tpctl starts tpool-jobs for its own purposes. */
 #pragma once
 
-/* Be the keeper. */
+/* Be the keeper. The pool's name follows, and then perhaps this option. */
 #define CALL_KEEP "keep"
+#define KEEP_WITHOUT_SYNCS "--no-sync"
 
 /* Before a pool starts: check, migrate or create the store of the directory at TP_COMPANION_DIR_FD. A
  * failure's cause goes to stdout. */

@@ -12,7 +12,7 @@
 #define STORE_LOCK "jobs.lock" /* held by the keeper, or by whoever writes the store in its absence */
 
 /* Raise it with any change to these messages, the packed form of a command or the table of job options. */
-#define KEEPER_PROTOCOL UINT32_C(0x6b700003)
+#define KEEPER_PROTOCOL UINT32_C(0x6b700004)
 #define KEEPER_VERSION_BITS 16 /* the low ones; the rest never change */
 
 enum { MOST_BODY_BYTES = 256 << 20 };
@@ -24,9 +24,15 @@ enum keeper_verb {
     KEEPER_END_ATTEMPT, /* job, run by its submitter; `number` is the outcome. body: a struct ending */
     KEEPER_AWAIT,       /* body: sorted ids. reply, when all have ended: a byte with the outcome of each */
     KEEPER_CANCEL,      /* body: ids, as for the next three */
-    KEEPER_RETRY,
-    KEEPER_FORGET, /* with no ids, it drops the environments that no job uses any more */
+    KEEPER_RETRY,       /* reply: a struct held_key for each job that was left as it is, in id order */
+    KEEPER_FORGET,
     KEEPER_MARK_REPORTED,
+    KEEPER_ERASE, /* removes what is left of forgotten jobs, their environments above all */
+};
+
+/* A job that was not retried, and the unfinished one that has its --unique key. */
+struct held_key {
+    uint64_t job, holder;
 };
 
 /* In the reply to KEEPER_AWAIT, for a job that has been cleaned. */
@@ -39,7 +45,7 @@ struct keeper_head {
     uint16_t verb;
     uint16_t is_repeat; /* the keeper may have acted on it already */
     uint64_t job, number;
-    uint64_t token; /* the same in each repeat: random for a submit, and its task's ticket for a claim */
+    uint64_t token; /* the same in each repeat: its task's ticket for a claim, and else random */
 };
 
 struct submission {

@@ -10,7 +10,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-enum { LOCK_TIMEOUT_MS = 10000 };
+enum { LOCK_TIMEOUT_MS = 10000, LONGEST_UNSYNCED_MS = 200 };
 
 struct keeper keeper = {
     .dir = TP_COMPANION_DIR_FD,
@@ -18,8 +18,10 @@ struct keeper keeper = {
     .room_watch = -1,
     .peers = TAILQ_HEAD_INITIALIZER(keeper.peers),
     .awaiting = TAILQ_HEAD_INITIALIZER(keeper.awaiting),
+    .held = TAILQ_HEAD_INITIALIZER(keeper.held),
     .closed = TAILQ_HEAD_INITIALIZER(keeper.closed),
     .may_have_callers = true,
+    .sync_at = TP_NEVER,
 };
 
 static void set_up(void)
@@ -57,16 +59,35 @@ static void handle_event(void *source)
     }
 }
 
-int keeper_main(void)
+/* One sync serves all the replies of a round. Commits that nobody waits for, as most outcomes, go with the
+ * next one. Returns false if it failed. */
+static bool sync_if_due(bool is_exiting)
 {
+    if (!keeper.syncs || store_is_synced())
+        return true;
+    if (keeper.sync_at == TP_NEVER)
+        keeper.sync_at = tp_deadline(LONGEST_UNSYNCED_MS);
+    if (!is_exiting && TAILQ_EMPTY(&keeper.held) && tp_now() < keeper.sync_at)
+        return true;
+    int rc = store_sync();
+    keeper.sync_at = rc < 0 ? tp_deadline(LONGEST_UNSYNCED_MS) : TP_NEVER;
+    release_replies(rc);
+    return rc == 0;
+}
+
+int keeper_main(bool syncs)
+{
+    keeper.syncs = syncs;
     program_name = "tpool-keeper";
     set_up();
     for (;;) {
         /* Read first: once the pool is tidying, this round finds every task ended. */
         bool is_last_round = tp_pool_info(keeper.pool).state >= TP_TIDYING;
         bool all_saved = dispatch();
+        bool is_exiting = is_last_round || keeper.is_orphaned;
+        all_saved &= sync_if_due(is_exiting);
         free_closed_peers();
-        if (is_last_round || keeper.is_orphaned) {
+        if (is_exiting) {
             if (!all_saved)
                 complain("%s", tp_last_error());
             store_close();
@@ -76,8 +97,8 @@ int keeper_main(void)
             return all_saved ? STATUS_OK : STATUS_FAILED;
         }
         struct epoll_event events[64];
-        int count =
-            epoll_wait(keeper.epoll, events, sizeof events / sizeof *events, tp_ms_until(keeper.wake_at));
+        int count = epoll_wait(keeper.epoll, events, sizeof events / sizeof *events,
+                               tp_ms_until(MIN(keeper.wake_at, keeper.sync_at)));
         for (int i = 0; i < count; i++)
             handle_event(events[i].data.ptr);
     }

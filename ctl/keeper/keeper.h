@@ -1,6 +1,6 @@
 /* The keeper writes the job store while a pool runs, and is the pool's client for every job. Workers wait for
  * it, so it never waits for the pool and never runs a job. It may be killed at any point: what it has not
- * committed, it has not told anybody, and its successor adopts its tasks. */
+ * committed and synced, it has not told anybody, and its successor adopts its tasks. */
 #pragma once
 
 #include "private.h"
@@ -9,10 +9,11 @@
 #include <sys/queue.h>
 
 struct peer {
-    TAILQ_ENTRY(peer) link, awaiting_link;
+    TAILQ_ENTRY(peer) link, awaiting_link, held_link;
     int socket;
     struct buffer in, out;
     size_t sent;
+    bool is_held;    /* its reply waits for the next sync */
     bool is_blocked; /* on a reply that does not fit the socket */
 
     /* For KEEPER_AWAIT: the ids are in `in`, and the reply grows here. */
@@ -26,19 +27,21 @@ struct keeper {
     tp_pool *pool;
     int dir, epoll;
     int listener, signals, ended_fd, room_watch;
-    struct peers peers, awaiting, closed;
+    struct peers peers, awaiting, held, closed;
     int peer_count;
 
     size_t tasks;
     struct buffer unsaved; /* tasks that have ended */
     bool is_recovered, is_orphaned;
     bool may_have_callers; /* false spares a query in each round */
+    bool syncs;
     uint64_t wake_at, check_at;
+    uint64_t sync_at; /* for commits that nobody waits for; or TP_NEVER */
 };
 
 extern struct keeper keeper;
 
-int keeper_main(void);
+int keeper_main(bool syncs);
 
 /* dispatch.c: between the records and the pool. */
 
@@ -65,8 +68,13 @@ void watch_fd(int fd, void *source);
 void accept_peers(void);
 void serve_peer(struct peer *peer);
 void free_closed_peers(void);
+
+/* A reply may tell of any commit so far, so it is held back until release_replies if one is not on disk. */
 void reply(struct peer *peer, struct keeper_head head, struct bytes body);
 void reply_with_error(struct peer *peer, int error);
+
+/* Sends the held replies, or if the sync for them has failed, its error. */
+void release_replies(int sync_error);
 
 /* requests.c */
 void serve_request(struct peer *peer, struct keeper_head request, struct bytes body);

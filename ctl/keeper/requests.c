@@ -1,4 +1,5 @@
-/* What tpctl and workers ask of the keeper. Each answer follows its commit. */
+/* What tpctl and workers ask of the keeper. Each answer follows its commit, and each request is safe to
+ * repeat: its job's record or a receipt shows that it has been carried out. */
 #include "keeper/keeper.h"
 
 #include "cli/report.h"
@@ -31,16 +32,20 @@ static int check_needs(struct bytes ids)
     return has_unmet_needs;
 }
 
-static bool find_earlier(struct keeper_head request, const struct submission *submission,
-                         struct keeper_head *answer)
+/* Fills in the answer that a submit had the first time, if it has been carried out. */
+static bool recall_submit(struct keeper_head request, struct keeper_head *answer)
 {
     struct job job;
-    if (request.is_repeat)
-        answer->job = store_job_with_token(request.token);
-    if (answer->job && store_read_job(answer->job, &job) && job.caller_ran && job.state == JOB_RUNNING)
-        answer->number = TP_RUN_HERE;
-    if (!answer->job && submission->options.unique_key)
-        answer->job = store_job_with_key(submission->options.unique_key);
+    struct buffer receipt = {0};
+    if (request.is_repeat && store_read_job(store_job_with_token(request.token), &job)) {
+        answer->job = job.id;
+        answer->number = job.caller_ran && job.state == JOB_RUNNING ? TP_RUN_HERE
+                         : job.state == TP_DISCARDED                ? TP_DISCARD
+                                                                    : TP_ACCEPTED;
+    } else if (store_find_receipt(&request, &receipt) && id_count(bytes_of(receipt))) {
+        answer->job = id_at(bytes_of(receipt), 0);
+    }
+    buffer_free(&receipt);
     return answer->job;
 }
 
@@ -70,7 +75,8 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
     struct submission submission;
     if (!submission_unpack(body, &submission))
         return malformed();
-    if (find_earlier(request, &submission, answer))
+    const char *key = submission.options.unique_key;
+    if (recall_submit(request, answer) || (key && (answer->job = store_job_with_key(key))))
         return 0;
     int rc, has_unmet_needs = check_needs(submission.options.after);
     uint64_t id = store_next_id();
@@ -125,20 +131,23 @@ static int end_attempt(struct keeper_head request, struct bytes body)
     return store_commit();
 }
 
-static int cancel(struct bytes ids)
+static void record_cancel(struct bytes ids)
 {
     struct job job;
-    store_begin();
     FOR_EACH_ID (id, ids)
         store_ask_cancel(id);
     FOR_EACH_ID (id, ids)
         if (store_read_job(id, &job) && !state_has_ended(job.state) && job.state != JOB_RUNNING &&
             !task_of(&job))
             store_end(id, TP_CANCELLED, 0, 0, NULL);
-    int rc = store_commit();
+}
+
+static int interrupt_cancelled(struct bytes ids)
+{
+    struct job job;
     /* In reverse order, or a worker freed by one cancel could start a job that is yet to be cancelled. */
-    for (size_t i = id_count(ids); rc == 0 && i-- > 0;) {
-        if (!store_read_job(id_at(ids, i), &job))
+    for (size_t i = id_count(ids); i-- > 0;) {
+        if (!store_read_job(id_at(ids, i), &job) || !job.cancel_asked)
             continue;
         pid_t caller = job.state == JOB_RUNNING && job.caller_ran ? caller_of(keeper.dir, job.token) : -1;
         if (caller > 0)
@@ -146,7 +155,7 @@ static int cancel(struct bytes ids)
         else
             tp_cancel(keeper.pool, task_of(&job));
     }
-    return rc < 0 ? rc : store_check();
+    return store_check();
 }
 
 static void forget(struct bytes ids)
@@ -159,22 +168,39 @@ static void forget(struct bytes ids)
         remove_logs(keeper.dir, id, job.attempts);
         store_forget(id);
     }
-    if (ids.length == 0)
-        store_forget_unused_environments();
 }
 
-static int change_jobs(enum keeper_verb verb, struct bytes ids)
+static int erase(void)
 {
-    if (verb == KEEPER_RETRY && tp_pool_info(keeper.pool).state != TP_RUNNING)
+    store_begin();
+    store_forget_unused_environments();
+    int rc = store_commit();
+    return rc < 0 ? rc : store_empty_log();
+}
+
+static int record_change(struct keeper_head request, struct bytes ids, struct buffer *answer)
+{
+    if (request.verb == KEEPER_RETRY && tp_pool_info(keeper.pool).state != TP_RUNNING)
         return tp_fail(ESHUTDOWN, "the pool is shutting down");
     store_begin();
-    if (verb == KEEPER_RETRY)
-        store_retry(ids);
-    else if (verb == KEEPER_FORGET)
+    if (request.verb == KEEPER_CANCEL)
+        record_cancel(ids);
+    else if (request.verb == KEEPER_RETRY)
+        store_retry(ids, answer);
+    else if (request.verb == KEEPER_FORGET)
         forget(ids);
     else
         store_mark_reported(ids, true);
-    int rc = store_commit();
+    store_add_receipt(request.token, bytes_of(*answer));
+    return store_commit();
+}
+
+/* By the time of a repeat the jobs may have run again, and the change was not meant for that run. */
+static int change_jobs(struct keeper_head request, struct bytes ids, struct buffer *answer)
+{
+    int rc = store_find_receipt(&request, answer) ? 0 : record_change(request, ids, answer);
+    if (rc == 0 && request.verb == KEEPER_CANCEL)
+        rc = interrupt_cancelled(ids);
     if (rc == 0)
         admit_waiting();
     return rc;
@@ -250,11 +276,12 @@ static int carry_out(struct keeper_head request, struct bytes body, struct keepe
     case KEEPER_END_ATTEMPT:
         return end_attempt(request, body);
     case KEEPER_CANCEL:
-        return cancel(body);
     case KEEPER_RETRY:
     case KEEPER_FORGET:
     case KEEPER_MARK_REPORTED:
-        return change_jobs((enum keeper_verb)request.verb, body);
+        return change_jobs(request, body, answer_body);
+    case KEEPER_ERASE:
+        return erase();
     default:
         return malformed();
     }

@@ -26,10 +26,18 @@ void watch_fd(int fd, void *source)
         die(STATUS_FAILED, "cannot watch a descriptor: %m");
 }
 
+static void stop_holding(struct peer *peer)
+{
+    if (peer->is_held)
+        TAILQ_REMOVE(&keeper.held, peer, held_link);
+    peer->is_held = false;
+}
+
 static void close_peer(struct peer *peer)
 {
     if (peer->socket < 0)
         return;
+    stop_holding(peer);
     stop_awaiting(peer);
     close_fd(&peer->socket);
     keeper.peer_count--;
@@ -66,23 +74,47 @@ static void flush(struct peer *peer)
         buffer_free(&peer->out);
 }
 
+static void send_reply(struct peer *peer)
+{
+    stop_holding(peer);
+    TP_FAULT_POINT("keeper.before_reply");
+    flush(peer);
+}
+
 void reply(struct peer *peer, struct keeper_head head, struct bytes body)
 {
     head.protocol = KEEPER_PROTOCOL;
     head.body_bytes = (uint32_t)body.length;
-    peer->sent = 0;
+    peer->sent = peer->out.length = 0;
     buffer_add(&peer->out, &head, sizeof head);
     buffer_add(&peer->out, body.at, body.length);
     buffer_free(&peer->in);
     stop_awaiting(peer);
-    TP_FAULT_POINT("keeper.before_reply");
-    flush(peer);
+    if (head.error || !keeper.syncs || store_is_synced()) {
+        send_reply(peer);
+    } else if (!peer->is_held) {
+        peer->is_held = true;
+        TAILQ_INSERT_TAIL(&keeper.held, peer, held_link);
+    }
 }
 
 void reply_with_error(struct peer *peer, int error)
 {
     reply(peer, (struct keeper_head){.error = error},
           (struct bytes){tp_last_error(), strlen(tp_last_error())});
+}
+
+void release_replies(int sync_error)
+{
+    if (sync_error)
+        tp_fail(-sync_error, "%s; what was asked for has been recorded, but a power cut may undo it",
+                tp_last_error());
+    for (struct peer *peer; (peer = TAILQ_FIRST(&keeper.held));) {
+        if (sync_error)
+            reply_with_error(peer, sync_error);
+        else
+            send_reply(peer);
+    }
 }
 
 static void turn_away(struct peer *peer, int error)
@@ -135,7 +167,7 @@ static void drop_quietest(void)
 {
     struct peer *peer;
     TAILQ_FOREACH (peer, &keeper.peers, link)
-        if (!peer->outcomes)
+        if (!peer->outcomes && !peer->is_held)
             break;
     if (!peer && !(peer = TAILQ_FIRST(&keeper.peers)))
         die(STATUS_FAILED, "cannot accept a connection: %m");

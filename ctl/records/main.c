@@ -55,7 +55,7 @@ int main(int argc, char **argv)
     };
     const char *call = argc > 1 ? argv[1] : "";
     if (strcmp(call, CALL_KEEP) == 0)
-        return keeper_main();
+        return keeper_main(argc < 4 || strcmp(argv[3], KEEP_WITHOUT_SYNCS) != 0);
     if (strcmp(call, CALL_PREPARE) == 0)
         return prepare();
     if (strcmp(call, CALL_END_ATTEMPT) == 0)

@@ -19,11 +19,16 @@ bool find_record(uint64_t id, struct record *record);
 /* Likewise, but dies. */
 void require_record(uint64_t id, struct record *record);
 
-/* The jobs that the operands and --label name, sorted. Dies on an id that does not exist. */
-void select_jobs(const struct arguments *arguments, struct buffer *ids);
+/* Add the jobs that the operands name, and those with the --label. The first dies on an id that does not
+ * exist. The second complains and returns false if no job has the label. */
+void select_named(const struct arguments *arguments, struct buffer *ids);
+bool select_labelled(const struct arguments *arguments, struct buffer *ids);
 
-/* Sends a request about some jobs to the keeper, or dies. */
-void tell_keeper(const char *pool, int dir, enum keeper_verb verb, struct bytes ids);
+/* Adds the jobs in whose process trees this process is. */
+void select_enclosing(int dir, struct buffer *ids);
+
+/* Sends a request about some jobs to the keeper, or dies. Adds the reply to `answer`, unless that is NULL. */
+void tell_keeper(const char *pool, int dir, enum keeper_verb verb, struct bytes ids, struct buffer *answer);
 
 /* Sends the request if there is a keeper, and else makes the change under the store's lock. */
 void change_records(int dir, struct keeper_head request, struct bytes body);

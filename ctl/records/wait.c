@@ -67,6 +67,9 @@ static int await_jobs(const char *pool, int dir, struct awaited *jobs, uint64_t 
             jobs->states[i] = (unsigned char)link.body.at[told++];
     /* The last of them may have ended just as the time, or the pool, did. */
     bool found_lost = rc < 0 && look_at_records(jobs, &unfinished);
+    /* Outcomes that came from the records alone may not be on disk yet. */
+    if (link.body.length == 0 && jobs->count && store_sync() < 0)
+        die(STATUS_FAILED, "%s", tp_last_error());
     if (unfinished.length == 0 && !(found_lost && rc == -ENOENT))
         rc = 0;
     close_keeper_link(&link);
@@ -104,15 +107,49 @@ static void free_awaited(struct awaited *jobs)
     free(jobs->states);
 }
 
+static bool has_id(struct buffer sorted, uint64_t id)
+{
+    return sorted.length && bsearch(&id, sorted.at, id_count(bytes_of(sorted)), sizeof id, compare_ids);
+}
+
+/* Leaves out the jobs that cannot end before this process does, or dies if an operand names one. */
+static void select_awaited(const struct arguments *arguments, int dir, bool unreported, struct buffer *ids)
+{
+    struct buffer enclosing = {0}, blocked = {0}, matching = {0};
+    select_named(arguments, ids);
+    if (unreported)
+        store_select(JOBS_UNREPORTED, &matching);
+    if (!select_labelled(arguments, &matching))
+        exit(STATUS_MISUSE);
+    select_enclosing(dir, &enclosing);
+    FOR_EACH_ID (id, bytes_of(enclosing)) {
+        add_id(&blocked, id);
+        store_select_dependants(id, &blocked);
+    }
+    check_records();
+    sort_ids(&enclosing);
+    sort_ids(&blocked);
+    FOR_EACH_ID (id, bytes_of(*ids))
+        if (has_id(blocked, id))
+            die(STATUS_MISUSE, "cannot wait for job %" PRIu64 ": %s", id,
+                has_id(enclosing, id) ? "this command is a part of it"
+                                      : "it is to run after the job that this command is a part of");
+    FOR_EACH_ID (id, bytes_of(matching))
+        if (!has_id(blocked, id))
+            add_id(ids, id);
+    sort_ids(ids);
+    buffer_free(&enclosing);
+    buffer_free(&blocked);
+    buffer_free(&matching);
+}
+
 int command_wait(const struct arguments *arguments)
 {
     struct awaited jobs = {0};
     uint64_t deadline = deadline_option(arguments);
     bool awaits_unreported = arguments->operand_count == 0 && !option(arguments, "label");
     int dir = open_records(arguments->pool);
-    if (awaits_unreported)
-        store_select(JOBS_UNREPORTED, &jobs.ids);
-    select_jobs(arguments, &jobs.ids);
+    select_awaited(arguments, dir, awaits_unreported, &jobs.ids);
 
     int status = await_jobs(arguments->pool, dir, &jobs, deadline);
     bool all_ok = report_jobs_not_ok(&jobs);
@@ -132,8 +169,10 @@ int command_cancel(const struct arguments *arguments)
     if (arguments->operand_count == 0 && !option(arguments, "label"))
         misuse(arguments, "cancel needs ID... or --label");
     int dir = open_records(arguments->pool);
-    select_jobs(arguments, &jobs.ids);
-    tell_keeper(arguments->pool, dir, KEEPER_CANCEL, bytes_of(jobs.ids));
+    select_named(arguments, &jobs.ids);
+    select_labelled(arguments, &jobs.ids);
+    sort_ids(&jobs.ids);
+    tell_keeper(arguments->pool, dir, KEEPER_CANCEL, bytes_of(jobs.ids), NULL);
     int status = await_jobs(arguments->pool, dir, &jobs, TP_NEVER);
     if (status != STATUS_OK)
         complain("pool \"%s\" ended before the jobs had", arguments->pool);

@@ -1,9 +1,11 @@
 /* The changes that a job's record goes through. Runs in whichever process holds the store's lock. */
 #include "store/sql.h"
 
+#include "jobs/log_files.h"
 #include "os/clock.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 enum { FIRST_RETRY_MS = 1000, LONGEST_RETRY_MS = 60000 };
 
@@ -169,10 +171,15 @@ void store_ask_cancel(uint64_t id)
 
 void store_start(uint64_t id, uint64_t claim, bool by_caller)
 {
+    char path[LOG_PATH_BYTES];
+    uint32_t attempt = (uint32_t)SQL("SELECT attempts + 1 FROM jobs WHERE id = ?", SQL_INT(id));
     SQL("UPDATE jobs SET state = " STATE_RUNNING
-        ", claim = ?, caller_ran = ?, attempts = attempts + 1, started = ?, reason = NULL"
+        ", claim = ?, caller_ran = ?, attempts = ?, started = ?, reason = NULL"
         " WHERE id = ?",
-        SQL_INT(claim), SQL_INT(by_caller), SQL_INT(unix_ms()), SQL_INT(id));
+        SQL_INT(claim), SQL_INT(by_caller), SQL_INT(attempt), SQL_INT(unix_ms()), SQL_INT(id));
+    /* A store that was removed, or that lost its last commits, has left logs under these names. */
+    for (enum stream stream = 0; stream < STREAMS; stream++)
+        unlinkat(store_dir(), log_path(id, attempt, stream, path), 0);
 }
 
 void store_end_attempt(const struct job *job, enum tp_outcome outcome, int code, int signal,
@@ -205,13 +212,25 @@ void store_end_caller_attempt(uint64_t id, enum tp_outcome outcome, const struct
                           ending->reason[0] ? ending->reason : NULL);
 }
 
-void store_retry(struct bytes ids)
+static uint64_t holder_of_key(uint64_t id)
+{
+    return (uint64_t)SQL("SELECT id FROM jobs WHERE unique_key = (SELECT unique_key FROM jobs WHERE id = ?)"
+                         " AND " IS_UNFINISHED " ORDER BY id LIMIT 1",
+                         SQL_INT(id));
+}
+
+void store_retry(struct bytes ids, struct buffer *refused)
 {
     struct job job;
     /* In id order, so that a job finds those that it needs waiting again too. */
     FOR_EACH_ID (id, ids) {
         if (!store_read_job(id, &job) || !state_has_ended(job.state))
             continue;
+        struct held_key held = {id, holder_of_key(id)};
+        if (held.holder) {
+            buffer_add(refused, &held, sizeof held);
+            continue;
+        }
         SQL("UPDATE jobs SET state = " STATE_WAITING
             ", retries_used = 0, cancel_asked = 0, reported = 0, caller_ran = 0, code = NULL,"
             " signal = NULL, reason = NULL, started = NULL, ended = NULL WHERE id = ?",
@@ -222,6 +241,7 @@ void store_retry(struct bytes ids)
 
 void store_forget(uint64_t id)
 {
+    store_keep_submit_receipt(id);
     SQL("DELETE FROM needs WHERE job = ?", SQL_INT(id));
     SQL("DELETE FROM jobs WHERE id = ?", SQL_INT(id));
 }

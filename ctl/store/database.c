@@ -19,7 +19,7 @@
 #define NEW_STORE_FILE "jobs.new"
 
 enum { RESERVE_BYTES = 512 << 10, RESERVE_STEP_BYTES = 16 << 10 };
-enum { BUSY_MS = 10000, CHECKPOINT_BUSY_MS = 100 };
+enum { BUSY_MS = 10000, CHECKPOINT_BUSY_MS = 100, CHECKPOINT_FRAMES = 1000 };
 
 static struct {
     sqlite3 *db;
@@ -27,9 +27,16 @@ static struct {
     int error;
     char cause[512];
     bool has_reserve, has_made_room;
+    bool is_synced;       /* false at first, since the last writer may have died before its sync */
+    bool sync_has_failed; /* so the log on disk may have a hole, which no later sync would fill */
     int version;
     struct statement *prepared;
 } store = {.lock = -1};
+
+int store_dir(void)
+{
+    return store.dir;
+}
 
 static const char *store_path(void)
 {
@@ -154,18 +161,81 @@ int store_reserve_space(void)
                  : 0;
 }
 
-/* After a checkpoint the log is written from its start again, in space that it already has. The reserve goes
- * a step at a time: the log would fill all of it, and leave none for the next checkpoint. */
+/* Copies the log into the database. SQLite syncs the log before that and the database after it, so a power
+ * cut during a checkpoint undoes nothing. */
+static int checkpoint(int mode, int *frames)
+{
+    sqlite3_busy_timeout(store.db, CHECKPOINT_BUSY_MS);
+    int code = sqlite3_wal_checkpoint_v2(store.db, NULL, mode, frames, NULL);
+    store.sync_has_failed |= code == SQLITE_IOERR && sqlite3_extended_errcode(store.db) == SQLITE_IOERR_FSYNC;
+    sqlite3_busy_timeout(store.db, BUSY_MS);
+    return code;
+}
+
+/* The reserve goes a step at a time: the log would fill all of it, and leave none for the next checkpoint. */
+static int checkpoint_with_reserve(int mode, int *frames)
+{
+    int code;
+    do
+        code = checkpoint(mode, frames);
+    while ((code == SQLITE_FULL || code == SQLITE_IOERR) && release_reserve(RESERVE_STEP_BYTES));
+    return code;
+}
+
+/* After a checkpoint the log is written from its start again, in space that it already has. */
 static bool make_room(void)
 {
-    int code, frames;
-    sqlite3_busy_timeout(store.db, CHECKPOINT_BUSY_MS);
-    do
-        code = sqlite3_wal_checkpoint_v2(store.db, NULL, SQLITE_CHECKPOINT_RESTART, &frames, NULL);
-    while ((code == SQLITE_FULL || code == SQLITE_IOERR) && release_reserve(RESERVE_STEP_BYTES));
-    sqlite3_busy_timeout(store.db, BUSY_MS);
+    int frames;
     /* A log that was empty is too short for this one transaction. */
-    return code == SQLITE_OK && (frames > 0 || release_reserve(RESERVE_STEP_BYTES));
+    return checkpoint_with_reserve(SQLITE_CHECKPOINT_RESTART, &frames) == SQLITE_OK &&
+           (frames > 0 || release_reserve(RESERVE_STEP_BYTES));
+}
+
+int store_empty_log(void)
+{
+    int code = checkpoint_with_reserve(SQLITE_CHECKPOINT_TRUNCATE, NULL);
+    if (code == SQLITE_BUSY)
+        return tp_fail(EBUSY, "another process is reading the job store %s", store_path());
+    if (succeeds(code))
+        store.is_synced = store.sync_has_failed = false;
+    return store_check();
+}
+
+/* SQLite calls this after each commit that wrote something. It replaces SQLite's own checkpoints, which
+ * would keep a failed sync to themselves. */
+static int note_commit(void *context, sqlite3 *db, const char *name, int frames)
+{
+    (void)context, (void)db, (void)name;
+    store.is_synced = false;
+    if (frames >= CHECKPOINT_FRAMES)
+        checkpoint(SQLITE_CHECKPOINT_PASSIVE, NULL);
+    return SQLITE_OK;
+}
+
+bool store_is_synced(void)
+{
+    return store.is_synced;
+}
+
+/* Through SQLite's own descriptor, which also syncs the directory for a log that is new. */
+static int sync_log(void)
+{
+    sqlite3_file *log = NULL;
+    sqlite3_file_control(store.db, NULL, SQLITE_FCNTL_JOURNAL_POINTER, (void *)&log);
+    if (!log || !log->pMethods || log->pMethods->xSync(log, SQLITE_SYNC_NORMAL) == SQLITE_OK)
+        return 0;
+    store.sync_has_failed = true;
+    return tp_fail(EIO, "the job store %s cannot be synced: %m", store_path());
+}
+
+int store_sync(void)
+{
+    /* The kernel reports a failed write once, and does not try it again. A checkpoint writes it all anew. */
+    if (store.sync_has_failed && store_empty_log() < 0)
+        return -EIO;
+    int rc = store.is_synced ? 0 : sync_log();
+    store.is_synced = rc == 0;
+    return rc;
 }
 
 int sql_commit(void)
@@ -217,6 +287,7 @@ static void disconnect(void)
     }
     sqlite3_close(store.db);
     store.db = NULL;
+    store.is_synced = false;
 }
 
 void store_close(void)
@@ -264,23 +335,48 @@ static void check_integrity(void)
     sqlite3_reset(check);
 }
 
+/* The pool's directory may be as new as its store, and so may those above it. */
+static void sync_ancestors(void)
+{
+    struct stat below, above;
+    int dir = openat(store.dir, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    fstat(store.dir, &below);
+    while (dir >= 0 && fstat(dir, &above) == 0 && above.st_dev == below.st_dev &&
+           above.st_ino != below.st_ino && fsync(dir) == 0) {
+        int parent = openat(dir, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        close(dir);
+        dir = parent;
+        below = above;
+    }
+    close_fd(&dir);
+}
+
+/* EINVAL: the file system has no way to sync a directory. */
+static bool sync_dir(void)
+{
+    return fsync(store.dir) == 0 || errno == EINVAL;
+}
+
 /* Builds the store under a temporary name, so that a store which exists is always whole. */
 static int create_store(void)
 {
     unlinkat(store.dir, NEW_STORE_FILE, 0);
     connect_to(NEW_STORE_FILE, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE);
-    sql_script("PRAGMA journal_mode = MEMORY");
+    sql_script("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = FULL");
     migrate_from(0);
     store.version = store_version;
     sql_script("PRAGMA journal_mode = WAL");
     disconnect();
     /* Left by a store that somebody has removed, this would be replayed into the new one. */
-    unlinkat(store.dir, STORE_FILE "-wal", 0);
+    bool had_log = unlinkat(store.dir, STORE_FILE "-wal", 0) == 0;
     int rc = store_check();
-    if (rc == 0 && renameat(store.dir, NEW_STORE_FILE, store.dir, STORE_FILE) < 0)
+    if (rc == 0 && ((had_log && !sync_dir()) ||
+                    renameat(store.dir, NEW_STORE_FILE, store.dir, STORE_FILE) < 0 || !sync_dir()))
         rc = tp_fail(errno, "cannot create %s: %m", store_path());
     if (rc < 0)
         unlinkat(store.dir, NEW_STORE_FILE, 0);
+    else
+        sync_ancestors();
     return rc;
 }
 
@@ -309,9 +405,11 @@ int store_open_to_write(int dir, bool verify, uint64_t lock_deadline)
     if (rc < 0)
         return rc;
     connect_to(STORE_FILE, SQLITE_OPEN_READWRITE);
-    /* A commit survives the death of any process, though not always a power cut. */
-    sql_script(
-        "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY");
+    /* A commit survives the death of any process. It takes store_sync to survive a power cut. */
+    sql_script("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY;"
+               "PRAGMA secure_delete = ON");
+    if (!store.error)
+        sqlite3_wal_hook(store.db, note_commit, NULL);
     migrate_from(store.version);
     return store_check();
 }

@@ -38,7 +38,11 @@ static const char *const migrations[] = {
 
     /* limits: see struct command. A job from before this step runs with the pool's. */
     "ALTER TABLE environments ADD COLUMN limits BLOB NOT NULL DEFAULT x'';"
-    "ALTER TABLE jobs ADD COLUMN kill_leftovers INTEGER NOT NULL DEFAULT 0;",
+    "ALTER TABLE jobs ADD COLUMN kill_leftovers INTEGER NOT NULL DEFAULT 0;"
+
+    "CREATE TABLE receipts (                    -- of requests that were carried out, and may be repeated\n"
+    "  made INTEGER NOT NULL, token INTEGER NOT NULL, answer BLOB NOT NULL,\n"
+    "  PRIMARY KEY (made, token)) WITHOUT ROWID;",
 };
 /* clang-format on */
 

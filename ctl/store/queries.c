@@ -166,6 +166,15 @@ void store_select_labelled(const char *label, struct buffer *ids)
     SELECT_IDS("label = ?", sql_string(label));
 }
 
+void store_select_dependants(uint64_t id, struct buffer *ids)
+{
+    sql_collect_ids(QUERY("WITH RECURSIVE later (id) AS (VALUES (?1) UNION SELECT job FROM later"
+                          " JOIN needs ON needed = later.id JOIN jobs ON jobs.id = job WHERE " IS_WAITING ")"
+                          " SELECT id FROM later WHERE id <> ?1",
+                          SQL_INT(id)),
+                    ids);
+}
+
 void store_select_ended_by(int64_t unix_ms, struct buffer *ids)
 {
     SELECT_IDS(HAS_ENDED " AND ended <= ?", SQL_INT(unix_ms));

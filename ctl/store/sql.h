@@ -65,6 +65,9 @@ void sql_collect_ids(sqlite3_stmt *query, struct buffer *ids);
 
 struct bytes column_bytes(sqlite3_stmt *query, int column);
 
+/* The pool's directory. */
+int store_dir(void);
+
 void sql_script(const char *script);
 int sql_commit(void);
 

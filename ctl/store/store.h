@@ -22,6 +22,13 @@ int store_check(void);
  * it before accepting another job. */
 int store_reserve_space(void);
 
+/* Puts every commit so far on disk, whichever process made it. Call it outside a transaction. */
+int store_sync(void);
+bool store_is_synced(void);
+
+/* Leaves no earlier form of any record in the store's files. -EBUSY: a reader still needs one. */
+int store_empty_log(void);
+
 /* ---- Reading. An id of 0, or false, means that there is no such job. ---- */
 
 enum { NO_SLOT = -1 };
@@ -60,6 +67,7 @@ enum job_set { JOBS_IN_POOL, JOBS_WAITING, JOBS_RUN_BY_CALLERS, JOBS_UNREPORTED,
 /* These add to a list of ids. */
 void store_select(enum job_set set, struct buffer *ids);
 void store_select_labelled(const char *label, struct buffer *ids);
+void store_select_dependants(uint64_t id, struct buffer *ids); /* unfinished, and by way of others too */
 void store_select_ended_by(int64_t unix_ms, struct buffer *ids);
 void store_select_latest_failures(size_t count, struct buffer *ids);
 
@@ -113,9 +121,21 @@ void store_end_attempt(const struct job *job, enum tp_outcome outcome, int code,
 /* store_end_attempt, for a job that its submitter ran. */
 void store_end_caller_attempt(uint64_t id, enum tp_outcome outcome, const struct ending *ending);
 
-void store_retry(struct bytes ids);
+/* Adds a struct held_key to `refused` for each job that it leaves as it is. */
+void store_retry(struct bytes ids, struct buffer *refused);
 
 /* With no keeper, jobs that were running have ended too, though their records do not say so yet. */
 void store_mark_reported(struct bytes ids, bool has_keeper);
 void store_forget(uint64_t id);
 void store_forget_unused_environments(void);
+
+/* ---- Receipts, by which a repeated request is recognised. They are kept for a day. ---- */
+
+/* It belongs in the transaction that carries the request out. */
+void store_add_receipt(uint64_t token, struct bytes answer);
+
+/* Whether the request has been carried out. If so, it adds the answer to `answer`, unless that is NULL. */
+bool store_find_receipt(const struct keeper_head *request, struct buffer *answer);
+
+/* A job's record is its submit's receipt. This leaves one in its place, whose answer is the id. */
+void store_keep_submit_receipt(uint64_t id);
