@@ -48,6 +48,7 @@ struct tp_plan {
     int (*prepare)(struct tp_plan *plan); /* once it holds the pool's lock */
     void (*settings_changed)(const struct tp_plan *plan);
     void (*state_changed)(const struct tp_plan *plan, enum tp_state state);
+    void (*ended_for_good)(const struct tp_plan *plan); /* not to resume; it still holds the lock */
 };
 
 /* Makes this process the supervisor, and returns when the pool has ended. */

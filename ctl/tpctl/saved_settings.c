@@ -2,64 +2,116 @@
 
 #include "cli/report.h"
 #include "cli/settings.h"
+#include "tpctl/own_settings.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #define SETTINGS_FILE "settings"
 
-/* The file is a `start` command line. Options never change their meaning, so every release can read it. */
+/* It marks the end that needs a sign, since a pool that is killed can leave none. */
+#define ENDED_FILE "stopped"
+
+static const struct arguments *start_arguments;
+static struct buffer own_words;
+
+static struct arguments saved;
+static struct buffer saved_paths;
+static tp_settings saved_settings;
+
+bool pool_syncs(void)
+{
+    return !has_own_setting(bytes_of(own_words), "--no-sync");
+}
+
+static void add_plan_options(const struct tp_plan *plan, tp_settings settings, struct buffer *words)
+{
+    settings_to_options(&settings, words);
+    for (const char *path = plan->sources.module_paths; *path; path += strlen(path) + 1) {
+        buffer_add_string(words, "--module");
+        buffer_add_string(words, path);
+    }
+    if (own_words.length)
+        buffer_add(words, own_words.at, own_words.length);
+}
+
+static bool sync_if_wanted(int fd)
+{
+    return !pool_syncs() || fsync(fd) == 0;
+}
+
+/* The file is a `start` command line. Options never change their meaning, so later releases can read it. */
 void save_settings(const struct tp_plan *plan)
 {
     struct buffer words = {0};
     buffer_add_string(&words, "start");
-    settings_to_options(&plan->settings, &words);
-    for (const char *path = plan->sources.module_paths; *path; path += strlen(path) + 1) {
-        buffer_add_string(&words, "--module");
-        buffer_add_string(&words, path);
-    }
+    add_plan_options(plan, plan->settings, &words);
     int fd = openat(plan->dir, SETTINGS_FILE ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (fd >= 0 && write_all(fd, words.at, words.length))
-        renameat(plan->dir, SETTINGS_FILE ".new", plan->dir, SETTINGS_FILE);
+    if (fd >= 0 && write_all(fd, words.at, words.length) && sync_if_wanted(fd) &&
+        renameat(plan->dir, SETTINGS_FILE ".new", plan->dir, SETTINGS_FILE) == 0) {
+        unlinkat(plan->dir, ENDED_FILE, 0);
+        sync_if_wanted(plan->dir);
+    }
     close_fd(&fd);
     buffer_free(&words);
 }
 
-static void suggest_starting_afresh(void)
+void note_end_for_good(const struct tp_plan *plan)
 {
-    suggest("that comes from the last pool: to start afresh, remove the file \"" SETTINGS_FILE
+    int fd = openat(plan->dir, ENDED_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    close_fd(&fd);
+    sync_if_wanted(plan->dir);
+}
+
+bool has_ended_for_good(int dir)
+{
+    return faccessat(dir, ENDED_FILE, F_OK, 0) == 0;
+}
+
+void suggest_starting_afresh(void)
+{
+    suggest("that comes from the last pool: give --fresh, or remove the file \"" SETTINGS_FILE
             "\" in its directory");
 }
 
-static struct buffer saved_paths;
-static tp_settings saved_settings;
-
-void load_saved_settings(int dir, const struct command_spec *start)
+/* Leaves `arguments` as it is if there is no such file. They point into `words`. */
+static void read_settings_file(int dir, struct buffer *words, struct arguments *arguments)
 {
-    static struct arguments saved;
-    static struct buffer saved_words;
     int fd = openat(dir, SETTINGS_FILE, O_RDONLY | O_CLOEXEC);
-    bool is_whole = fd >= 0 && buffer_read(&saved_words, fd, 1 << 20) && saved_words.length &&
-                    bytes_are_strings(bytes_of(saved_words));
+    bool is_whole =
+        fd >= 0 && buffer_read(words, fd, 1 << 20) && words->length && bytes_are_strings(bytes_of(*words));
     close_fd(&fd);
     if (!is_whole)
         return;
-    char **argv = bytes_to_vector(bytes_of(saved_words));
+    char **argv = bytes_to_vector(bytes_of(*words));
     int argc = 0;
     while (argv[argc])
         argc++;
-    suggest_starting_afresh();
-    parse_arguments(start, argc, argv, &saved);
+    parse_arguments(start_arguments->command, argc, argv, arguments);
     free(argv);
+}
+
+void load_saved_settings(int dir, const struct arguments *start)
+{
+    static struct buffer saved_words;
+    start_arguments = start;
+    merge_own_settings(start, start, &own_words);
+    if (option(start, "fresh"))
+        return;
+    suggest_starting_afresh();
+    read_settings_file(dir, &saved_words, &saved);
     saved_settings = settings_from_options(&saved);
     modules_from_options(&saved, &saved_paths);
     suggest("%s", "");
 }
 
-void restore_saved_settings(struct tp_plan *plan)
+bool restore_saved_settings(struct tp_plan *plan)
 {
+    if (!saved.command)
+        return false;
     tp_settings settings = saved_settings, given = plan->settings;
     tp_settings_merge(&settings, &given);
     /* A --core above the saved max raises max, and a --max below the saved core lowers core. */
@@ -70,6 +122,58 @@ void restore_saved_settings(struct tp_plan *plan)
     plan->settings = settings;
     if (!*plan->sources.module_paths && saved_paths.length)
         plan->sources.module_paths = saved_paths.at;
+    own_words.length = 0;
+    merge_own_settings(start_arguments, &saved, &own_words);
+    return true;
+}
+
+/* Turns a list of strings into one, with spaces between them. */
+static const char *as_line(struct buffer *words)
+{
+    for (size_t i = 0; i + 1 < words->length; i++)
+        words->at[i] = (char)(words->at[i] ? words->at[i] : ' ');
+    return words->length ? words->at : "the defaults";
+}
+
+void announce_restored_settings(const struct tp_plan *plan)
+{
+    struct buffer words = {0};
+    tp_settings shown = plan->settings;
+    TP_FOR_EACH_SETTING (setting)
+        if (tp_setting_get(&shown, setting) == setting->initial)
+            shown.given &= ~setting->bit;
+    add_plan_options(plan, shown, &words);
+    suggest("`start --fresh` forgets them");
+    complain("starting with the last pool's settings, except any that were given: %s", as_line(&words));
+    buffer_free(&words);
+}
+
+bool matches_running_settings(const struct tp_plan *plan, tp_settings running)
+{
+    /* The supervisor knows nothing of tpctl's own settings, but it has saved them. */
+    static struct buffer file_words;
+    static struct arguments file;
+    struct buffer theirs = {0}, ours = {0}, shown = {0};
+    read_settings_file(plan->dir, &file_words, &file);
+    merge_own_settings(&file, &file, &theirs);
+    merge_own_settings(start_arguments, &file, &ours);
+    bool own_match =
+        ours.length == theirs.length && (!ours.length || memcmp(ours.at, theirs.at, ours.length) == 0);
+
+    tp_settings wanted = running;
+    tp_settings_merge(&wanted, &plan->settings);
+    bool others_match = memcmp(&wanted, &running, sizeof wanted) == 0;
+    running.given = plan->settings.given;
+    settings_to_options(&running, &shown);
+    if (!own_match || !others_match) {
+        suggest(own_match ? "change it with `tpctl set`, or stop it first" : "stop it first");
+        complain("pool \"%s\" is already running, with other settings: %s", plan->name,
+                 as_line(own_match ? &shown : &theirs));
+    }
+    buffer_free(&theirs);
+    buffer_free(&ours);
+    buffer_free(&shown);
+    return own_match && others_match;
 }
 
 void explain_saved_module(const char *cause)

@@ -1,17 +1,32 @@
-/* The settings and modules that a pool saves, for a start that resumes its jobs. */
+/* The settings and modules that a pool saves for the next start. The file stays, however the pool ends. */
 #pragma once
 
 #include "cli/options.h"
 #include "private.h"
 
-/* In the supervisor. A failure to save is not worth failing the pool for. */
+/* Takes tpctl's own settings from the arguments of `start`, and unless they say --fresh, reads what was
+ * saved or dies. The arguments must last. */
+void load_saved_settings(int dir, const struct arguments *start);
+
+/* Fills in from that whatever the plan and those arguments do not give. False if nothing was saved. */
+bool restore_saved_settings(struct tp_plan *plan);
+
+/* Whether the pool is to wait for the disk. */
+bool pool_syncs(void);
+
+/* These run in the supervisor. A failure to save is not worth failing the pool for. */
 void save_settings(const struct tp_plan *plan);
+void note_end_for_good(const struct tp_plan *plan);
 
-/* Reads what was saved, or dies. `start` is that command's description. */
-void load_saved_settings(int dir, const struct command_spec *start);
+/* Whether the last pool ended by `stop` or `stop --now`. */
+bool has_ended_for_good(int dir);
 
-/* Fills in from that whatever the plan does not give. */
-void restore_saved_settings(struct tp_plan *plan);
+/* Tells the user what a plan has once it has been restored. */
+void announce_restored_settings(const struct tp_plan *plan);
 
-/* If a failure's cause names a saved module, suggests how to start without it. */
+/* If the running pool differs in a setting that was given, says so and returns false. */
+bool matches_running_settings(const struct tp_plan *plan, tp_settings running);
+
+/* Suggests how to start without what was saved. The second does so if the cause names a saved module. */
+void suggest_starting_afresh(void);
 void explain_saved_module(const char *cause);

@@ -19,6 +19,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -26,6 +27,12 @@
 
 /* Longer than another start can take: the job store's lock, then the modules' time limit. */
 enum { OTHER_START_MS = 120000 };
+
+enum { KEEPER_NAME_AT = 2, KEEPER_OPTION_AT };
+static char *keeper_argv[] = {"tpool-keeper", CALL_KEEP, [KEEPER_OPTION_AT + 1] = NULL};
+
+/* Shared with a detached supervisor, which decides this under the pool's lock and has no stderr. */
+static bool *has_restored;
 
 /* Returns the helper's exit status, or an error. */
 static int prepare_store(const struct tp_plan *plan)
@@ -67,8 +74,11 @@ static void empty_scratch_dir(int dir)
 static int prepare(struct tp_plan *plan)
 {
     int rc = prepare_store(plan);
-    if (rc == PREPARED_WITH_JOBS)
-        restore_saved_settings(plan);
+    if (rc == PREPARED_WITH_JOBS || (rc == STATUS_OK && !has_ended_for_good(plan->dir)))
+        *has_restored = restore_saved_settings(plan);
+    if (*has_restored && !plan->detached)
+        announce_restored_settings(plan);
+    keeper_argv[KEEPER_OPTION_AT] = pool_syncs() ? NULL : KEEP_WITHOUT_SYNCS;
     empty_scratch_dir(plan->dir);
     /* So that the pool keeps no file system busy. */
     if (rc >= 0 && plan->detached && chdir("/") < 0)
@@ -124,19 +134,8 @@ static int compare_with_running(const struct tp_plan *plan, const struct tp_stat
     }
     if (!status->has_companion)
         die_of_submit_error(plan->name, -ENOENT);
-    tp_settings running = settings_of(status), wanted = running;
-    tp_settings_merge(&wanted, &plan->settings);
-    if (memcmp(&wanted, &running, sizeof wanted) != 0) {
-        struct buffer words = {0};
-        running.given = plan->settings.given;
-        settings_to_options(&running, &words);
-        for (size_t i = 0; i + 1 < words.length; i++)
-            words.at[i] = (char)(words.at[i] ? words.at[i] : ' ');
-        suggest("change it with `tpctl set`, or stop it first");
-        complain("pool \"%s\" is already running, with other settings: %s", plan->name, words.at);
-        buffer_free(&words);
+    if (!matches_running_settings(plan, settings_of(status)))
         return STATUS_FAILED;
-    }
     if (!has_these_modules(status, plan->sources.module_paths))
         die(STATUS_FAILED, "pool \"%s\" is already running, with other modules", plan->name);
     if (plan->paused && !status->stats.paused)
@@ -150,6 +149,8 @@ static _Noreturn void die_of_launch_error(int error)
 {
     if (error == -ENOEXEC && !has_own_modules)
         explain_saved_module(tp_last_error());
+    if (error == -EINVAL && *has_restored)
+        suggest_starting_afresh();
     die(error == -EINVAL ? STATUS_MISUSE : STATUS_FAILED, "%s", tp_last_error());
 }
 
@@ -187,6 +188,8 @@ static int start_detached(struct tp_plan *plan)
     await_keeper(plan->dir);
     if (read_status(plan->dir, &status) == 0)
         warn_if_max_has_no_effect(&plan->settings, settings_of(status));
+    if (*has_restored && restore_saved_settings(plan))
+        announce_restored_settings(plan);
     return STATUS_OK;
 }
 
@@ -215,7 +218,7 @@ int command_start(const struct arguments *arguments)
     static char keeper_program[2 * PATH_MAX];
     const struct tp_companion_plan keeper = {
         .program = keeper_program,
-        .argv = (char *[]){"tpool-keeper", CALL_KEEP, (char *)arguments->pool, NULL},
+        .argv = keeper_argv,
         .socket = KEEPER_SOCKET,
         .name = "keeper",
         .tag_name = "job",
@@ -229,7 +232,13 @@ int command_start(const struct arguments *arguments)
         .companion = &keeper,
         .prepare = prepare,
         .settings_changed = save_settings,
+        .ended_for_good = note_end_for_good,
     };
+    keeper_argv[KEEPER_NAME_AT] = (char *)arguments->pool;
+    has_restored =
+        mmap(NULL, sizeof *has_restored, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (has_restored == MAP_FAILED)
+        die(STATUS_FAILED, "out of memory");
     /* The supervisor checks them again with any saved ones. This check leaves nothing behind. */
     tp_settings complete = plan.settings;
     tp_settings_complete(&complete);
@@ -244,7 +253,7 @@ int command_start(const struct arguments *arguments)
     plan.dir = tp_open_pool_dir(plan.name, true);
     if (plan.dir < 0)
         die_of_launch_error(plan.dir);
-    load_saved_settings(plan.dir, arguments->command);
+    load_saved_settings(plan.dir, arguments);
     const struct tp_entry builtins[] = {{JOB_HANDLER, handle_job, &plan.dir},
                                         {RUN_HANDLER, handle_run, &plan.dir},
                                         {MAP_HANDLER, handle_map, &plan.dir},

@@ -161,6 +161,8 @@ static void terminate(struct tp_supervisor *sup)
         free(status);
     }
     tp_kill_orphans(sup);
+    if (sup->plan->ended_for_good && sup->stop_mode != TP_STOPPED_TO_RESUME)
+        sup->plan->ended_for_good(sup->plan);
     /* Whoever learns that the pool has terminated can start the next one at once. */
     tp_close_for_work(sup);
     advance_state(sup, TP_TERMINATED);
