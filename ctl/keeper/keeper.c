@@ -63,11 +63,12 @@ static void handle_event(void *source)
  * next one. Returns false if it failed. */
 static bool sync_if_due(bool is_exiting)
 {
-    if (!keeper.syncs || store_is_synced())
+    if (!keeper.syncs)
         return true;
     if (keeper.sync_at == TP_NEVER)
         keeper.sync_at = tp_deadline(LONGEST_UNSYNCED_MS);
-    if (!is_exiting && TAILQ_EMPTY(&keeper.held) && tp_now() < keeper.sync_at)
+    bool can_wait = !is_exiting && TAILQ_EMPTY(&keeper.held) && tp_now() < keeper.sync_at;
+    if (can_wait && !store_is_synced())
         return true;
     int rc = store_sync();
     keeper.sync_at = rc < 0 ? tp_deadline(LONGEST_UNSYNCED_MS) : TP_NEVER;

@@ -80,7 +80,7 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
         return 0;
     int rc, has_unmet_needs = check_needs(submission.options.after);
     uint64_t id = store_next_id();
-    if ((rc = has_unmet_needs) < 0 || (rc = store_check()) < 0 || (rc = store_reserve_space()) < 0)
+    if ((rc = has_unmet_needs) < 0 || (rc = store_check()) < 0 || (rc = store_prepare_to_add()) < 0)
         return rc;
     if (!keeper.is_recovered)
         return tp_fail(EIO, "the job store cannot be written to at present");

@@ -148,8 +148,16 @@ static bool release_reserve(off_t bytes)
     return released;
 }
 
-int store_reserve_space(void)
+/* The kernel reports a failed write once, and does not try it again. A checkpoint writes it all anew. */
+static int mend_failed_sync(void)
 {
+    return store.sync_has_failed && store_empty_log() < 0 ? -EIO : 0;
+}
+
+int store_prepare_to_add(void)
+{
+    if (mend_failed_sync() < 0)
+        return -EIO;
     if (store.has_reserve)
         return 0;
     int fd = openat(store.dir, RESERVE_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -230,8 +238,7 @@ static int sync_log(void)
 
 int store_sync(void)
 {
-    /* The kernel reports a failed write once, and does not try it again. A checkpoint writes it all anew. */
-    if (store.sync_has_failed && store_empty_log() < 0)
+    if (mend_failed_sync() < 0)
         return -EIO;
     int rc = store.is_synced ? 0 : sync_log();
     store.is_synced = rc == 0;

@@ -18,9 +18,9 @@ int store_open_to_write(int dir, bool verify, uint64_t lock_deadline); /* -EAGAI
 void store_close(void);
 int store_check(void);
 
-/* Allocates the reserve file, whose space is given up on a full disk so that accepted jobs can finish. Call
- * it before accepting another job. */
-int store_reserve_space(void);
+/* Call it before accepting another job. It fails while syncs do, and allocates the reserve file, whose space
+ * is given up on a full disk so that accepted jobs can finish. */
+int store_prepare_to_add(void);
 
 /* Puts every commit so far on disk, whichever process made it. Call it outside a transaction. */
 int store_sync(void);

@@ -154,6 +154,18 @@ test_what_needs_the_keeper_refuses() {
     expect_upgrade_to_finish_the_jobs
 }
 
+test_readers_refuse_and_leave_the_store_alone() {
+    start_released_pool
+    local command files=("$TPOOL_HOME"/default/jobs.db{,-wal})
+    cksum "${files[@]}" >before
+    for command in list 'show 1' 'logs 1' 'wait 1'; do
+        # shellcheck disable=SC2086 # a command and its arguments
+        expect_refusal 1 tpctl $command
+    done
+    cksum "${files[@]}" | diff before -
+    expect_upgrade_to_finish_the_jobs
+}
+
 # Above all, no reader may migrate the store while the release's keeper has it open.
 test_the_rest_works_or_refuses_and_leaves_the_pool_whole() {
     start_released_pool
