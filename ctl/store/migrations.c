@@ -36,8 +36,16 @@ static const char *const migrations[] = {
     "  job INTEGER NOT NULL, needed INTEGER NOT NULL, PRIMARY KEY (job, needed)) WITHOUT ROWID;"
     "CREATE INDEX needs_by_needed ON needs (needed);",
 
-    /* limits: see struct command. A job from before this step runs with the pool's. */
-    "ALTER TABLE environments ADD COLUMN limits BLOB NOT NULL DEFAULT x'';"
+    /* limits: see struct command. A job from before this step runs with the pool's.
+     * padding: SQLite moves up to a page of each row about, which leaves copies that secure_delete misses.
+     * The rest of the row stays in pages of its own, which it does erase. */
+    "ALTER TABLE environments RENAME TO unpadded;"
+    "CREATE TABLE environments (id INTEGER PRIMARY KEY, hash INTEGER NOT NULL,\n"
+    "  padding BLOB NOT NULL DEFAULT (zeroblob(4096)), variables BLOB NOT NULL, limits BLOB NOT NULL);"
+    "INSERT INTO environments (id, hash, variables, limits) SELECT id, hash, variables, x'' FROM unpadded;"
+    "DROP TABLE unpadded;"
+    "CREATE INDEX environments_by_hash ON environments (hash);"
+
     "ALTER TABLE jobs ADD COLUMN kill_leftovers INTEGER NOT NULL DEFAULT 0;"
 
     "CREATE TABLE receipts (                    -- of requests that were carried out, and may be repeated\n"

@@ -79,21 +79,36 @@ test_a_new_job_has_none_of_an_old_ones_logs() {
     expect_eq "$(tpctl logs 1; tpctl logs 1 --stderr)" ""
 }
 
-test_clean_erases_environments_and_commands() {
-    tpctl start -j 2
+# Rows of many sizes, of which some stay, make SQLite move rows between pages as it deletes.
+test_clean_erases_the_environments() {
+    tpctl start -j 2 --no-sync
     tpctl submit "${GATE[@]}" gate >/dev/null
-    local number
-    for number in $(seq 60); do
-        env -i TPOOL_HOME="$TPOOL_HOME" TOKEN="hush-$(printf '%0*d' $((number * 97 % 700)) 0)" \
-            "$BUILD/bin/tpctl" submit --label gone /bin/true hush >/dev/null
-        env -i TPOOL_HOME="$TPOOL_HOME" KEPT="$number" "$BUILD/bin/tpctl" submit --after 1 /bin/true >/dev/null
+    local number value options mixed=23
+    for ((number = 1; number <= 300; number++)); do
+        mixed=$(((mixed * 75 + 74) % 65537))
+        printf -v value '%*s' $((mixed / 4 % 200)) ''
+        if ((mixed % 4)); then value=${value// /hush} options=--label=gone; else value=${value// /kept} options=--after=1; fi
+        env -i TPOOL_HOME="$TPOOL_HOME" VALUE="$number$value" "$BUILD/bin/tpctl" submit $options /bin/true >/dev/null
     done
     tpctl wait --label gone
     grep -rqF hush "$TPOOL_HOME"
     tpctl clean 2>/dev/null
     expect_exit 1 grep -rlF hush "$TPOOL_HOME"
+}
+
+test_clean_waits_for_a_reader_that_still_needs_the_old_records() {
+    tpctl start
+    tpctl wait "$(VALUE=hush tpctl submit true)"
+    sqlite3 -readonly "$TPOOL_HOME/default/jobs.db" 'BEGIN; SELECT count(*) FROM jobs' \
+        '.shell touch reading; until [ -e gate ]; do sleep 0.01; done' >/dev/null &
+    await test -e reading
+    tpctl clean 2>/dev/null &
+    is_forgotten() { [[ $(tpctl list --json | jq length) == 0 ]]; }
+    await is_forgotten
+    tpctl wait "$(tpctl submit true)"
     touch gate
-    tpctl wait
+    wait $!
+    expect_exit 1 grep -rlF hush "$TPOOL_HOME"
 }
 
 test_wait_in_a_job_leaves_out_that_job_and_those_after_it() {

@@ -7,7 +7,7 @@ source "$SOURCE/tests/support/tracing.sh"
 
 FAILING=(sh -c 'echo ran >>ledger; exit 1')
 
-has_stopped() { [[ -e client.calls ]] && (($(grep -c 'stopped by SIGSTOP' client.calls) >= $1)); }
+has_stopped() { [[ -e client.calls ]] && (($(awk '/stopped by SIGSTOP/' client.calls | wc -l) >= $1)); }
 
 # lose_answer N COMMAND...: runs tpctl in the background, until it has sent its Nth request. When it goes on, it
 # finds a hang-up in place of the answer. `retry` pings first, so its own request is the second.
