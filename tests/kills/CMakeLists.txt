@@ -28,9 +28,17 @@ foreach(suite points steps chaos)
   target_link_libraries(kills_test_${suite} PRIVATE kills_stage tpool_static)
 endforeach()
 
+add_executable(job_command job_command.c job_ledger.c)
+target_include_directories(job_command PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+tpool_add_suite(test_job_chaos job_audit.c job_clients.c job_ledger.c)
+target_link_libraries(kills_test_job_chaos PRIVATE kills_stage tpool_static)
+target_compile_definitions(kills_test_job_chaos PRIVATE JOB_COMMAND="$<TARGET_FILE:job_command>")
+add_dependencies(kills_test_job_chaos job_command tpctl tpool-jobs)
+
 tpool_add_suite(test_stale_claim)
 
 tpool_add_scripts()
+tpool_set_cost(15 test_job_chaos)
 tpool_mark_long(200 test_steps)
 tpool_mark_long(40 test_points)
 tpool_mark_long(10 test_chaos)

@@ -58,7 +58,7 @@ uint64_t patience(void)
 
 void keep_waiting(uint64_t give_up_at, const char *complaint)
 {
-    REQUIRE(tp_now() < give_up_at && !ledger->is_broken, complaint);
+    REQUIRE(tp_now() < give_up_at && !(ledger && ledger->is_broken), complaint);
     usleep(100);
 }
 

@@ -1,0 +1,6 @@
+/* Compares the pool's job records with the ledger, once every job has ended. */
+#pragma once
+
+#include <stdbool.h>
+
+void require_true_records(bool workers_were_killed, bool supervisor_was_killed);

@@ -1,0 +1,298 @@
+/* Runs in the job chaos test's own process. */
+#include "kills/job_clients.h"
+
+#include "kills/stage.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+enum { MOST_WORDS = 24, MOST_INPUTS = 5, FAILURE_CODE = 7, RECENT_WORKS = 16 };
+
+struct client clients[MOST_CLIENTS];
+uint64_t clients_started[VERBS];
+
+struct command_line {
+    char words[MOST_WORDS][24];
+    char *argv[MOST_WORDS + 1];
+    int count;
+};
+
+void narrate(const char *format, ...)
+{
+    FILE *story = fopen("story", "ae");
+    REQUIRE(story, "cannot write the story");
+    fprintf(story, "%.4f ", (double)tp_now() / TP_NS_PER_S);
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(story, format, arguments);
+    va_end(arguments);
+    fputc('\n', story);
+    fclose(story);
+}
+
+static void add_word(struct command_line *line, const char *word)
+{
+    REQUIRE(line->count < MOST_WORDS, "a command line is too long");
+    line->argv[line->count++] = (char *)word;
+}
+
+static void add_number(struct command_line *line, uint64_t number)
+{
+    char *word = line->words[line->count];
+    add_word(line, word);
+    snprintf(word, sizeof *line->words, "%" PRIu64, number);
+}
+
+/* ---- What a client asks for ---- */
+
+static enum leftover random_leftover(bool may_leave_server)
+{
+    if (may_leave_server)
+        return LEAVES_SERVER;
+    /* An endless one keeps its place for a second, so it is rare. */
+    if (one_in(20))
+        return LEAVES_DAEMON;
+    return one_in(2) ? LEAVES_NOTHING : one_in(2) ? LEAVES_HELPER : LEAVES_BRIEF_DAEMON;
+}
+
+/* Chooses the options that submit, run and map share, and works that suit them. */
+static void draft_works(struct client *client, uint32_t count, struct command_line *line)
+{
+    bool is_endless = one_in(10), kills_leftovers = one_in(25);
+    if (is_endless)
+        add_word(line, "--timeout=80ms");
+    if (kills_leftovers)
+        add_word(line, "--kill-leftovers");
+    client->works = &job_ledger->works[job_ledger->count];
+    client->work_count = count;
+    job_ledger->count += count;
+    for (struct work *work = client->works; work < client->works + count; work++) {
+        work->needs[SUPPLY_PLACES] = 1;
+        work->duration_ms = below(one_in(3) ? 60 : 5);
+        work->exit_code = one_in(6) ? FAILURE_CODE : 0;
+        work->leftover = random_leftover(kills_leftovers && work == client->works);
+        work->is_endless = is_endless;
+        work->ignores_sigterm = one_in(4);
+        work->attempts_each = 1;
+    }
+    add_word(line, JOB_COMMAND);
+}
+
+static bool draft_submit(struct client *client, struct command_line *line)
+{
+    bool has_second_attempt = one_in(15);
+    if (has_second_attempt)
+        add_word(line, "--retries=1");
+    draft_works(client, 1, line);
+    client->works->is_job = true;
+    client->works->attempts_each += has_second_attempt;
+    add_number(line, number_of(client->works));
+    return true;
+}
+
+/* A recent job is the likeliest to be queued or running, and an older one to have ended. */
+static bool name_a_job(struct client *client, struct command_line *line, uint32_t among_last)
+{
+    uint32_t count = job_ledger->count, choice = (uint32_t)random();
+    for (uint32_t after = count ? count - choice % MIN(count, among_last) : 0; after > 0; after--) {
+        client->works = &job_ledger->works[after - 1];
+        if (client->works->job_id) {
+            add_number(line, client->works->job_id);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool draft_retry(struct client *client, struct command_line *line)
+{
+    if (!name_a_job(client, line, MOST_WORKS))
+        return false;
+    client->works->retries++;
+    return true;
+}
+
+static bool draft_cancel(struct client *client, struct command_line *line)
+{
+    if (!name_a_job(client, line, RECENT_WORKS))
+        return false;
+    client->works->is_cancelled = true;
+    return true;
+}
+
+static bool draft_run(struct client *client, struct command_line *line)
+{
+    draft_works(client, 1, line);
+    add_number(line, number_of(client->works));
+    return true;
+}
+
+static bool draft_map(struct client *client, struct command_line *line)
+{
+    draft_works(client, 1 + below(MOST_INPUTS), line);
+    return true;
+}
+
+/* ---- What its exit must mean. The code is -1 for a client that was killed. ---- */
+
+static void require_of(const struct client *client, bool condition, const char *complaint)
+{
+    char text[200];
+    snprintf(text, sizeof text, "client %d, work %u: %s", client->pid, number_of(client->works), complaint);
+    REQUIRE(condition, text);
+}
+
+static void name_output(char name[static 32], const struct client *client)
+{
+    snprintf(name, 32, "client%td.out", client - clients);
+}
+
+static void judge_submit(const struct client *client, int code)
+{
+    char name[32], id[32] = "";
+    name_output(name, client);
+    int output = open(name, O_RDONLY | O_CLOEXEC);
+    /* A printed id is a promise, even if the client was killed afterwards. */
+    if (read(output, id, sizeof id - 1) > 0)
+        client->works->job_id = strtoull(id, NULL, 10);
+    close(output);
+    require_of(client, code != 0 || client->works->job_id, "submit printed no id");
+    require_of(client, code <= 0 || client->lost_pool, "submit failed");
+}
+
+static void judge_retry(const struct client *client, int code)
+{
+    /* It was refused, because the job had not ended. */
+    if (code > 0 && !client->lost_pool)
+        client->works->retries--;
+}
+
+static void judge_cancel(const struct client *client, int code)
+{
+    require_of(client, code <= 1 || client->lost_pool, "cancel failed");
+}
+
+static bool was_left_alone(const struct client *client)
+{
+    return !client->is_struck && !client->lost_worker && !client->lost_pool;
+}
+
+static void judge_run(const struct client *client, int code)
+{
+    const struct work *work = client->works;
+    require_of(client, code < 0 || !is_tree_alive(work), "run exited before its tree was gone");
+    require_of(client, code != 0 || (work->finishes && !work->exit_code), "run made up a success");
+    if (was_left_alone(client))
+        require_of(client, code == (work->is_endless ? 124 : work->exit_code), "run has the wrong exit code");
+}
+
+static void judge_map(const struct client *client, int code)
+{
+    bool all_succeeded = true;
+    for (const struct work *work = client->works; work < client->works + client->work_count; work++) {
+        all_succeeded &= work->finishes && !work->exit_code;
+        if (code >= 0 && !client->lost_pool)
+            require_of(client, !is_tree_alive(work), "map exited before an input's tree was gone");
+        if (was_left_alone(client))
+            require_of(client, work->finishes || work->is_endless, "map left out an input");
+    }
+    require_of(client, code != 0 || all_succeeded, "map made up a success");
+    if (was_left_alone(client))
+        require_of(client, code == !all_succeeded, "map has the wrong exit code");
+}
+
+/* ---- The processes ---- */
+
+static const struct {
+    const char *name;
+    bool (*draft)(struct client *client, struct command_line *line);
+    void (*judge)(const struct client *client, int code);
+} verbs[VERBS] = {
+    [SUBMIT] = {"submit", draft_submit, judge_submit},
+    [RETRY] = {"retry", draft_retry, judge_retry},
+    [CANCEL] = {"cancel", draft_cancel, judge_cancel},
+    [RUN] = {"run", draft_run, judge_run},
+    [MAP] = {"map", draft_map, judge_map},
+};
+
+/* Every client gets its works' numbers as stdin. Only map reads them. */
+static void launch(struct client *client, char **argv)
+{
+    char name[32];
+    name_output(name, client);
+    unlink(name);
+    int input[2], output = open(name, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    int errors = open("story", O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    REQUIRE(output >= 0 && errors >= 0 && pipe2(input, O_CLOEXEC) == 0, "cannot open a client's files");
+    for (uint32_t i = 0; i < client->work_count; i++)
+        dprintf(input[1], "%u\n", number_of(client->works + i));
+    close(input[1]);
+    client->pid = fork();
+    REQUIRE(client->pid >= 0, "cannot fork");
+    /* In both processes, so that the group exists whichever goes first. */
+    setpgid(client->pid, 0);
+    if (client->pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        dup2(input[0], STDIN_FILENO);
+        dup2(output, STDOUT_FILENO);
+        dup2(errors, STDERR_FILENO);
+        execv(TPCTL, argv);
+        _exit(127);
+    }
+    close(input[0]);
+    close(output);
+    close(errors);
+}
+
+void start_client(void)
+{
+    static const enum verb mix[] = {SUBMIT, SUBMIT, SUBMIT, RETRY, RETRY, CANCEL, RUN, RUN, RUN, MAP};
+    struct client *client = clients;
+    while (client < clients + MOST_CLIENTS && client->pid)
+        client++;
+    if (client == clients + MOST_CLIENTS || job_ledger->count + MOST_INPUTS > MOST_WORKS)
+        return;
+    *client = (struct client){.verb = mix[below(sizeof mix / sizeof *mix)]};
+    struct command_line line = {0};
+    add_word(&line, "tpctl");
+    add_word(&line, verbs[client->verb].name);
+    if (!verbs[client->verb].draft(client, &line))
+        return;
+    launch(client, line.argv);
+    clients_started[client->verb]++;
+    narrate("client %d: %s, work %u", client->pid, verbs[client->verb].name, number_of(client->works));
+}
+
+static void judge(struct client *client, int status)
+{
+    int code = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+    narrate("client %d ended with %d", client->pid, code);
+    require_of(client, code >= 0 || (client->is_struck && WTERMSIG(status) == SIGKILL), "it crashed");
+    verbs[client->verb].judge(client, code);
+    client->pid = 0;
+}
+
+bool reap_children(void)
+{
+    REQUIRE(!job_ledger->is_broken, job_ledger->breach);
+    int status;
+    pid_t ended;
+    while ((ended = waitpid(-1, &status, WNOHANG)) > 0)
+        for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
+            if (client->pid == ended)
+                judge(client, status);
+    return ended == 0;
+}
+
+bool has_clients(void)
+{
+    reap_children();
+    for (const struct client *client = clients; client < clients + MOST_CLIENTS; client++)
+        if (client->pid)
+            return true;
+    return false;
+}

@@ -1,0 +1,242 @@
+/* Kills the keeper, workers, clients, guardians and the supervisor of the release build at random, during
+ * submit, retry, cancel, run and map. Each round has a new store and ends with an audit. The seed fixes the
+ * random numbers, but the scheduler decides who is there to be chosen. */
+#include "kills/job_audit.h"
+#include "kills/job_clients.h"
+#include "kills/stage.h"
+#include "os/process.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+enum { ROUND_KILLS = 60, QUICK_ROUNDS = 3, LONGEST_LULL_US = 20000 };
+enum victim { KEEPER, WORKER, CLIENT, RUN_GROUP, GUARDIAN, SUPERVISOR, VICTIMS };
+
+/* A short queue leaves jobs waiting outside it, and one of 0 has every task handed over. */
+static const struct round {
+    uint32_t cap, queue;
+} rounds[] = {{4, 1000}, {3, 2}, {4, 0}, {2, 1000}, {8, 1}};
+static const struct round *this_round;
+
+static uint64_t kills[VICTIMS], all_kills, commands_started;
+
+static void start_the_pool(void)
+{
+    REQUIRE(shell("tpctl start -j %u --queue %u --policy block --grace 50ms >>story 2>&1", this_round->cap,
+                  this_round->queue) == 0,
+            "the pool does not start");
+    stage.supervisor = supervisor_pid();
+    REQUIRE(stage.supervisor > 0, "the pool has no supervisor");
+}
+
+static bool is_child_named(pid_t pid, pid_t parent, const char *name)
+{
+    char path[32], title[32] = "";
+    snprintf(path, sizeof path, "/proc/%d/comm", pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t length = read(fd, title, sizeof title - 1);
+    close(fd);
+    return length == (ssize_t)strlen(name) + 1 && strncmp(title, name, strlen(name)) == 0 &&
+           tp_parent_of(pid) == parent && !is_gone(pid);
+}
+
+/* Through a pidfd, since its parent may reap it at any time, and the pid then be someone else's. */
+static bool kill_child_named(pid_t parent, const char *name)
+{
+    struct tp_numbers children = {0};
+    tp_list_children(parent, &children);
+    bool killed = false;
+    for (size_t i = 0, first = (size_t)random(); i < children.count && !killed; i++) {
+        pid_t pid = children.at[(first + i) % children.count];
+        int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
+        if (pidfd < 0)
+            continue;
+        if (is_child_named(pid, parent, name)) {
+            narrate("kill %s %d, child of %d", name, pid, parent);
+            killed = syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0) == 0;
+            EVENTUALLY(is_gone(pid), "a killed process lives");
+        }
+        close(pidfd);
+    }
+    tp_numbers_free(&children);
+    return killed;
+}
+
+/* None is struck twice: nothing can end the tree of a `run` that dies together with its guardian. */
+static struct client *pick_client(bool must_be_run)
+{
+    for (uint32_t i = 0, first = below(MOST_CLIENTS); i < MOST_CLIENTS; i++) {
+        struct client *client = &clients[(first + i) % MOST_CLIENTS];
+        if (client->pid && !client->is_struck && (!must_be_run || client->verb == RUN))
+            return client;
+    }
+    return NULL;
+}
+
+static bool strike(struct client *client, bool whole_group)
+{
+    if (!client)
+        return false;
+    narrate("kill %s %d", whole_group ? "the group of" : "client", client->pid);
+    client->is_struck = true;
+    return kill(whole_group ? -client->pid : client->pid, SIGKILL) == 0;
+}
+
+static bool kill_guardian(struct client *run)
+{
+    if (run)
+        run->is_struck = kill_child_named(run->pid, "tpool-guardian");
+    return run && run->is_struck;
+}
+
+static bool kill_worker(void)
+{
+    if (!kill_child_named(stage.supervisor, "tpool-worker"))
+        return false;
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
+        client->lost_worker = true;
+    return true;
+}
+
+static bool kill_supervisor(void)
+{
+    /* Only the supervisor can end the tree of a worker that was killed, so it first gets to do that. */
+    for (const struct work *work = job_ledger->works; work < job_ledger->works + job_ledger->count; work++)
+        EVENTUALLY(!is_tree_alive(work) || !is_gone(work->parent), "a tree outlives its killed parent");
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++) {
+        client->lost_pool = true;
+        /* A map that finds no pool starts a private one, which the cap does not cover. */
+        if (client->pid && client->verb == MAP && !client->works->starts) {
+            strike(client, false);
+            EVENTUALLY(is_gone(client->pid), "a killed process lives");
+        }
+    }
+    narrate("kill the supervisor %d", stage.supervisor);
+    REQUIRE(kill(stage.supervisor, SIGKILL) == 0, "cannot kill the supervisor");
+    EVENTUALLY(!reap_children(), "a process outlives the killed supervisor");
+    start_the_pool();
+    return true;
+}
+
+/* Returns false if there is no such process just now. */
+static bool kill_one(enum victim victim)
+{
+    switch (victim) {
+    case KEEPER:
+        return kill_child_named(stage.supervisor, "tpool-keeper");
+    case WORKER:
+        return kill_worker();
+    case CLIENT:
+        return strike(pick_client(false), false);
+    case RUN_GROUP:
+        return strike(pick_client(true), true);
+    case GUARDIAN:
+        return kill_guardian(pick_client(true));
+    case SUPERVISOR:
+        return kill_supervisor();
+    case VICTIMS:
+        break;
+    }
+    return false;
+}
+
+static void make_trouble(void)
+{
+    static const enum victim mix[] = {KEEPER, KEEPER, KEEPER, WORKER,    WORKER,    WORKER,   WORKER,
+                                      CLIENT, CLIENT, CLIENT, RUN_GROUP, RUN_GROUP, GUARDIAN, SUPERVISOR};
+    /* Lulls of every scale, so that a kill may meet a client's first steps as well as its command. */
+    for (uint32_t count = 1 + below(5); count > 0; count--) {
+        reap_children();
+        start_client();
+        uint32_t longest_us = LONGEST_LULL_US >> below(4);
+        usleep(below(longest_us));
+    }
+    reap_children();
+    REQUIRE(supervisor_pid() == stage.supervisor, "the supervisor died");
+    enum victim victim = mix[below(sizeof mix / sizeof *mix)];
+    if (kill_one(victim)) {
+        kills[victim]++;
+        all_kills++;
+    }
+}
+
+static void require_rest_and_stop(void)
+{
+    EVENTUALLY(!has_clients(), "a client waits for ever");
+    REQUIRE(shell("tpctl wait --timeout %dms >>story 2>&1", tp_ms_until(patience())) <= 1, "a job never ends");
+    EVENTUALLY(shell("tpctl status --json | jq -e '.slots_used == 0' >/dev/null") == 0, "a slot leaked");
+    for (const struct work *work = job_ledger->works; work < job_ledger->works + job_ledger->count; work++) {
+        EVENTUALLY(!is_tree_alive(work), "a command's process is left in an idle pool");
+        commands_started += work->starts;
+    }
+    REQUIRE(shell("tpctl stop --timeout %dms >>story 2>&1", tp_ms_until(patience())) == 0, "stop fails");
+    EVENTUALLY(!reap_children(), "a process outlives the pool");
+}
+
+static void play_round(uint64_t until_kills)
+{
+    REQUIRE(shell("rm -rf default story") == 0 && open_job_ledger(true), "cannot begin a round");
+    job_ledger->test = getpid();
+    job_ledger->supply[SUPPLY_PLACES] = this_round->cap;
+    uint64_t workers_before = kills[WORKER], supervisors_before = kills[SUPERVISOR];
+    start_the_pool();
+    while (all_kills < until_kills)
+        make_trouble();
+    require_rest_and_stop();
+    require_true_records(kills[WORKER] > workers_before, kills[SUPERVISOR] > supervisors_before);
+}
+
+static void report(uint64_t seed, uint64_t began)
+{
+    const uint64_t *started = clients_started;
+    printf("seed %" PRIu64 ": %" PRIu64 " kills and %" PRIu64 " commands in %" PRIu64 " s\n", seed, all_kills,
+           commands_started, (tp_now() - began) / TP_NS_PER_S);
+    printf("  killed: %" PRIu64 " keepers, %" PRIu64 " workers, %" PRIu64 " clients, %" PRIu64
+           " groups of run, %" PRIu64 " guardians, %" PRIu64 " supervisors\n",
+           kills[KEEPER], kills[WORKER], kills[CLIENT], kills[RUN_GROUP], kills[GUARDIAN], kills[SUPERVISOR]);
+    printf("  clients: %" PRIu64 " submit, %" PRIu64 " retry, %" PRIu64 " cancel, %" PRIu64 " run, %" PRIu64
+           " map\n",
+           started[SUBMIT], started[RETRY], started[CANCEL], started[RUN], started[MAP]);
+    fflush(stdout);
+}
+
+START_TEST(jobs_keep_their_promises_under_random_kills)
+{
+    const uint64_t quick_kills = (uint64_t)QUICK_ROUNDS * ROUND_KILLS;
+    uint64_t wanted = number_from("KILLS_COUNT", quick_kills);
+    uint64_t seed = number_from("KILLS_SEED", 1), began = tp_now();
+    /* Whatever is orphaned becomes the test's child, so nothing can be left unseen. */
+    ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+    for (uint64_t round = 0; all_kills < wanted; round++) {
+        this_round = &rounds[round % (sizeof rounds / sizeof *rounds)];
+        SET_SCENE("seed %" PRIu64 ", round %" PRIu64 ", cap %u, queue %u", seed, round, this_round->cap,
+                  this_round->queue);
+        srandom((unsigned)(seed * 1000003 + round));
+        play_round(MIN(wanted, all_kills + ROUND_KILLS));
+        if (round % 20 == 19 || all_kills == wanted)
+            report(seed, began);
+    }
+    /* A process that is renamed would otherwise be spared without a word. */
+    if (wanted >= quick_kills)
+        ck_assert_msg(commands_started && kills[KEEPER] && kills[WORKER] && kills[GUARDIAN],
+                      "no command ran, or no keeper, worker or guardian was found to kill");
+}
+END_TEST
+
+static void add(TCase *tests)
+{
+    /* Every wait has its own deadline. */
+    tcase_set_timeout(tests, 0);
+    tcase_add_test(tests, jobs_keep_their_promises_under_random_kills);
+}
+
+int main(void)
+{
+    return run_suite("job chaos", add);
+}
