@@ -4,4 +4,9 @@ foreach(flaw NO_INIT INIT_FAILS INIT_CRASHES)
   target_compile_definitions(${name} PRIVATE ${flaw})
 endforeach()
 
+add_executable(signal_log signal_log.c)
+tpool_add_suite(test_run_start)
+target_compile_definitions(cli_test_run_start PRIVATE SIGNAL_LOG="$<TARGET_FILE:signal_log>")
+add_dependencies(cli_test_run_start signal_log)
+
 tpool_add_scripts()
