@@ -99,12 +99,17 @@ def time_submit(rig: Rig) -> Figures:
     return rig.time_command(TIMED_RUNS, rig.tpctl_path, "submit", "true")
 
 
-def submit(rig: Rig) -> Figures:
-    with rig.pool():
+def submit(rig: Rig, syncs: bool = False) -> Figures:
+    with rig.pool(syncs=syncs):
         figures = time_submit(rig)
         rig.tpctl("wait")
         expect(rig.status("completed"), rig.sized(TIMED_RUNS), "jobs run")
-    return figures
+    return figures | {"per_s": 1e9 / figures["run_ns"]}
+
+
+def run_true(rig: Rig) -> Figures:
+    with rig.pool():
+        return rig.time_command(TIMED_RUNS, rig.tpctl_path, "run", "true")
 
 
 def queue_of(jobs: int) -> Probe:
@@ -129,9 +134,9 @@ def idle(rig: Rig) -> Figures:
         return {"pss_mb": pss_mb(rig.pool_processes())}
 
 
-def drain(rig: Rig) -> Figures:
+def drain(rig: Rig, syncs: bool = False) -> Figures:
     count = rig.sized(COMMANDS)
-    with rig.pool():
+    with rig.pool(syncs=syncs):
         rig.tpctl("pause")
         rig.fill(count)
         figures = per_second(count, lambda: (rig.tpctl("resume"), rig.tpctl("wait")))
@@ -291,11 +296,14 @@ PROBES: dict[str, Probe] = {
     "20-clients": library("-w", 2, "-c", 20, "-f", 64, "submitters"),
     "200-clients": library("-w", 2, "-c", 200, "-f", 64, "submitters"),
     "true": lambda rig: rig.time_command(TIMED_RUNS, installed("true")),
+    "run": run_true,
     "submit": submit,
+    "submit-synced": lambda rig: submit(rig, syncs=True),
     "idle": idle,
     "long-queue": queue_of(100_000),
     "empty-queue": queue_of(0),
     "task-spooler": task_spooler,
+    "drain-synced": lambda rig: drain(rig, syncs=True),
     "drain": drain,
     "xargs": lambda rig: true_for_each_line(rig.sized(COMMANDS), "xargs", "-P2", "-n1"),
     "map": map_true,

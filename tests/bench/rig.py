@@ -127,13 +127,14 @@ class Rig:
         run(self.program("bench_fill"), jobs, "true")
 
     @contextmanager
-    def pool(self, *options: Word, home: Path | None = None) -> Iterator[Path]:
+    def pool(self, *options: Word, home: Path | None = None, syncs: bool = False) -> Iterator[Path]:
         """Runs the pool that tpctl reaches meanwhile, and yields its job store. Its files go with it, unless
-        it was given a home. Its size is the default, which is two on two cores."""
+        it was given a home. Its size is the default, which is two on two cores. Like its peers, it does
+        not wait for the disk, unless `syncs` is set."""
         place = home or Path(tempfile.mkdtemp(dir=self.scratch))
         os.environ["TPOOL_HOME"] = str(place)
         try:
-            self.tpctl("start", "--prestart", *options)
+            self.tpctl("start", "--prestart", *([] if syncs else ["--no-sync"]), *options)
             yield place / os.environ["TPOOL_NAME"] / "jobs.db"
         finally:
             self.tpctl("stop", "--keep")
