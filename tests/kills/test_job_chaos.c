@@ -169,7 +169,9 @@ static void make_trouble(void)
 static void require_rest_and_stop(void)
 {
     EVENTUALLY(!has_clients(), "a client waits for ever");
-    REQUIRE(shell("tpctl wait --timeout %dms >>story 2>&1", tp_ms_until(patience())) <= 1, "a job never ends");
+    bool have_ended = shell("tpctl wait --timeout %dms >>story 2>&1", tp_ms_until(patience())) <= 1;
+    shell("tpctl status >>story 2>&1");
+    REQUIRE(have_ended, "a job never ends");
     EVENTUALLY(shell("tpctl status --json | jq -e '.slots_used == 0' >/dev/null") == 0, "a slot leaked");
     for (const struct work *work = job_ledger->works; work < job_ledger->works + job_ledger->count; work++) {
         EVENTUALLY(!is_tree_alive(work), "a command's process is left in an idle pool");
