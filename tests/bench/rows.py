@@ -44,6 +44,7 @@ DRAIN = Figure("drain", "per_s")
 MAP = Figure("map", "per_s")
 JDK = Figure("jdk", "tasks_per_s", "JDK pool")
 SOCKET_POOL = Figure("socket-pool", "mb_per_s_1mib", "socket pool")
+TRUE = Figure("true", "run_ns", "running true")
 XARGS = Figure("xargs", "per_s", "xargs -P2 -n1")
 
 GROUPS: dict[str, list[Row]] = {
@@ -127,7 +128,7 @@ GROUPS: dict[str, list[Row]] = {
             "One tpctl submit",
             "ns",
             Figure("submit", "run_ns"),
-            Figure("true", "run_ns", "running true"),
+            TRUE,
             must=3,
             aim=1.2,
         ),
@@ -157,7 +158,7 @@ GROUPS: dict[str, list[Row]] = {
             Figure("drain", "per_s", "--no-sync"),
             must=0.5,
         ),
-        Row("run", "One tpctl run true", "ns", Figure("run", "run_ns"), Figure("true", "run_ns", "running true")),
+        Row("run", "One tpctl run true", "ns", Figure("run", "run_ns"), TRUE),
         Row("map", "tpctl map true", "lines/s", MAP, XARGS, must=0.9, aim=1),
         Row("map-handler", "tpctl map --handler echo", "lines/s", Figure("map-handler", "per_s")),
         Row("bridge", "Echo through Redis and tpool-bridge", "tasks/s", Figure("bridge", "per_s")),

@@ -22,9 +22,9 @@ static pid_t run;
 static int terminal;
 static char scene[100];
 
-#define EVENTUALLY(condition, complaint)                                          \
+#define EVENTUALLY(condition, complaint)                                           \
     for (uint64_t give_up_at = tp_deadline(PATIENCE_MS); !(condition); usleep(50)) \
-        if (tp_now() > give_up_at)                                                \
+        if (tp_now() > give_up_at)                                                 \
     ck_abort_msg("%s: %s", scene, complaint)
 
 static const char *logged(void)
@@ -93,7 +93,8 @@ static pid_t follow_fork(pid_t parent)
 /* Leaves it stopped as it enters that call. Returns false if the start is over before it gets there. */
 static bool advance_to_call(pid_t pid, int call)
 {
-    ck_assert_int_eq(ptrace(PTRACE_SETOPTIONS, pid, NULL, (long)(PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC)), 0);
+    ck_assert_int_eq(ptrace(PTRACE_SETOPTIONS, pid, NULL, (long)(PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC)),
+                     0);
     /* A call has one stop on entry, and one on exit. */
     for (int stops = 0, signal = 0; stops <= 2 * call;) {
         int stop = resume(pid, PTRACE_SYSCALL, signal);

@@ -8,7 +8,7 @@
 /* Shared with the pool, whose processes are forks of the test. */
 static struct {
     _Atomic bool falls_asleep, is_held, is_released, is_asleep, was_examined;
-} *scene;
+} * scene;
 
 static bool is_worker;
 

@@ -27,7 +27,8 @@ static void require_of(uint32_t number, const struct record *record, bool condit
 static void read_records(struct record *records)
 {
     REQUIRE(shell("tpctl list --json >records.json && "
-                  "jq -r '.[] | [.argv[1], .id, .attempts, .state] | join(\" \")' records.json >records") == 0,
+                  "jq -r '.[] | [.argv[1], .id, .attempts, .state] | join(\" \")' records.json >records") ==
+                0,
             "cannot list the jobs");
     FILE *file = fopen("records", "re");
     REQUIRE(file, "cannot read the list of jobs");
@@ -76,7 +77,8 @@ void require_true_records(bool workers_were_killed, bool supervisor_was_killed)
         require_of(number, record, record->attempts <= (uint64_t)work->attempts_each * (1 + work->retries),
                    "it had an attempt that nobody asked for");
         require_of(number, record,
-                   !record->id || is_explained(record->state, work, workers_were_killed, supervisor_was_killed),
+                   !record->id ||
+                       is_explained(record->state, work, workers_were_killed, supervisor_was_killed),
                    "nothing explains its state");
     }
 }

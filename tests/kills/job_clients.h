@@ -13,8 +13,8 @@ struct client {
     enum verb verb;
     struct work *works;
     uint32_t work_count;
-    bool is_struck;               /* the test has killed it, or its guardian */
-    bool lost_worker, lost_pool;  /* some worker, or the supervisor, was killed in its time */
+    bool is_struck;              /* the test has killed it, or its guardian */
+    bool lost_worker, lost_pool; /* some worker, or the supervisor, was killed in its time */
 };
 extern struct client clients[MOST_CLIENTS];
 extern uint64_t clients_started[VERBS];
