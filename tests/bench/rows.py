@@ -44,6 +44,7 @@ DRAIN = Figure("drain", "per_s")
 MAP = Figure("map", "per_s")
 JDK = Figure("jdk", "tasks_per_s", "JDK pool")
 SOCKET_POOL = Figure("socket-pool", "mb_per_s_1mib", "socket pool")
+TRUE = Figure("true", "run_ns", "running true")
 XARGS = Figure("xargs", "per_s", "xargs -P2 -n1")
 
 GROUPS: dict[str, list[Row]] = {
@@ -127,9 +128,17 @@ GROUPS: dict[str, list[Row]] = {
             "One tpctl submit",
             "ns",
             Figure("submit", "run_ns"),
-            Figure("true", "run_ns", "running true"),
+            TRUE,
             must=3,
             aim=1.2,
+        ),
+        Row(
+            "submit-synced",
+            "Submits in a row, each synced",
+            "jobs/s",
+            Figure("submit-synced", "per_s"),
+            Figure("submit", "per_s", "--no-sync"),
+            must=0.5,
         ),
         Row(
             "submit-queued",
@@ -141,6 +150,15 @@ GROUPS: dict[str, list[Row]] = {
             aim=1,
         ),
         Row("drain", "Recorded true jobs, draining", "jobs/s", DRAIN, XARGS, must=0.6, aim=0.9),
+        Row(
+            "drain-synced",
+            "Recorded true jobs, draining, each start synced",
+            "jobs/s",
+            Figure("drain-synced", "per_s"),
+            Figure("drain", "per_s", "--no-sync"),
+            must=0.5,
+        ),
+        Row("run", "One tpctl run true", "ns", Figure("run", "run_ns"), TRUE),
         Row("map", "tpctl map true", "lines/s", MAP, XARGS, must=0.9, aim=1),
         Row("map-handler", "tpctl map --handler echo", "lines/s", Figure("map-handler", "per_s")),
         Row("bridge", "Echo through Redis and tpool-bridge", "tasks/s", Figure("bridge", "per_s")),
