@@ -14,7 +14,12 @@
 
 enum { CLAIM_AGAIN_MS = 200 };
 
-static struct keeper_link keeper = {.socket = -1};
+static bool is_uninterrupted(void *task)
+{
+    return !tp_interrupted(task);
+}
+
+static struct keeper_link keeper = {.socket = -1, .keeps_waiting = is_uninterrupted};
 
 static int reply_with(tp_task *task, const struct ending *ending)
 {
@@ -36,7 +41,7 @@ static int claim(tp_task *task, struct tp_task_info info)
 {
     struct keeper_head request = {
         .verb = KEEPER_CLAIM, .job = info.tag, .number = info.slot, .token = info.ticket};
-    keeper.task = task;
+    keeper.context = task;
     for (;;) {
         int rc = ask_keeper(&keeper, request, (struct bytes){0}, TP_NEVER);
         if (rc == 0 || rc == -ESRCH || rc == -EBADMSG || tp_interrupted(task))

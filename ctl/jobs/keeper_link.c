@@ -13,18 +13,26 @@
 /* After this many hang-ups in a row, each within SETTLED_MS, the keeper counts as unable to run. */
 enum { MOST_HANG_UPS = 8, SETTLED_MS = 5000 };
 
-enum { TURN_MS = 100 };
+enum { TURN_MS = 100, ASK_CALLER_MS = 1000 };
+
+static int check_patience(const struct keeper_link *link, uint64_t deadline)
+{
+    if (link->keeps_waiting && !link->keeps_waiting(link->context))
+        return tp_fail(EINTR, "interrupted");
+    return tp_now() < deadline ? 0 : tp_fail(ETIMEDOUT, "the pool's keeper does not answer");
+}
 
 static int await_socket(const struct keeper_link *link, short events, uint64_t deadline)
 {
     struct pollfd watched = {.fd = link->socket, .events = events};
-    while (poll(&watched, 1, tp_ms_until(deadline)) <= 0) {
-        if (link->task && tp_interrupted(link->task))
-            return tp_fail(EINTR, "interrupted");
-        if (tp_now() >= deadline)
-            return tp_fail(ETIMEDOUT, "the pool's keeper does not answer");
+    for (;;) {
+        uint64_t until = link->keeps_waiting ? MIN(deadline, tp_deadline(ASK_CALLER_MS)) : deadline;
+        if (poll(&watched, 1, tp_ms_until(until)) > 0)
+            return 0;
+        int rc = check_patience(link, deadline);
+        if (rc < 0)
+            return rc;
     }
-    return 0;
 }
 
 /* Sends (POLLOUT) or receives (POLLIN) all the bytes. -EPIPE: the keeper hung up. */
@@ -77,9 +85,8 @@ static int exchange(struct keeper_link *link, struct keeper_head request, struct
 static int wait_for_turn(const struct keeper_link *link, uint64_t deadline)
 {
     poll(NULL, 0, tp_ms_until(MIN(deadline, tp_deadline(TURN_MS))));
-    if (link->task && tp_interrupted(link->task))
-        return tp_fail(EINTR, "interrupted");
-    return tp_now() < deadline ? -EPIPE : tp_fail(ETIMEDOUT, "the pool's keeper does not answer");
+    int rc = check_patience(link, deadline);
+    return rc < 0 ? rc : -EPIPE;
 }
 
 static bool answers_again(struct keeper_link *link, uint64_t deadline)

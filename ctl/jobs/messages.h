@@ -61,8 +61,10 @@ bool submission_unpack(struct bytes packed, struct submission *submission);
 
 struct keeper_link {
     int dir;
-    int socket;          /* -1 until it is needed; then kept */
-    const tp_task *task; /* if set, its interrupt ends a wait */
+    int socket; /* -1 until it is needed; then kept */
+    /* If set, a wait calls it after each signal and each second, and ends when it returns false. */
+    bool (*keeps_waiting)(void *context);
+    void *context;
     struct keeper_head reply;
     struct buffer body;
 };

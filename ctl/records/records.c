@@ -82,7 +82,7 @@ void select_enclosing(int dir, struct buffer *ids)
     struct buffer run_by_callers = {0};
     const struct tp_status *status;
     struct job job;
-    for (pid_t ancestor = getppid(); ancestor > 0; ancestor = tp_parent_of(ancestor))
+    for (pid_t ancestor = getppid(); ancestor > 0; ancestor = tp_read_process(ancestor).parent)
         tp_numbers_add(&ancestors, ancestor);
     /* Only a descendant asks the supervisor, so one that is stopped holds up nobody else. */
     if (tp_numbers_have(&ancestors, tp_lock_holder(dir, TP_LOCK_FILE)) && read_status(dir, &status) == 0)

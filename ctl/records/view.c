@@ -1,6 +1,7 @@
 /* tpctl show and list: printing job records. */
 #include "records/records.h"
 
+#include "cli/link.h"
 #include "cli/report.h"
 #include "cli/units.h"
 
@@ -39,12 +40,21 @@ static void show_time(const char *name, int64_t ms)
     show_line(name, ms ? format_time(ms, text) : NULL);
 }
 
+static const char *straggler_of_job(int dir, uint64_t id)
+{
+    const struct tp_straggler_status *list;
+    for (size_t i = 0, count = read_stragglers(dir, &list); i < count; i++)
+        if (list[i].tag == id)
+            return describe_straggler(straggler_of(&list[i]));
+    return NULL;
+}
+
 int command_show(const struct arguments *arguments)
 {
     struct record record;
     char text[UNIT_TEXT_BYTES];
     uint64_t id = parse_job_id(arguments->operands[0]);
-    open_records(arguments->pool);
+    int dir = open_records(arguments->pool);
     require_record(id, &record);
     if (option(arguments, "json")) {
         print_json(stdout, record_json(&record));
@@ -54,6 +64,7 @@ int command_show(const struct arguments *arguments)
     printf("%-10s %" PRIu64 "\n", "job", id);
     show_line("state", describe_outcome(record.state, record.code, record.signal, NULL));
     show_line("reason", record.reason);
+    show_line("held up", record.state == JOB_RUNNING ? straggler_of_job(dir, id) : NULL);
     printf("%-10s ", "command");
     print_words(stdout, record.argv);
     putchar('\n');

@@ -1,8 +1,10 @@
 /* tpctl wait and cancel, which both wait for jobs to end. */
 #include "records/records.h"
 
+#include "cli/link.h"
 #include "cli/report.h"
 #include "os/clock.h"
+#include "os/process.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -49,9 +51,8 @@ static bool look_at_records(struct awaited *jobs, struct buffer *unfinished)
 }
 
 /* Returns STATUS_OK once all have ended, STATUS_TIMED_OUT or STATUS_NOT_RUNNING. */
-static int await_jobs(const char *pool, int dir, struct awaited *jobs, uint64_t deadline)
+static int await_jobs(const char *pool, struct keeper_link link, struct awaited *jobs, uint64_t deadline)
 {
-    struct keeper_link link = {.dir = dir, .socket = -1};
     struct buffer unfinished = {0};
     jobs->count = id_count(bytes_of(jobs->ids));
     jobs->states = memset(must(malloc(jobs->count + 1)), JOB_QUEUED, jobs->count);
@@ -60,7 +61,7 @@ static int await_jobs(const char *pool, int dir, struct awaited *jobs, uint64_t 
                                             bytes_of(unfinished), deadline)
                                : 0;
     if (rc < 0 && rc != -ENOENT && rc != -ETIMEDOUT)
-        die_of_keeper_error(pool, dir, rc);
+        die_of_keeper_error(pool, link.dir, rc);
 
     for (size_t i = 0, told = 0; rc == 0 && i < jobs->count && told < link.body.length; i++)
         if (!is_settled(jobs->states[i]))
@@ -151,7 +152,7 @@ int command_wait(const struct arguments *arguments)
     int dir = open_records(arguments->pool);
     select_awaited(arguments, dir, awaits_unreported, &jobs.ids);
 
-    int status = await_jobs(arguments->pool, dir, &jobs, deadline);
+    int status = await_jobs(arguments->pool, (struct keeper_link){.dir = dir, .socket = -1}, &jobs, deadline);
     bool all_ok = report_jobs_not_ok(&jobs);
     if (status == STATUS_NOT_RUNNING)
         complain("pool \"%s\" is not running", arguments->pool);
@@ -161,6 +162,26 @@ int command_wait(const struct arguments *arguments)
         change_records(dir, (struct keeper_head){.verb = KEEPER_MARK_REPORTED}, bytes_of(jobs.ids));
     free_awaited(&jobs);
     return status == STATUS_OK && !all_ok ? STATUS_FAILED : status;
+}
+
+struct cancellation {
+    int dir;
+    struct buffer ids;
+    struct tp_numbers named;
+};
+
+static bool name_unkillable(void *context)
+{
+    struct cancellation *cancellation = context;
+    const struct tp_straggler_status *list;
+    for (size_t i = 0, count = read_stragglers(cancellation->dir, &list); i < count; i++) {
+        if (!list[i].is_unkillable || !has_id(cancellation->ids, list[i].tag) ||
+            tp_numbers_have(&cancellation->named, list[i].pid))
+            continue;
+        tp_numbers_add(&cancellation->named, list[i].pid);
+        complain("job %" PRIu64 " is %s", list[i].tag, describe_straggler(straggler_of(&list[i])));
+    }
+    return true;
 }
 
 int command_cancel(const struct arguments *arguments)
@@ -173,7 +194,10 @@ int command_cancel(const struct arguments *arguments)
     select_labelled(arguments, &jobs.ids);
     sort_ids(&jobs.ids);
     tell_keeper(arguments->pool, dir, KEEPER_CANCEL, bytes_of(jobs.ids), NULL);
-    int status = await_jobs(arguments->pool, dir, &jobs, TP_NEVER);
+    struct cancellation cancellation = {.dir = dir, .ids = jobs.ids};
+    struct keeper_link link = {dir, -1, .keeps_waiting = name_unkillable, .context = &cancellation};
+    int status = await_jobs(arguments->pool, link, &jobs, TP_NEVER);
+    tp_numbers_free(&cancellation.named);
     if (status != STATUS_OK)
         complain("pool \"%s\" ended before the jobs had", arguments->pool);
     free_awaited(&jobs);

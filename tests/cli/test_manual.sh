@@ -22,12 +22,12 @@ test_every_option_is_in_its_commands_section() {
     mapfile -t commands < <(tpctl --help | sed -n '/^Commands:/,/^$/p' | grep -oP '^ +\K\S+')
     ((${#commands[@]} >= 20))
     for command in "${commands[@]}"; do
-        section "$command" >"$command"
-        [[ $command != start && $command != set ]] || section Settings >>"$command"
-        section Description >>"$command"
-        echo --help >>"$command"
+        section "$command" >"$command.md"
+        [[ $command != start && $command != set ]] || section Settings >>"$command.md"
+        section Description >>"$command.md"
+        echo --help >>"$command.md"
         mapfile -t options < <(tpctl "$command" --help | sed '1,/^Options:/d' | grep -oP '^ +(-., )?\K--[a-z-]+')
-        expect_listed "$command" "${options[@]}"
+        expect_listed "$command.md" "${options[@]}"
     done
 }
 
@@ -35,12 +35,12 @@ test_every_json_field_is_described() {
     local fields
     tpctl start
     tpctl wait "$(tpctl submit true)"
-    section status >status
+    section status >status.md
     mapfile -t fields < <(status_of 'keys[]')
-    expect_listed status "${fields[@]}"
-    section show >show
+    expect_listed status.md "${fields[@]}"
+    section show >show.md
     mapfile -t fields < <(job_of 1 'keys[]')
-    expect_listed show "${fields[@]}"
+    expect_listed show.md "${fields[@]}"
 }
 
 run_tests "$@"

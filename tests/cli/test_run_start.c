@@ -65,7 +65,7 @@ static int resume(pid_t pid, enum __ptrace_request how, long signal)
     int status;
     ck_assert_int_eq(ptrace(how, pid, NULL, signal), 0);
     for (uint64_t give_up_at = tp_deadline(PATIENCE_MS);; usleep(10)) {
-        bool is_over = *logged() && !tp_is_runnable(pid);
+        bool is_over = *logged() && tp_read_process(pid).state != 'R';
         if (waitpid(pid, &status, WNOHANG | __WALL) == pid)
             break;
         if (is_over)

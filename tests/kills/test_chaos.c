@@ -126,7 +126,7 @@ static int pick_worker(pid_t *pid)
     *pid = workers.count ? workers.at[choice % workers.count] : 0;
     tp_numbers_free(&workers);
     int pidfd = (int)syscall(SYS_pidfd_open, *pid, 0);
-    if (pidfd < 0 || (tp_parent_of(*pid) == stage.supervisor && !is_gone(*pid)))
+    if (pidfd < 0 || (tp_read_process(*pid).parent == stage.supervisor && !is_gone(*pid)))
         return pidfd;
     close(pidfd);
     return -1;
