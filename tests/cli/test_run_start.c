@@ -112,7 +112,7 @@ static bool is_anyone_runnable(void)
     tp_list_children(getpid(), &family);
     bool found = false;
     for (size_t i = 0; i < family.count && !found; i++) {
-        found = tp_is_runnable(family.at[i]);
+        found = tp_read_process(family.at[i]).state == 'R';
         tp_list_children(family.at[i], &family);
     }
     tp_numbers_free(&family);

@@ -43,7 +43,7 @@ static bool is_child_named(pid_t pid, pid_t parent, const char *name)
     ssize_t length = read(fd, title, sizeof title - 1);
     close(fd);
     return length == (ssize_t)strlen(name) + 1 && strncmp(title, name, strlen(name)) == 0 &&
-           tp_parent_of(pid) == parent && !is_gone(pid);
+           tp_read_process(pid).parent == parent && !is_gone(pid);
 }
 
 /* Through a pidfd, since its parent may reap it at any time, and the pid then be someone else's. */
