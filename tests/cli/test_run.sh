@@ -29,7 +29,8 @@ test_hundreds_of_descriptors_are_passed_on() {
 
 test_it_waits_its_turn_whatever_the_policy() {
     tpctl start -j 2 --queue 0 --policy discard
-    seq 20 | xargs -P 20 -I{} tpctl run sh -c 'mkdir $PPID && echo {} >>done && rmdir $PPID'
+    # Each needs one of two locks, so a third at once would fail.
+    seq 20 | xargs -P 20 -I{} tpctl run sh -c 'exec 8>a 9>b; { flock -n 8 || flock -n 9; } && echo {} >>done'
     expect_eq "$(sort -n "done" | xargs)" "$(seq 20 | xargs)"
     expect_eq "$(status_of .largest)" 2
 }

@@ -11,7 +11,7 @@ case $name in
 requests) runs=300000 sources=(src/control/{protocol,settings,sized}.c src/os/{io,error}.c) ;;
 units) runs=100000 sources=(ctl/cli/units.c) ;;
 payloads) runs=300000 sources=(ctl/{runner/command,jobs/messages,cli/{job_options,ids,options,units}}.c
-    src/control/home.c "${output[@]}") ;;
+    src/control/home.c src/os/process.c "${output[@]}") ;;
 text) runs=20000 sources=("${output[@]}") ;;
 *)
     echo "usage: $0 requests|units|payloads|text [LIBFUZZER OPTION]..." >&2

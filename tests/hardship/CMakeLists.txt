@@ -10,7 +10,7 @@ foreach(suite ${suites})
   target_link_libraries(hardship_${name} PRIVATE hardship_support tpool_static)
 endforeach()
 target_link_options(hardship_test_slow_worker PRIVATE
-                    LINKER:--wrap=tp_doorbell_clear,--wrap=tp_doorbell_wait,--wrap=tp_is_runnable)
+                    LINKER:--wrap=tp_doorbell_clear,--wrap=tp_doorbell_wait,--wrap=tp_read_process)
 tpool_add_scripts()
 tpool_mark_long(70 test_failed_starts)
 tpool_mark_long(30 test_scribbles test_forged_words)

@@ -2,6 +2,8 @@
  * way to sleep, and let it get there at the worst moment: while the supervisor is reading. */
 #include "support/harness.h"
 
+#include "os/process.h"
+
 #include <semaphore.h>
 #include <sys/mman.h>
 
@@ -16,7 +18,7 @@ void __real_tp_doorbell_clear(sem_t *doorbell);
 void __wrap_tp_doorbell_clear(sem_t *doorbell);
 bool __real_tp_doorbell_wait(sem_t *doorbell, uint64_t deadline);
 bool __wrap_tp_doorbell_wait(sem_t *doorbell, uint64_t deadline);
-bool __wrap_tp_is_runnable(pid_t pid);
+struct tp_process __wrap_tp_read_process(pid_t pid);
 
 /* A worker calls this when it is marked as idle, and not yet as asleep. */
 void __wrap_tp_doorbell_clear(sem_t *doorbell)
@@ -36,17 +38,17 @@ bool __wrap_tp_doorbell_wait(sem_t *doorbell, uint64_t deadline)
 }
 
 /* Neither a sleeping worker nor a frozen one is runnable. Until it is held, it is only slow. */
-bool __wrap_tp_is_runnable(pid_t pid)
+struct tp_process __wrap_tp_read_process(pid_t pid)
 {
     if (!scene->is_held)
-        return true;
+        return (struct tp_process){.state = 'R'};
     if (scene->falls_asleep) {
         scene->is_released = true;
         while (!scene->is_asleep && !is_gone(pid))
             usleep(500);
     }
     scene->was_examined = true;
-    return false;
+    return (struct tp_process){.state = 'S'};
 }
 
 static int note_worker(tp_module *module)

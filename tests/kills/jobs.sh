@@ -11,7 +11,7 @@ JOB=(sh -c 'echo "$0" >>ran; sleep 600 & case $0 in doomed*) wait; esac')
 
 # submit NAME [OPTION...]
 submit() {
-    tpctl submit "${@:2}" "${JOB[@]}" "$1" | tee -a accepted || true
+    tpctl submit --kill-leftovers "${@:2}" "${JOB[@]}" "$1" | tee -a accepted || true
 }
 
 # There is only one victim, so the second try gets through.
