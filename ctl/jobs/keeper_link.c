@@ -1,4 +1,4 @@
-/* Talking to the keeper, from tpctl or a worker, and the packed form of a submission. */
+/* Talking to the keeper, from tpctl or a worker. */
 #include "jobs/messages.h"
 
 #include "cli/link.h"
@@ -145,20 +145,4 @@ void die_of_keeper_error(const char *pool, int dir, int error)
     if (error == -EAGAIN || error == -ESHUTDOWN)
         die_of_submit_error(pool, error);
     die_of_pool_error(pool, error);
-}
-
-void submission_pack(const struct submission *submission, struct buffer *out)
-{
-    buffer_add(out, &(char){submission->runs_here}, 1);
-    pack_job_options(&submission->options, out);
-    command_pack(&submission->command, out);
-}
-
-bool submission_unpack(struct bytes packed, struct submission *submission)
-{
-    char runs_here;
-    if (!bytes_take_copy(&packed, &runs_here, 1))
-        return false;
-    submission->runs_here = runs_here;
-    return take_job_options(&packed, &submission->options) && command_unpack(packed, &submission->command);
 }

@@ -76,8 +76,9 @@ int tp_settings_check(const tp_settings *settings)
     TP_FOR_EACH_SETTING (setting) {
         uint64_t value = tp_setting_get(settings, setting);
         if (value < setting->least || value > setting->most)
-            return tp_fail(EINVAL, "%s is %" PRIu64 ", but must be %" PRIu64 " %s %" PRIu64, setting->name,
-                           value, setting->least, setting->most == 1 ? "or" : "to", setting->most);
+            return tp_fail(EINVAL, "%s is %" PRIu64 ", but must be %s%" PRIu64 " %s %" PRIu64, setting->name,
+                           value, setting->most == 1 ? "" : "from ", setting->least,
+                           setting->most == 1 ? "or" : "to", setting->most);
         unknown &= ~setting->bit;
     }
     if (unknown)
