@@ -6,6 +6,7 @@
 #include "runner/place.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -40,6 +41,23 @@ static _Noreturn void die_of(int number)
     _exit(128 + number);
 }
 
+/* What the place's worker and the user have last heard. */
+static struct tp_straggler told_place, told_user;
+
+/* `place` may be NULL. */
+static void report_straggler(const struct place *place, struct tp_straggler straggler)
+{
+    if (place && (straggler.pid != told_place.pid || straggler.is_unkillable != told_place.is_unkillable))
+        tell_place_of_straggler(place, told_place = straggler);
+    if (straggler.pid && (!told_user.pid || straggler.is_unkillable != told_user.is_unkillable)) {
+        /* A write to a full pipe would block, and nobody would end the tree meanwhile. */
+        if (control < 0 || !tp_await_fd(STDERR_FILENO, POLLOUT, 0))
+            return;
+        complain("%s", describe_straggler(straggler));
+    }
+    told_user = straggler;
+}
+
 /* ---- In tpctl ---- */
 
 static void stop_self(const sigset_t *blocked)
@@ -60,6 +78,33 @@ static void relay_signal(pid_t guardian, const siginfo_t *info)
     /* A SIGSTOP to the group can catch the guardian just as it leaves. */
     if (relay.signal == SIGCONT && tp_read_process(guardian).state == 'T')
         kill(guardian, SIGCONT);
+}
+
+/* The descriptor that a dead guardian had shared, or -1. */
+static int receive_shared(void)
+{
+    int fd;
+    size_t count;
+    /* A child of the guardian's that has not reached its exec may still have the other end. */
+    fcntl(control, F_SETFL, O_NONBLOCK);
+    /* A reset only says that the guardian left a signal unread. */
+    do
+        count = 1;
+    while (tp_receive_with_fds(control, &(char){0}, 1, NULL, 0, &fd, &count) == -ECONNRESET);
+    return count ? fd : -1;
+}
+
+/* As the guardian would have, it waits for what it cannot kill, unless the place is lost. */
+static void kill_tree_for_guardian(struct tree *tree)
+{
+    struct place place = {.worker = receive_shared()};
+    struct pollfd hangup = {.fd = place.worker};
+    bool is_lost = false;
+    for (tree_kill(tree);
+         !(is_lost && tree->straggler.is_unkillable) && tree_await(tree, &hangup, !is_lost);) {
+        is_lost |= hangup.revents != 0;
+        report_straggler(place.worker >= 0 ? &place : NULL, tree->straggler);
+    }
 }
 
 static _Noreturn void follow_guardian(pid_t guardian, struct tree *tree)
@@ -91,8 +136,7 @@ static _Noreturn void follow_guardian(pid_t guardian, struct tree *tree)
             die_of(SIGINT);
         _exit(128 + SIGINT);
     }
-    for (tree_kill(tree); tree_await(tree, NULL, 0) && !tree->straggler.is_unkillable;)
-        continue;
+    kill_tree_for_guardian(tree);
     die(STATUS_FAILED, "the command was killed, since its guardian (pid %d) %s", guardian,
         tp_describe_exit(status));
 }
@@ -123,7 +167,7 @@ void fork_guardian(void)
 
 void share_with_parent(int fd)
 {
-    /* tpctl never reads it, and a descriptor in a socket stays open. */
+    /* A descriptor in a socket stays open. tpctl takes it out only if the guardian is killed. */
     tp_send_with_fds(control, "", 1, NULL, 0, &fd, 1);
 }
 
@@ -234,19 +278,6 @@ static void cancel_job(struct tree *tree, struct relay relay)
         tree_interrupt(tree, TP_CANCELLED);
 }
 
-static void report_straggler(const struct guard *guard, struct tp_straggler straggler,
-                             struct tp_straggler *reported)
-{
-    if (straggler.pid == reported->pid && straggler.is_unkillable == reported->is_unkillable)
-        return;
-    if (guard->place)
-        tell_place_of_straggler(guard->place, straggler);
-    if (straggler.pid && (!reported->pid || straggler.is_unkillable != reported->is_unkillable) &&
-        control >= 0)
-        complain("%s", describe_straggler(straggler));
-    *reported = straggler;
-}
-
 enum tp_outcome guard_command(const struct guard *guard, struct ending *ending)
 {
     struct tree tree;
@@ -261,7 +292,6 @@ enum tp_outcome guard_command(const struct guard *guard, struct ending *ending)
     tree.deadline = guard->run.limit_ms ? tp_deadline(guard->run.limit_ms) : TP_NEVER;
 
     struct pollfd fds[] = {{control, POLLIN, 0}, {guard->place ? guard->place->worker : -1, POLLIN, 0}};
-    struct tp_straggler reported = {0};
     pid_t command = tree.command;
     int cut_short = 0;
     while (tree_await(&tree, fds, 2)) {
@@ -283,9 +313,9 @@ enum tp_outcome guard_command(const struct guard *guard, struct ending *ending)
             fds[1].fd = -1;
             tree_kill(&tree);
         }
-        report_straggler(guard, tree.straggler, &reported);
+        report_straggler(guard->place, tree.straggler);
         /* There is no place left to keep for it. */
-        if (reported.is_unkillable && guard->place &&
+        if (tree.straggler.is_unkillable && guard->place &&
             tp_await_termination(guard->place->pool, 0) != -ETIMEDOUT)
             break;
     }

@@ -92,36 +92,39 @@ static bool look_again_soon(struct tree *tree)
     return ms >= STRAGGLER_MS;
 }
 
-static void terminate(struct tree *tree, uint64_t grace_ms)
+/* Before the first signal. If the command has exited by itself, that signal is news to its user. */
+static void name_leftover(struct tree *tree)
 {
-    enter(tree, TREE_TERMINATING, grace_ms);
-    signal_tree(tree, SIGTERM);
-}
-
-static void terminate_leftovers(struct tree *tree)
-{
-    pid_t first = find_living(tree, ANY_SESSION);
+    if (tree->phase != TREE_AWAITING && tree->phase != TREE_LINGERING)
+        return;
+    pid_t first = find_living(tree, tree->phase == TREE_AWAITING ? tree->session : ANY_SESSION);
     if (first)
         snprintf(tree->ending->reason, REASON_BYTES,
                  "it left process %d (%s) running, which had to be signalled", first,
                  tp_read_process(first).name);
-    terminate(tree, MIN(tree->grace_ms, LINGER_MS));
+}
+
+static void terminate(struct tree *tree)
+{
+    name_leftover(tree);
+    enter(tree, TREE_TERMINATING,
+          tree->phase == TREE_LINGERING ? MIN(tree->grace_ms, LINGER_MS) : tree->grace_ms);
+    signal_tree(tree, SIGTERM);
 }
 
 void tree_interrupt(struct tree *tree, enum tp_outcome outcome)
 {
-    if (tree->phase < TREE_LINGERING) {
+    if (tree->phase < TREE_LINGERING)
         tree->interruption = outcome;
-        terminate(tree, tree->grace_ms);
-    } else if (tree->phase == TREE_LINGERING) {
-        terminate_leftovers(tree);
-    }
+    if (tree->phase < TREE_TERMINATING)
+        terminate(tree);
 }
 
 void tree_kill(struct tree *tree)
 {
     if (tree->phase < TREE_LINGERING)
         tree->interruption = TP_CANCELLED;
+    name_leftover(tree);
     if (tree->phase != TREE_KILLING)
         enter(tree, TREE_KILLING, 0);
 }
@@ -175,7 +178,7 @@ static void advance(struct tree *tree)
         break;
     }
     case TREE_LINGERING:
-        terminate_leftovers(tree);
+        terminate(tree);
         break;
     case TREE_TERMINATING:
         enter(tree, TREE_KILLING, 0);
