@@ -1,4 +1,9 @@
 tpool_add_module(hazards hazards.c)
+tpool_add_module(runaways runaways.c)
+
+add_executable(chain chain.c)
+target_compile_options(chain PRIVATE -fno-sanitize=all)
+target_link_options(chain PRIVATE -fno-sanitize=all)
 
 add_library(hardship_support STATIC victims.c)
 target_link_libraries(hardship_support PUBLIC test_activity)
@@ -13,7 +18,7 @@ target_link_options(hardship_test_slow_worker PRIVATE
                     LINKER:--wrap=tp_doorbell_clear,--wrap=tp_doorbell_wait,--wrap=tp_is_runnable)
 tpool_add_scripts()
 tpool_mark_long(70 test_failed_starts)
-tpool_mark_long(30 test_scribbles test_forged_words)
+tpool_mark_long(30 test_scribbles test_forged_words test_hard_trees test_run_kills)
 
 # A test that needs a right which this user lacks says so, and exits 77.
 get_property(tests DIRECTORY PROPERTY TESTS)
