@@ -18,8 +18,10 @@ __attribute__((format(printf, 1, 0))) static void say(const char *format, va_lis
     char message[4096], line[4 * (sizeof message + sizeof suggestion) + 128];
     vsnprintf(message, sizeof message, format, arguments);
     FILE *out = fmemopen(line, sizeof line, "w");
-    if (!out)
+    if (!out) {
+        fprintf(stderr, "%s: out of memory\n", program_name);
         return;
+    }
     fprintf(out, "%s: ", program_name);
     print_visibly(out, message, strlen(message));
     if (suggestion[0]) {

@@ -29,11 +29,11 @@ void become_caller(int dir, uint64_t token)
     fork_guardian();
 }
 
-void run_as_caller(int dir, uint64_t job, const struct submission *submission)
+void run_as_caller(int dir, uint64_t job, const struct submission *submission, int exit_status)
 {
     const struct tp_status *status;
     struct job_logs logs;
-    struct attempt_end attempt_end = {.dir = dup(dir), .job = job};
+    struct attempt_end attempt_end = {.dir = dup(dir), .job = job, .exit_status = exit_status};
     struct guard guard = {.run = logged_run(&logs, dir, job, 1, submission)};
     if (read_status(dir, &status) == 0) {
         guard.grace_ms = status->settings.grace_ms;

@@ -8,7 +8,7 @@
 
 /* Before the keeper is asked to record the job. It returns in a guardian, or dies. */
 void become_caller(int dir, uint64_t token);
-_Noreturn void run_as_caller(int dir, uint64_t job, const struct submission *submission);
+_Noreturn void run_as_caller(int dir, uint64_t job, const struct submission *submission, int exit_status);
 
 /* The caller's pid (0 in another namespace), or -1 if it is gone. */
 pid_t caller_of(int dir, uint64_t token);
@@ -19,4 +19,5 @@ struct attempt_end {
     uint32_t outcome;
     uint64_t job;
     struct ending ending;
+    int exit_status; /* of the submit, if this is recorded */
 };

@@ -2,6 +2,7 @@
 
 #include "cli/link.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -15,12 +16,14 @@ const char *log_path(uint64_t job, uint32_t attempt, enum stream stream, char pa
     return path;
 }
 
-void remove_logs(int dir, uint64_t job, uint32_t attempts)
+int remove_logs(int dir, uint64_t job, uint32_t attempts)
 {
     char path[LOG_PATH_BYTES];
     for (uint32_t attempt = 1; attempt <= attempts; attempt++)
         for (enum stream stream = 0; stream < STREAMS; stream++)
-            unlinkat(dir, log_path(job, attempt, stream, path), 0);
+            if (unlinkat(dir, log_path(job, attempt, stream, path), 0) < 0 && errno != ENOENT && errno != ENOTDIR)
+                return tp_fail(EIO, "cannot remove %s from the pool's directory: %m", path);
+    return 0;
 }
 
 static int create(const struct job_logs *files, enum stream stream)

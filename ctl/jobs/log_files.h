@@ -11,7 +11,8 @@ enum { LOG_PATH_BYTES = 64 };
 /* Relative to the pool's directory. */
 const char *log_path(uint64_t job, uint32_t attempt, enum stream stream, char path[LOG_PATH_BYTES]);
 
-void remove_logs(int dir, uint64_t job, uint32_t attempts);
+/* A failure sets tp_last_error. */
+int remove_logs(int dir, uint64_t job, uint32_t attempts);
 
 struct job_logs {
     int dir;

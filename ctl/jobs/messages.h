@@ -12,26 +12,28 @@
 #define STORE_LOCK "jobs.lock" /* held by the keeper, or by whoever writes the store in its absence */
 
 /* Raise it with any change to these messages, the packed form of a command or the table of job options. */
-#define KEEPER_PROTOCOL UINT32_C(0x6b700004)
+#define KEEPER_PROTOCOL UINT32_C(0x6b700005)
 #define KEEPER_VERSION_BITS 16 /* the low ones; the rest never change */
 
 enum { MOST_BODY_BYTES = 256 << 20 };
 
 enum keeper_verb {
-    KEEPER_PING = 1,
+    KEEPER_PING = 1, /* reply, when the keeper has caught up with its work, or cannot */
     KEEPER_SUBMIT, /* body: a submission. reply: job, and in `number` an enum tp_verdict */
     KEEPER_CLAIM,  /* job, and in `number` its task's slot. reply: a submission; `number` is the attempt */
     KEEPER_END_ATTEMPT, /* job, run by its submitter; `number` is the outcome. body: a struct ending */
     KEEPER_AWAIT,       /* body: sorted ids. reply, when all have ended: a byte with the outcome of each */
-    KEEPER_CANCEL,      /* body: ids, as for the next three */
-    KEEPER_RETRY,       /* reply: a struct held_key for each job that was left as it is, in id order */
+    KEEPER_CANCEL, /* body: ids, as for the next three. The keeper deals with as many as fit a slice. reply:
+                    * how many, as a uint64_t, then a struct refusal for each that it left as it was */
+    KEEPER_RETRY,
     KEEPER_FORGET,
     KEEPER_MARK_REPORTED,
-    KEEPER_ERASE, /* removes what is left of forgotten jobs, their environments above all */
+    KEEPER_ERASE, /* removes what is left of forgotten jobs from the store's log */
+    KEEPER_FLUSH, /* as KEEPER_PING, but an error if an outcome could not be recorded */
 };
 
-/* A job that was not retried, and the unfinished one that has its --unique key. */
-struct held_key {
+/* A job that was not retried or forgotten, and the unfinished one that has its --unique key, if that is why. */
+struct refusal {
     uint64_t job, holder;
 };
 

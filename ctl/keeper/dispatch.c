@@ -7,12 +7,14 @@
 #include "jobs/caller_runs.h"
 #include "jobs/job_task.h"
 #include "os/clock.h"
+#include "os/error.h"
 #include "os/fault.h"
 
 #include <errno.h>
+#include <string.h>
 
 enum {
-    BATCH = 1024,
+    LAST_OUTCOMES_MS = 200, /* for a backlog of them, once the supervisor has died */
     AGAIN_MS = 500, /* after a failure to write or to submit */
     CALLER_CHECK_MS = 200,
     CHECK_PROGRESS_MS = 1000,
@@ -24,11 +26,13 @@ static void wake_in(uint64_t ms)
     keeper.wake_at = MIN(keeper.wake_at, when);
 }
 
-static bool commit(void)
+bool commit_slice(void)
 {
     int rc = store_commit();
-    if (rc < 0)
-        wake_in(store_should_retry(rc) ? 0 : AGAIN_MS);
+    if (store_should_retry(rc))
+        keeper.is_behind = true;
+    else if (rc < 0)
+        wake_in(AGAIN_MS);
     return rc == 0;
 }
 
@@ -44,55 +48,22 @@ tp_id task_of(const struct job *job)
     return task && tp_id_info(keeper.pool, task).tag == job->id ? task : 0;
 }
 
-static bool job_of(tp_id task, struct job *job)
+bool job_of(tp_id task, struct job *job)
 {
     return store_read_job(tp_id_info(keeper.pool, task).tag, job) && task_of(job) == task;
+}
+
+/* A task that has ended may be abandoned while it is in `unsaved`. */
+static void release_task(tp_id task)
+{
+    keeper.tasks -= tp_task_in_slot(keeper.pool, slot_of(task)) == task;
+    tp_release(keeper.pool, task);
 }
 
 void abandon_task(tp_id task)
 {
     tp_cancel(keeper.pool, task);
-    tp_release(keeper.pool, task);
-    keeper.tasks--;
-}
-
-static void recover_job(const struct job *job)
-{
-    if (job->state == JOB_RUNNING)
-        store_end(job->id, TP_LOST, 0, 0, LOST_REASON);
-    else if (job->cancel_asked)
-        store_end(job->id, TP_CANCELLED, 0, 0, NULL);
-    else
-        store_requeue(job->id);
-}
-
-/* A new pool has no tasks, and a restarted keeper has its predecessor's. */
-static bool recover(void)
-{
-    struct buffer ids = {0}, strays = {0};
-    struct job job;
-    keeper.tasks = 0;
-    store_begin();
-    for (uint32_t slot = 0; slot < tp_pool_info(keeper.pool).slots; slot++) {
-        tp_id task = tp_task_in_slot(keeper.pool, slot);
-        keeper.tasks += task != 0;
-        if (task && !job_of(task, &job))
-            add_id(&strays, task);
-        else if (task && job.cancel_asked)
-            tp_cancel(keeper.pool, task);
-    }
-    store_select(JOBS_IN_POOL, &ids);
-    FOR_EACH_ID (id, bytes_of(ids))
-        if (store_read_job(id, &job) && !state_has_ended(job.state) && !task_of(&job) &&
-            !(job.state == JOB_RUNNING && job.caller_ran))
-            recover_job(&job);
-    keeper.is_recovered = commit();
-    if (keeper.is_recovered)
-        FOR_EACH_ID (task, bytes_of(strays))
-            abandon_task(task);
-    buffer_free(&ids);
-    buffer_free(&strays);
-    return keeper.is_recovered;
+    release_task(task);
 }
 
 static const char *reason_for(const struct job *job, const tp_result *result)
@@ -118,9 +89,11 @@ static void save_outcome(tp_id task)
 {
     struct job job;
     tp_result result;
+    if (tp_wait(keeper.pool, task, 0, &result) < 0)
+        return;
     /* By its slot too, or a stray write to the task's tag would leave the job unfinished for ever. */
-    if (tp_wait(keeper.pool, task, 0, &result) < 0 ||
-        !(job_of(task, &job) || store_read_job(store_job_in_slot(slot_of(task)), &job)))
+    if (!job_of(task, &job) &&
+        !(keeper.recovered_to == ALL_RECOVERED && store_read_job(store_job_in_slot(slot_of(task)), &job)))
         return;
     bool is_kept =
         result.outcome == TP_LOST
@@ -134,27 +107,61 @@ static void save_outcome(tp_id task)
         store_end_attempt(&job, result.outcome, result.code, result.signal, reason_for(&job, &result));
 }
 
+static bool save_slice_of_outcomes(void)
+{
+    struct bytes saved = {keeper.unsaved.at, 0};
+    store_begin();
+    for (; saved.length < keeper.unsaved.length && store_take_step(); saved.length += sizeof(tp_id))
+        save_outcome(id_at(bytes_of(keeper.unsaved), id_count(saved)));
+    if (!commit_slice())
+        return false;
+    FOR_EACH_ID (task, saved)
+        release_task(task);
+    keeper.unsaved.length -= saved.length;
+    memmove(keeper.unsaved.at, keeper.unsaved.at + saved.length, keeper.unsaved.length);
+    return true;
+}
+
 static bool save_outcomes(void)
 {
-    for (int rc = 0; rc == 0;) {
-        tp_id task;
-        while (id_count(bytes_of(keeper.unsaved)) < BATCH && (rc = tp_next(keeper.pool, 0, &task, NULL)) == 0)
-            add_id(&keeper.unsaved, task);
-        keeper.is_orphaned = rc == -EPIPE;
-        struct bytes tasks = bytes_of(keeper.unsaved);
-        if (tasks.length == 0)
-            break;
-        store_begin();
-        FOR_EACH_ID (id, tasks)
-            save_outcome(id);
-        if (!commit())
-            return false;
-        FOR_EACH_ID (id, tasks)
-            tp_release(keeper.pool, id);
-        keeper.tasks -= id_count(tasks);
-        keeper.unsaved.length = 0;
-    }
+    int rc = 0;
+    for (tp_id task; id_count(bytes_of(keeper.unsaved)) < MOST_SLICE_STEPS &&
+                     (rc = tp_next(keeper.pool, 0, &task, NULL)) == 0;)
+        add_id(&keeper.unsaved, task);
+    keeper.is_orphaned = rc == -EPIPE;
+    if (keeper.unsaved.length && !save_slice_of_outcomes())
+        return false;
+    keeper.is_behind |= rc == 0 || keeper.unsaved.length;
     return true;
+}
+
+/* With the supervisor dead, the jobs that had started come first. A task that was lost in the queue needs no
+ * change to its record: the next pool's keeper resumes that job as it is. */
+static bool save_last_outcomes(void)
+{
+    struct buffer running = {0}, ended = keeper.unsaved;
+    struct job job;
+    tp_result result;
+    keeper.unsaved = (struct buffer){0};
+    for (tp_id task; tp_next(keeper.pool, 0, &task, &result) == 0;)
+        if (result.outcome != TP_LOST)
+            add_id(&ended, task);
+    store_select(JOBS_RUNNING, &running);
+    FOR_EACH_ID (id, bytes_of(running))
+        if (store_read_job(id, &job) && task_of(&job))
+            add_id(&keeper.unsaved, task_of(&job));
+    uint64_t deadline = tp_deadline(LAST_OUTCOMES_MS);
+    bool is_saved = true;
+    for (struct bytes rest = bytes_of(ended), part; keeper.unsaved.length || (rest.length && tp_now() < deadline);) {
+        if (keeper.unsaved.length == 0 && bytes_take(&rest, MIN(rest.length, MOST_SLICE_STEPS * sizeof(tp_id)), &part))
+            buffer_add(&keeper.unsaved, part.at, part.length);
+        keeper.is_behind = false;
+        if (!(is_saved = save_slice_of_outcomes()) && !keeper.is_behind)
+            break;
+    }
+    buffer_free(&running);
+    buffer_free(&ended);
+    return is_saved;
 }
 
 /* Returns TP_ACCEPTED, TP_MUST_WAIT, -ENODATA if none is ready, or an error. */
@@ -162,7 +169,7 @@ static int admit_first(struct buffer *admitted)
 {
     uint64_t id = store_first_ready();
     tp_id task;
-    if (!id)
+    if (!id || id > keeper.recovered_to)
         return -ENODATA;
     int verdict = offer_job(id, false, &task);
     if (verdict == TP_ACCEPTED) {
@@ -174,15 +181,17 @@ static int admit_first(struct buffer *admitted)
     return verdict;
 }
 
-static int admit_batch(void)
+/* Likewise, where TP_ACCEPTED means that the slice has ended first. */
+static int admit_slice(void)
 {
     struct buffer admitted = {0};
     int verdict = TP_ACCEPTED;
+    uint64_t now = tp_now();
     store_begin();
-    store_end_delays(tp_now());
-    while (verdict == TP_ACCEPTED && id_count(bytes_of(admitted)) < BATCH)
-        verdict = admit_first(&admitted);
-    if (!commit()) {
+    while (verdict == TP_ACCEPTED && store_take_step())
+        if (!store_end_delay(now))
+            verdict = admit_first(&admitted);
+    if (!commit_slice()) {
         FOR_EACH_ID (id, bytes_of(admitted))
             abandon_task(id);
         verdict = -EIO;
@@ -193,11 +202,12 @@ static int admit_batch(void)
 
 void admit_waiting(void)
 {
-    if (!store_may_have_ready || !keeper.is_recovered || tp_pool_info(keeper.pool).state != TP_RUNNING)
+    keeper.is_admitting = keeper.recovered_to != ALL_RECOVERED;
+    if (!store_may_have_ready || tp_pool_info(keeper.pool).state != TP_RUNNING)
         return;
-    int verdict;
-    while ((verdict = admit_batch()) == TP_ACCEPTED)
-        continue;
+    int verdict = admit_slice();
+    keeper.is_admitting = verdict == TP_ACCEPTED || (keeper.is_admitting && verdict != TP_MUST_WAIT);
+    keeper.is_behind |= verdict == TP_ACCEPTED;
     if (verdict == TP_MUST_WAIT && keeper.room_watch < 0) {
         keeper.room_watch = tp_watch_for_room(keeper.pool);
         if (keeper.room_watch >= 0)
@@ -207,21 +217,23 @@ void admit_waiting(void)
         wake_in(AGAIN_MS);
     uint64_t next_retry = store_next_retry();
     keeper.wake_at = MIN(keeper.wake_at, next_retry);
-    store_may_have_ready = store_check() < 0 || verdict != -ENODATA || next_retry != TP_NEVER;
+    store_may_have_ready = store_check() < 0 || keeper.is_admitting || verdict != -ENODATA || next_retry != TP_NEVER;
 }
 
-/* Ends those jobs, and frees the list. Ending one may end others in the list, through --after. */
-static bool end_all(struct buffer *ids, enum tp_outcome outcome, const char *reason)
+/* Ends a slice of those jobs, and frees the list. Ending one may end others in the list, through --after. */
+static bool end_some(struct buffer *ids, enum tp_outcome outcome, const char *reason)
 {
     struct job job;
     if (ids->length == 0)
         return store_check() == 0;
     store_begin();
-    FOR_EACH_ID (id, bytes_of(*ids))
-        if (store_read_job(id, &job) && !state_has_ended(job.state))
+    for (size_t i = 0; i < id_count(bytes_of(*ids)) && store_take_step(); i++)
+        if (store_read_job(id_at(bytes_of(*ids), i), &job) && !state_has_ended(job.state))
             store_end(job.id, outcome, 0, 0, reason);
     buffer_free(ids);
-    return commit();
+    bool is_saved = commit_slice();
+    keeper.is_behind |= is_saved; /* until a look finds none */
+    return is_saved;
 }
 
 static void check_callers(void)
@@ -234,7 +246,7 @@ static void check_callers(void)
         if (store_read_job(id, &job) && caller_of(keeper.dir, job.token) < 0)
             add_id(&dead, id);
     buffer_free(&running);
-    end_all(&dead, TP_LOST, "the submitter that ran it died");
+    end_some(&dead, TP_LOST, "the submitter that ran it died");
     if (keeper.may_have_callers)
         wake_in(CALLER_CHECK_MS);
 }
@@ -242,9 +254,9 @@ static void check_callers(void)
 static bool cancel_waiting(void)
 {
     struct buffer ids = {0};
-    store_select(JOBS_WAITING, &ids);
+    store_select_some_waiting(&ids);
     sort_ids(&ids);
-    return end_all(&ids, TP_CANCELLED, "the pool was stopped");
+    return end_some(&ids, TP_CANCELLED, "the pool was stopped");
 }
 
 /* A paused pool with nothing running is idle, and costs nothing until the supervisor tells of its resume. */
@@ -266,17 +278,42 @@ static void check_progress_if_due(void)
     keeper.wake_at = MIN(keeper.wake_at, keeper.check_at);
 }
 
-bool dispatch(void)
+static bool settle_dependants(void)
 {
-    keeper.wake_at = TP_NEVER;
-    if (!(keeper.is_recovered || recover()) || !save_outcomes()) {
-        /* ended_fd stays readable until it has been emptied, and must not be spun on. */
-        keeper.is_orphaned = tp_await_termination(keeper.pool, AGAIN_MS / 10) == -EPIPE;
+    store_begin();
+    store_settle_dependants();
+    return commit_slice();
+}
+
+static bool do_slices(void)
+{
+    if (!save_outcomes() || (keeper.recovered_to != ALL_RECOVERED && !recover_slice()) ||
+        (store_may_have_unsettled && !settle_dependants()))
         return false;
-    }
     if (keeper.may_have_callers)
         check_callers();
     admit_waiting();
     check_progress_if_due();
-    return tp_pool_info(keeper.pool).stop_mode != TP_STOPPED_FOR_GOOD || cancel_waiting();
+    bool is_saved = tp_pool_info(keeper.pool).stop_mode != TP_STOPPED_FOR_GOOD || cancel_waiting();
+    keeper.is_behind |= is_saved && store_may_have_unsettled;
+    return is_saved;
+}
+
+bool dispatch(void)
+{
+    char cause[TP_CAUSE_BYTES];
+    keeper.wake_at = TP_NEVER;
+    keeper.is_behind = false;
+    bool is_saved = do_slices();
+    if (is_saved && !keeper.is_behind)
+        return true;
+    snprintf(cause, sizeof cause, "%s", tp_last_error());
+    /* After a failure, ended_fd stays readable until it has been emptied, and must not be spun on. */
+    keeper.is_orphaned = tp_await_termination(keeper.pool, keeper.is_behind ? 0 : AGAIN_MS / 10) == -EPIPE;
+    if (keeper.is_orphaned)
+        return save_last_outcomes();
+    if (keeper.is_behind)
+        wake_in(0);
+    tp_fail(EIO, "%s", cause);
+    return is_saved;
 }

@@ -20,6 +20,7 @@ struct keeper keeper = {
     .awaiting = TAILQ_HEAD_INITIALIZER(keeper.awaiting),
     .held = TAILQ_HEAD_INITIALIZER(keeper.held),
     .closed = TAILQ_HEAD_INITIALIZER(keeper.closed),
+    .is_admitting = true,
     .may_have_callers = true,
     .sync_at = TP_NEVER,
 };
@@ -42,6 +43,7 @@ static void set_up(void)
     watch_fd(keeper.signals, &keeper.signals);
     watch_fd(keeper.ended_fd, &keeper.ended_fd);
     store_on_end = notify_waiters;
+    count_adopted_tasks();
 }
 
 static void handle_event(void *source)
@@ -82,10 +84,11 @@ int keeper_main(bool syncs)
     program_name = "tpool-keeper";
     set_up();
     for (;;) {
-        /* Read first: once the pool is tidying, this round finds every task ended. */
+        /* Read first: once the pool is tidying, a round that is not behind finds every task ended. */
         bool is_last_round = tp_pool_info(keeper.pool).state >= TP_TIDYING;
         bool all_saved = dispatch();
-        bool is_exiting = is_last_round || keeper.is_orphaned;
+        tend_waiters(all_saved);
+        bool is_exiting = (is_last_round && !keeper.is_behind) || keeper.is_orphaned;
         all_saved &= sync_if_due(is_exiting);
         free_closed_peers();
         if (is_exiting) {

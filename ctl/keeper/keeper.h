@@ -1,6 +1,8 @@
 /* The keeper writes the job store while a pool runs, and is the pool's client for every job. Workers wait for
  * it, so it never waits for the pool and never runs a job. It may be killed at any point: what it has not
- * committed and synced, it has not told anybody, and its successor adopts its tasks. */
+ * committed and synced, it has not told anybody, and its successor adopts its tasks.
+ *
+ * Whatever grows with the number of jobs gets one slice in each round of the event loop. */
 #pragma once
 
 #include "private.h"
@@ -16,9 +18,11 @@ struct peer {
     bool is_held;    /* its reply waits for the next sync */
     bool is_blocked; /* on a reply that does not fit the socket */
 
+    enum keeper_verb awaits; /* KEEPER_AWAIT, KEEPER_PING or KEEPER_FLUSH, while it is in that list; or 0 */
+
     /* For KEEPER_AWAIT: the ids are in `in`, and the reply grows here. */
     unsigned char *outcomes;
-    size_t awaited;
+    size_t unended, looked_up;
 };
 
 TAILQ_HEAD(peers, peer);
@@ -32,7 +36,10 @@ struct keeper {
 
     size_t tasks;
     struct buffer unsaved; /* tasks that have ended */
-    bool is_recovered, is_orphaned;
+    uint64_t recovered_to; /* records above this id may still name an earlier pool's tasks */
+    bool is_behind;        /* this round's slices have left work */
+    bool is_admitting;     /* jobs are ready, and the queue may have room that no slice has given them yet */
+    bool is_orphaned;
     bool may_have_callers; /* false spares a query in each round */
     bool syncs;
     uint64_t wake_at, check_at;
@@ -45,9 +52,13 @@ int keeper_main(bool syncs);
 
 /* dispatch.c: between the records and the pool. */
 
-/* Does whatever is due, and sets wake_at. Returns whether nothing is left unsaved. */
+/* Does a slice of whatever is due, and sets wake_at and is_behind. False sets tp_last_error: something could
+ * not be saved. */
 bool dispatch(void);
 void admit_waiting(void);
+
+/* store_commit, which arranges another try if it fails. */
+bool commit_slice(void);
 
 /* tp_offer, for the task that runs a job. */
 int offer_job(uint64_t id, bool meets_policy, tp_id *task);
@@ -60,8 +71,16 @@ static inline uint32_t slot_of(tp_id task)
 /* The job's task, or 0. */
 tp_id task_of(const struct job *job);
 
-/* For a task whose job could not be recorded. */
+/* The task's job, if that job's record names the task. */
+bool job_of(tp_id task, struct job *job);
+
+/* For a task that no record names. */
 void abandon_task(tp_id task);
+
+/* recovery.c */
+#define ALL_RECOVERED UINT64_MAX
+void count_adopted_tasks(void);
+bool recover_slice(void);
 
 /* server.c */
 void watch_fd(int fd, void *source);
@@ -78,5 +97,14 @@ void release_replies(int sync_error);
 
 /* requests.c */
 void serve_request(struct peer *peer, struct keeper_head request, struct bytes body);
-void notify_waiters(uint64_t id, enum tp_outcome outcome);
+
+/* changes.c */
+int change_jobs(struct keeper_head request, struct bytes ids, struct buffer *answer);
+
+/* waiters.c */
+void start_awaiting(struct peer *peer, enum keeper_verb verb);
 void stop_awaiting(struct peer *peer);
+void notify_waiters(uint64_t id, enum tp_outcome outcome);
+
+/* After dispatch, given its result. */
+void tend_waiters(bool all_saved);

@@ -167,7 +167,7 @@ static void drop_quietest(void)
 {
     struct peer *peer;
     TAILQ_FOREACH (peer, &keeper.peers, link)
-        if (!peer->outcomes && !peer->is_held)
+        if (!peer->awaits && !peer->is_held)
             break;
     if (!peer && !(peer = TAILQ_FIRST(&keeper.peers)))
         die(STATUS_FAILED, "cannot accept a connection: %m");

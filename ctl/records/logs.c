@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { FOLLOW_MS = 50 };
@@ -20,6 +21,7 @@ struct reader {
     uint32_t attempt;
     enum stream stream;
     int fd;
+    bool has_printed;
 };
 
 /* A file that does not exist is output that has not been written. */
@@ -31,9 +33,11 @@ static void copy_what_is_there(struct reader *reader)
         errno == ENOENT)
         return;
     ssize_t length = -1;
-    while (reader->fd >= 0 && (length = read(reader->fd, bytes, sizeof bytes)) > 0)
+    while (reader->fd >= 0 && (length = read(reader->fd, bytes, sizeof bytes)) > 0) {
         if (!write_all(STDOUT_FILENO, bytes, (size_t)length))
             die(STATUS_FAILED, "cannot write the output: %m");
+        reader->has_printed = true;
+    }
     if (length < 0)
         die(STATUS_FAILED, "cannot read %s in the pool's directory: %m", path);
 }
@@ -59,6 +63,31 @@ static void follow(const char *pool, struct reader *reader, bool into_later_atte
     }
 }
 
+static bool has_output(const struct reader *reader, enum stream stream)
+{
+    char path[LOG_PATH_BYTES];
+    struct stat file;
+    return fstatat(reader->dir, log_path(reader->job, reader->attempt, stream, path), &file, 0) == 0 &&
+           file.st_size > 0;
+}
+
+/* Scripts are told only of a command that could not start, since they may take stderr for the job's. */
+static void explain_silence(const struct reader *reader)
+{
+    struct record record;
+    bool is_watched = isatty(STDERR_FILENO);
+    if (has_output(reader, STREAM_ERR)) {
+        if (is_watched)
+            complain("job %" PRIu64 " wrote only to stderr: --stderr shows that", reader->job);
+    } else if (!has_output(reader, STREAM_OUT) && find_record(reader->job, &record) && record.reason &&
+               record.attempts == reader->attempt) {
+        bool could_not_start = record.state == TP_FAILED &&
+                               (record.code == STATUS_CANNOT_EXECUTE || record.code == STATUS_NOT_FOUND);
+        if (could_not_start || is_watched)
+            complain("job %" PRIu64 " has no output: %s", reader->job, record.reason);
+    }
+}
+
 int command_logs(const struct arguments *arguments)
 {
     struct record record;
@@ -80,5 +109,7 @@ int command_logs(const struct arguments *arguments)
         follow(arguments->pool, &reader, !is_chosen);
     else
         copy_what_is_there(&reader);
+    if (!reader.has_printed && !has_output(&reader, reader.stream))
+        explain_silence(&reader);
     return STATUS_OK;
 }

@@ -10,6 +10,7 @@
 #include "os/clock.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -20,12 +21,14 @@ static int prepare(void)
 {
     int rc = store_open_to_write(TP_COMPANION_DIR_FD, true, tp_deadline(LOCK_TIMEOUT_MS));
     bool has_unfinished = false;
-    for (bool again = rc == 0; again; again = store_should_retry(rc)) {
+    for (bool again = rc == 0; again;) {
         store_begin();
-        /* Delays go by the monotonic clock, which a reboot starts again. */
-        store_end_delays(TP_NEVER);
         has_unfinished = store_has_unfinished();
+        /* Delays go by the monotonic clock, which a reboot starts again. */
+        while (again && store_take_step())
+            again = store_end_delay(TP_NEVER);
         rc = store_commit();
+        again = rc == 0 ? again : store_should_retry(rc);
     }
     store_close();
     if (rc < 0)
@@ -38,11 +41,14 @@ static int end_attempt(void)
     struct attempt_end attempt_end;
     if (read(STDIN_FILENO, &attempt_end, sizeof attempt_end) != sizeof attempt_end)
         die(STATUS_FAILED, "cannot record the job's outcome: it did not arrive");
-    change_records(attempt_end.dir,
-                   (struct keeper_head){
-                       .verb = KEEPER_END_ATTEMPT, .job = attempt_end.job, .number = attempt_end.outcome},
-                   (struct bytes){(const char *)&attempt_end.ending, sizeof attempt_end.ending});
-    return STATUS_OK;
+    record_attempt_end(&attempt_end);
+    return attempt_end.exit_status;
+}
+
+/* Or Jansson would leave out whatever it had no memory for. */
+static void *allocate_or_die(size_t bytes)
+{
+    return must(malloc(bytes));
 }
 
 int main(int argc, char **argv)
@@ -60,6 +66,7 @@ int main(int argc, char **argv)
         return prepare();
     if (strcmp(call, CALL_END_ATTEMPT) == 0)
         return end_attempt();
+    json_set_alloc_funcs(allocate_or_die, free);
     int status = run_entry(entries, read_command_line(&tpctl_spec, argc, argv));
     store_close();
     return status;

@@ -1,15 +1,14 @@
-/* Reading job records, and asking for changes to them. */
+/* Reading job records. */
 #include "records/records.h"
 
 #include "cli/link.h"
 #include "cli/report.h"
 #include "control/home.h"
 #include "jobs/caller_runs.h"
-#include "os/clock.h"
 #include "os/process.h"
 
-#include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 #include <unistd.h>
 
 static int records_dir;
@@ -30,22 +29,39 @@ void check_records(void)
         die(STATUS_FAILED, "%s", tp_last_error());
 }
 
-void mark_if_lost(struct record *record)
+static bool seems_lost(const struct record *record)
 {
-    if (record->state != JOB_RUNNING || tp_lock_holder(records_dir, TP_LOCK_FILE) >= 0 ||
-        (record->caller_ran && caller_of(records_dir, record->token) >= 0))
-        return;
-    record->state = TP_LOST;
-    record->reason = LOST_REASON;
+    return record->state == JOB_RUNNING && tp_lock_holder(records_dir, TP_LOCK_FILE) < 0 &&
+           !(record->caller_ran && caller_of(records_dir, record->token) >= 0);
 }
 
 bool find_record(uint64_t id, struct record *record)
 {
     bool exists = store_read_record(id, record);
+    /* Read again, since the job may have ended, and then its pool, in between. */
+    if (exists && seems_lost(record) && (exists = store_read_record(id, record)) && record->state == JOB_RUNNING) {
+        record->state = TP_LOST;
+        record->reason = LOST_REASON;
+    }
     check_records();
-    if (exists)
-        mark_if_lost(record);
     return exists;
+}
+
+struct visitor {
+    bool (*visit)(struct record *record, void *context);
+    void *context;
+};
+
+static bool visit_as_found(struct record *record, void *context)
+{
+    const struct visitor *visitor = context;
+    return (seems_lost(record) && !find_record(record->id, record)) || visitor->visit(record, visitor->context);
+}
+
+void visit_records(struct bytes ids, bool (*visit)(struct record *record, void *context), void *context)
+{
+    store_visit_records(ids, visit_as_found, &(struct visitor){visit, context});
+    check_records();
 }
 
 void require_record(uint64_t id, struct record *record)
@@ -63,17 +79,20 @@ void select_named(const struct arguments *arguments, struct buffer *ids)
     }
 }
 
-bool select_labelled(const struct arguments *arguments, struct buffer *ids)
+bool select_labelled(const struct arguments *arguments, bool complains, struct buffer *ids)
 {
-    const char *label = option(arguments, "label");
-    size_t length_before = ids->length;
-    if (!label)
-        return true;
-    store_select_labelled(label, ids);
-    check_records();
-    if (ids->length == length_before)
-        complain("no job has the label \"%s\"", label);
-    return ids->length > length_before;
+    bool all_are_known = true;
+    for (size_t i = 0; i < arguments->option_count; i++) {
+        if (strcmp(arguments->options[i].name, "label") != 0)
+            continue;
+        size_t length_before = ids->length;
+        store_select_labelled(arguments->options[i].value, ids);
+        check_records();
+        all_are_known &= ids->length > length_before;
+        if (complains && ids->length == length_before)
+            complain("no job has the label \"%s\"", arguments->options[i].value);
+    }
+    return all_are_known;
 }
 
 void select_enclosing(int dir, struct buffer *ids)
@@ -95,53 +114,4 @@ void select_enclosing(int dir, struct buffer *ids)
             add_id(ids, id);
     buffer_free(&run_by_callers);
     tp_numbers_free(&ancestors);
-}
-
-void tell_keeper(const char *pool, int dir, enum keeper_verb verb, struct bytes ids, struct buffer *answer)
-{
-    struct keeper_link link = {.dir = dir, .socket = -1};
-    int rc = ask_keeper(&link, (struct keeper_head){.verb = verb, .token = random_token()}, ids, TP_NEVER);
-    if (rc == 0 && answer)
-        buffer_add(answer, link.body.at, link.body.length);
-    close_keeper_link(&link);
-    if (rc < 0)
-        die_of_keeper_error(pool, dir, rc);
-}
-
-static int change_offline(int dir, struct keeper_head request, struct bytes body)
-{
-    store_close();
-    int rc = store_open_to_write(dir, false, tp_deadline(100));
-    if (rc < 0)
-        return rc;
-    do {
-        store_begin();
-        if (request.verb == KEEPER_END_ATTEMPT)
-            store_end_caller_attempt(request.job, (enum tp_outcome)request.number,
-                                     (const struct ending *)body.at);
-        else if (!store_find_receipt(&request, NULL))
-            store_mark_reported(body, false);
-    } while (store_should_retry(rc = store_commit()));
-    if (rc == 0)
-        rc = store_sync();
-    store_close();
-    return rc;
-}
-
-void change_records(int dir, struct keeper_head request, struct bytes body)
-{
-    struct keeper_link link = {.dir = dir, .socket = -1};
-    uint64_t deadline = request_deadline();
-    int rc;
-    request.token = random_token();
-    /* A pool may be starting or ending just now. */
-    do {
-        rc = ask_keeper(&link, request, body, deadline);
-        request.is_repeat = true;
-        if (rc == -ENOENT)
-            rc = change_offline(dir, request, body);
-    } while (rc == -EAGAIN && tp_now() < deadline);
-    close_keeper_link(&link);
-    if (rc < 0)
-        die(STATUS_FAILED, "%s", tp_last_error());
 }

@@ -2,6 +2,7 @@
  * hold up the keeper, which makes every change while it runs. */
 #pragma once
 
+#include "jobs/caller_runs.h"
 #include "store/store.h"
 
 /* Opens the pool's directory and its store, or dies. Returns the directory. */
@@ -10,8 +11,9 @@ int open_records(const char *pool);
 /* Dies if reading the store has failed. */
 void check_records(void);
 
-/* Shows a running job as lost if its pool or caller is gone. The store itself changes at the next start. */
-void mark_if_lost(struct record *record);
+/* These three show a running job as lost if its pool or caller is gone. The store itself changes at the next
+ * start. The first is store_visit_records, but dies on failure. */
+void visit_records(struct bytes ids, bool (*visit)(struct record *record, void *context), void *context);
 
 /* The record is valid until the next call. False if there is none. */
 bool find_record(uint64_t id, struct record *record);
@@ -19,19 +21,25 @@ bool find_record(uint64_t id, struct record *record);
 /* Likewise, but dies. */
 void require_record(uint64_t id, struct record *record);
 
-/* Add the jobs that the operands name, and those with the --label. The first dies on an id that does not
- * exist. The second complains and returns false if no job has the label. */
+/* Add the jobs that the operands name, and those with any --label. The first dies on an id that does not
+ * exist. The second returns false if there is a label that no job has, and may complain of each. */
 void select_named(const struct arguments *arguments, struct buffer *ids);
-bool select_labelled(const struct arguments *arguments, struct buffer *ids);
+bool select_labelled(const struct arguments *arguments, bool complains, struct buffer *ids);
 
 /* Adds the jobs in whose process trees this process is. */
 void select_enclosing(int dir, struct buffer *ids);
 
-/* Sends a request about some jobs to the keeper, or dies. Adds the reply to `answer`, unless that is NULL. */
-void tell_keeper(const char *pool, int dir, enum keeper_verb verb, struct bytes ids, struct buffer *answer);
+/* Has the keeper change a slice of the jobs, and takes those off the front of *ids. Returns them, and adds a
+ * struct refusal for each that was left as it was to `refused`, unless that is NULL. Dies on failure. */
+struct bytes change_some(const char *pool, int dir, enum keeper_verb verb, struct bytes *ids,
+                         struct buffer *refused);
 
-/* Sends the request if there is a keeper, and else makes the change under the store's lock. */
-void change_records(int dir, struct keeper_head request, struct bytes body);
+/* Waits until the keeper has dealt with all that follows from earlier changes. Returns as ask_keeper. */
+int await_keeper(int dir);
+
+/* These ask the keeper if there is one, and else make the change under the store's lock. */
+void mark_as_reported(int dir, struct bytes ids);
+void record_attempt_end(const struct attempt_end *end);
 
 int command_show(const struct arguments *arguments);
 int command_list(const struct arguments *arguments);

@@ -6,34 +6,32 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/param.h>
-
-/* Requests are kept short, so that the keeper can answer workers between them. */
-enum { IDS_AT_ONCE = 1000 };
 
 enum { READERS_PATIENCE_MS = 10000 };
-
-static void tell_keeper_in_parts(const char *pool, int dir, enum keeper_verb verb, struct bytes ids,
-                                 struct buffer *answer)
-{
-    for (struct bytes part;
-         ids.length && bytes_take(&ids, MIN(ids.length, IDS_AT_ONCE * sizeof(uint64_t)), &part);)
-        tell_keeper(pool, dir, verb, part, answer);
-}
 
 /* Both lists are in id order. */
 static void report_retried(struct bytes ids, struct bytes refused)
 {
-    struct held_key held = {0};
+    struct refusal refusal = {0};
     FOR_EACH_ID (id, ids) {
-        if (held.job < id)
-            bytes_take_copy(&refused, &held, sizeof held);
-        if (held.job == id)
-            complain("job %" PRIu64 " was not retried: job %" PRIu64 " holds its --unique key", id,
-                     held.holder);
-        else
+        if (refusal.job < id)
+            bytes_take_copy(&refused, &refusal, sizeof refusal);
+        if (refusal.job != id)
             printf("%" PRIu64 "\n", id);
+        else if (refusal.holder)
+            complain("job %" PRIu64 " was not retried: job %" PRIu64 " holds its --unique key", id, refusal.holder);
+        else
+            complain("job %" PRIu64 " was not retried: it has just been cleaned", id);
     }
+}
+
+/* So that the records show all that is to be retried or cleaned. */
+static int open_settled_records(const char *pool)
+{
+    int dir = open_records(pool), rc = await_keeper(dir);
+    if (rc < 0)
+        die_of_keeper_error(pool, dir, rc);
+    return dir;
 }
 
 int command_retry(const struct arguments *arguments)
@@ -41,8 +39,7 @@ int command_retry(const struct arguments *arguments)
     struct buffer ids = {0}, refused = {0};
     if ((arguments->operand_count > 0) == (option(arguments, "bad") != NULL))
         misuse(arguments, "retry needs either ID... or --bad");
-    int dir = open_records(arguments->pool);
-    tell_keeper(arguments->pool, dir, KEEPER_PING, (struct bytes){0}, NULL);
+    int dir = open_settled_records(arguments->pool);
     if (option(arguments, "bad"))
         store_select(JOBS_WORTH_RETRYING, &ids);
     select_named(arguments, &ids);
@@ -56,9 +53,14 @@ int command_retry(const struct arguments *arguments)
             die(STATUS_FAILED, "job %" PRIu64 " is still %s, so nothing was retried", record.id,
                 state_name(record.state));
     }
-    tell_keeper_in_parts(arguments->pool, dir, KEEPER_RETRY, bytes_of(ids), &refused);
-    report_retried(bytes_of(ids), bytes_of(refused));
-    int status = refused.length ? STATUS_FAILED : STATUS_OK;
+    int status = STATUS_OK;
+    /* In id order, so that a job finds those that it needs waiting again too. */
+    for (struct bytes rest = bytes_of(ids); rest.length; refused.length = 0) {
+        struct bytes done = change_some(arguments->pool, dir, KEEPER_RETRY, &rest, &refused);
+        report_retried(done, bytes_of(refused));
+        status = refused.length ? STATUS_FAILED : status;
+    }
+    await_keeper(dir);
     buffer_free(&ids);
     buffer_free(&refused);
     return status;
@@ -84,14 +86,16 @@ static void erase_forgotten(const char *pool, int dir)
 
 int command_clean(const struct arguments *arguments)
 {
-    struct buffer ids = {0};
+    struct buffer ids = {0}, refused = {0};
     int64_t age_ms = (int64_t)duration_option(arguments, "older-than", 0, LONGEST_DURATION_MS, 0);
-    int dir = open_records(arguments->pool);
+    int dir = open_settled_records(arguments->pool);
     store_select_ended_by(option(arguments, "older-than") ? unix_ms() - age_ms : INT64_MAX, &ids);
     check_records();
-    tell_keeper_in_parts(arguments->pool, dir, KEEPER_FORGET, bytes_of(ids), NULL);
+    for (struct bytes rest = bytes_of(ids); rest.length;)
+        change_some(arguments->pool, dir, KEEPER_FORGET, &rest, &refused);
     erase_forgotten(arguments->pool, dir);
-    size_t count = id_count(bytes_of(ids));
+    size_t count = id_count(bytes_of(ids)) - refused.length / sizeof(struct refusal);
+    buffer_free(&refused);
     complain("forgot %zu job%s", count, count == 1 ? "" : "s");
     buffer_free(&ids);
     return STATUS_OK;

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { PAGE_BYTES = 1 << 20, SHOWN_COMMAND_BYTES = 120 };
+enum { SHOWN_COMMAND_BYTES = 120 };
 
 /* How long its latest attempt has run, to the precision that is worth reading. */
 static const char *run_time(const struct record *record, char text[UNIT_TEXT_BYTES])
@@ -144,47 +144,43 @@ struct listing {
     unsigned states;
     bool as_json;
     uint64_t shown;
-    FILE *page;
 };
 
-static bool add_to_page(struct record *record, void *context)
+static bool list_record(struct record *record, void *context)
 {
     struct listing *listing = context;
-    mark_if_lost(record);
     if (!(listing->states >> record->state & 1))
         return true;
     if (listing->as_json) {
-        fputs(listing->shown++ ? ",\n " : "", listing->page);
-        print_json(listing->page, record_json(record));
+        fputs(listing->shown++ ? ",\n " : "", stdout);
+        print_json(stdout, record_json(record));
     } else {
-        print_row(listing->page, record);
+        print_row(stdout, record);
     }
-    return ftell(listing->page) < PAGE_BYTES;
+    return !ferror(stdout);
 }
 
 int command_list(const struct arguments *arguments)
 {
     struct listing listing = {.states = wanted_states(arguments), .as_json = option(arguments, "json")};
     /* A record that says running may turn out to be lost. */
-    struct record_filter filter = {.states = listing.states | (listing.states >> TP_LOST & 1) << JOB_RUNNING,
-                                   .label = option(arguments, "label")};
+    unsigned stored_states = listing.states | (listing.states >> TP_LOST & 1) << JOB_RUNNING;
+    struct buffer ids = {0};
     open_records(arguments->pool);
     if (listing.as_json)
         putchar('[');
     else
         printf("%-7s %-9s %-7s %8s  %-10s %s\n", "ID", "STATE", "CODE", "TIME", "LABEL", "COMMAND");
-    for (bool has_more = true; has_more && !ferror(stdout);) {
-        char *page = NULL;
-        size_t bytes = 0;
-        /* Formatted before any of it is written, so that a pager cannot keep the store's log from being
-         * recycled. */
-        listing.page = must(open_memstream(&page, &bytes));
-        has_more = store_visit_records(&filter, add_to_page, &listing);
-        check_records();
-        fclose(listing.page);
-        fwrite(must(page), 1, bytes, stdout);
-        free(page);
+    if (option(arguments, "label")) {
+        select_labelled(arguments, false, &ids);
+        sort_ids(&ids);
+        visit_records(bytes_of(ids), list_record, &listing);
+    } else {
+        for (uint64_t after = 0; !ferror(stdout) && (after = store_select_page(stored_states, after, &ids)); ids.length = 0)
+            visit_records(bytes_of(ids), list_record, &listing);
     }
+    buffer_free(&ids);
+    check_records();
     if (listing.as_json)
         puts("]");
     return STATUS_OK;

@@ -30,24 +30,40 @@ static uint64_t id_of(const struct awaited *jobs, size_t i)
     return id_at(bytes_of(jobs->ids), i);
 }
 
+struct look {
+    struct awaited *jobs;
+    size_t at;
+    struct buffer *unfinished;
+    bool found_lost;
+};
+
+static bool note_state(struct record *record, void *context)
+{
+    struct look *look = context;
+    while (id_of(look->jobs, look->at) < record->id)
+        look->at++;
+    look->jobs->states[look->at] = (unsigned char)record->state;
+    look->found_lost |= record->state == TP_LOST;
+    if (!is_settled(record->state))
+        add_id(look->unfinished, record->id);
+    return true;
+}
+
 /* Returns whether it found one newly lost, and lists those that are still unfinished. */
 static bool look_at_records(struct awaited *jobs, struct buffer *unfinished)
 {
-    bool found_lost = false;
-    unfinished->length = 0;
-    store_begin_reading();
+    struct look look = {.jobs = jobs, .unfinished = unfinished};
+    struct buffer unsettled = {0};
     for (size_t i = 0; i < jobs->count; i++) {
-        struct record record;
         if (is_settled(jobs->states[i]))
             continue;
-        jobs->states[i] =
-            find_record(id_of(jobs, i), &record) ? (unsigned char)record.state : OUTCOME_FORGOTTEN;
-        found_lost |= jobs->states[i] == TP_LOST;
-        if (!is_settled(jobs->states[i]))
-            add_id(unfinished, id_of(jobs, i));
+        add_id(&unsettled, id_of(jobs, i));
+        jobs->states[i] = OUTCOME_FORGOTTEN; /* unless it has a record */
     }
-    store_end_reading();
-    return found_lost;
+    unfinished->length = 0;
+    visit_records(bytes_of(unsettled), note_state, &look);
+    buffer_free(&unsettled);
+    return look.found_lost;
 }
 
 /* Returns STATUS_OK once all have ended, STATUS_TIMED_OUT or STATUS_NOT_RUNNING. */
@@ -120,7 +136,7 @@ static void select_awaited(const struct arguments *arguments, int dir, bool unre
     select_named(arguments, ids);
     if (unreported)
         store_select(JOBS_UNREPORTED, &matching);
-    if (!select_labelled(arguments, &matching))
+    if (!select_labelled(arguments, true, &matching))
         exit(STATUS_MISUSE);
     select_enclosing(dir, &enclosing);
     FOR_EACH_ID (id, bytes_of(enclosing)) {
@@ -158,8 +174,8 @@ int command_wait(const struct arguments *arguments)
         complain("pool \"%s\" is not running", arguments->pool);
     if (status == STATUS_TIMED_OUT)
         complain("timed out waiting");
-    if (status == STATUS_OK && awaits_unreported && jobs.count)
-        change_records(dir, (struct keeper_head){.verb = KEEPER_MARK_REPORTED}, bytes_of(jobs.ids));
+    if (status == STATUS_OK && awaits_unreported)
+        mark_as_reported(dir, bytes_of(jobs.ids));
     free_awaited(&jobs);
     return status == STATUS_OK && !all_ok ? STATUS_FAILED : status;
 }
@@ -184,6 +200,19 @@ static bool name_unkillable(void *context)
     return true;
 }
 
+/* The last first, or a worker freed by one slice could start a job that is yet to be cancelled. */
+static void send_cancel(const char *pool, int dir, struct bytes ids)
+{
+    struct buffer reversed = {0};
+    for (size_t i = id_count(ids); i-- > 0;)
+        add_id(&reversed, id_at(ids, i));
+    struct bytes rest = bytes_of(reversed);
+    do
+        change_some(pool, dir, KEEPER_CANCEL, &rest, NULL);
+    while (rest.length);
+    buffer_free(&reversed);
+}
+
 int command_cancel(const struct arguments *arguments)
 {
     struct awaited jobs = {0};
@@ -191,14 +220,16 @@ int command_cancel(const struct arguments *arguments)
         misuse(arguments, "cancel needs ID... or --label");
     int dir = open_records(arguments->pool);
     select_named(arguments, &jobs.ids);
-    select_labelled(arguments, &jobs.ids);
+    select_labelled(arguments, true, &jobs.ids);
     sort_ids(&jobs.ids);
-    tell_keeper(arguments->pool, dir, KEEPER_CANCEL, bytes_of(jobs.ids), NULL);
+    send_cancel(arguments->pool, dir, bytes_of(jobs.ids));
     struct cancellation cancellation = {.dir = dir, .ids = jobs.ids};
     struct keeper_link link = {dir, -1, .keeps_waiting = name_unkillable, .context = &cancellation};
     int status = await_jobs(arguments->pool, link, &jobs, TP_NEVER);
     tp_numbers_free(&cancellation.named);
-    if (status != STATUS_OK)
+    if (status == STATUS_OK)
+        await_keeper(dir);
+    else
         complain("pool \"%s\" ended before the jobs had", arguments->pool);
     free_awaited(&jobs);
     return status;

@@ -9,35 +9,18 @@
 
 enum { FIRST_RETRY_MS = 1000, LONGEST_RETRY_MS = 60000 };
 
-struct end {
-    uint64_t id;
-    enum tp_outcome outcome;
-};
+bool store_may_have_ready = true, store_may_have_unsettled = true;
 
-void (*store_on_end)(uint64_t id, enum tp_outcome outcome);
-bool store_may_have_ready = true;
-
-/* The jobs that this transaction has ended, and how many of those have had their dependants settled. */
-static struct buffer ends;
-static size_t settled;
-
-void store_begin(void)
+/* Lines up the next job above `after` that was to run after `needed`. */
+static void line_up_dependant(uint64_t needed, enum tp_outcome outcome, uint64_t after)
 {
-    ends.length = settled = 0;
-    SQL("BEGIN IMMEDIATE");
-}
-
-static struct end end_at(size_t i)
-{
-    return ((const struct end *)ends.at)[i];
-}
-
-int store_commit(void)
-{
-    int rc = sql_commit();
-    for (size_t i = 0; rc == 0 && store_on_end && i < ends.length / sizeof(struct end); i++)
-        store_on_end(end_at(i).id, end_at(i).outcome);
-    return rc;
+    uint64_t next =
+        (uint64_t)SQL("SELECT min(job) FROM needs WHERE needed = ? AND job > ?", SQL_INT(needed), SQL_INT(after));
+    if (!next)
+        return;
+    SQL("INSERT INTO unsettled (needed, outcome, job) VALUES (?, ?, ?)", SQL_INT(needed), SQL_INT(outcome),
+        SQL_INT(next));
+    store_may_have_unsettled = true;
 }
 
 static void write_end(uint64_t id, enum tp_outcome outcome, int code, int signal, const char *reason)
@@ -46,7 +29,8 @@ static void write_end(uint64_t id, enum tp_outcome outcome, int code, int signal
         " ready_at = NULL WHERE id = ?",
         SQL_INT(outcome), SQL_INT(code), SQL_INT(signal), sql_string(reason), SQL_INT(unix_ms()),
         SQL_INT(id));
-    buffer_add(&ends, &(struct end){id, outcome}, sizeof(struct end));
+    announce_after_commit(id, outcome);
+    line_up_dependant(id, outcome, 0);
 }
 
 static void cancel_for_need(uint64_t id, uint64_t needed, const char *what_happened)
@@ -66,33 +50,40 @@ static void release_if_needs_are_met(uint64_t id)
         SQL_INT(id));
 }
 
-/* A loop over a growing list, since a chain of jobs can be longer than any stack. */
-static void settle_dependants(void)
+static void settle(uint64_t id, uint64_t needed, enum tp_outcome outcome)
 {
-    struct buffer waiting = {0};
-    for (; settled < ends.length / sizeof(struct end); settled++) {
-        struct end end = end_at(settled);
-        waiting.length = 0;
-        sql_collect_ids(QUERY("SELECT job FROM needs WHERE needed = ?", SQL_INT(end.id)), &waiting);
-        if (waiting.length && end.outcome == TP_OK)
-            SQL("DELETE FROM needs WHERE needed = ?", SQL_INT(end.id));
-        FOR_EACH_ID (id, bytes_of(waiting)) {
-            struct job job;
-            if (!store_read_job(id, &job) || job.state != JOB_WAITING)
-                continue;
-            if (end.outcome == TP_OK)
-                release_if_needs_are_met(job.id);
-            else
-                cancel_for_need(job.id, end.id, state_name((int)end.outcome));
-        }
+    struct job job;
+    line_up_dependant(needed, outcome, id);
+    if (outcome == TP_OK) {
+        SQL("DELETE FROM needs WHERE job = ? AND needed = ?", SQL_INT(id), SQL_INT(needed));
+        release_if_needs_are_met(id);
+    } else if (store_read_job(id, &job) && job.state == JOB_WAITING) {
+        cancel_for_need(id, needed, state_name((int)outcome));
     }
-    buffer_free(&waiting);
+}
+
+bool store_settle_dependants(void)
+{
+    while (store_may_have_unsettled) {
+        sqlite3_stmt *row = QUERY("SELECT turn, job, needed, outcome FROM unsettled ORDER BY turn LIMIT 1");
+        store_may_have_unsettled = sql_next(row);
+        if (!store_may_have_unsettled)
+            break;
+        int64_t turn = sqlite3_column_int64(row, 0), job = sqlite3_column_int64(row, 1),
+                needed = sqlite3_column_int64(row, 2), outcome = sqlite3_column_int64(row, 3);
+        sqlite3_reset(row);
+        if (!store_take_step())
+            return false;
+        SQL("DELETE FROM unsettled WHERE turn = ?", SQL_INT(turn));
+        settle((uint64_t)job, (uint64_t)needed, (enum tp_outcome)outcome);
+    }
+    return true;
 }
 
 void store_end(uint64_t id, enum tp_outcome outcome, int code, int signal, const char *reason)
 {
     write_end(id, outcome, code, signal, reason);
-    settle_dependants();
+    store_settle_dependants();
 }
 
 /* Cancels a newly waiting job if one in its --after ended badly, or makes it ready if all are ok. */
@@ -107,7 +98,7 @@ static void check_needs(uint64_t id)
         return;
     }
     cancel_for_need(id, bad, store_read_job(bad, &needed) ? state_name(needed.state) : NULL);
-    settle_dependants();
+    store_settle_dependants();
 }
 
 static int64_t intern_environment(struct bytes variables, struct bytes limits)
@@ -155,13 +146,17 @@ void store_enqueue(uint64_t id, int64_t slot)
 
 void store_requeue(uint64_t id)
 {
+    store_may_have_ready = true;
     SQL("UPDATE jobs SET state = " STATE_WAITING ", ready_at = 0, slot = NULL WHERE id = ?", SQL_INT(id));
 }
 
-void store_end_delays(uint64_t time)
+bool store_end_delay(uint64_t time)
 {
-    SQL("UPDATE jobs SET ready_at = 0 WHERE " IS_WAITING " AND ready_at BETWEEN 1 AND ?",
-        SQL_INT(time / TP_NS_PER_MS));
+    uint64_t id = (uint64_t)SQL("SELECT id FROM jobs WHERE " IS_WAITING " AND ready_at BETWEEN 1 AND ? LIMIT 1",
+                                SQL_INT(time / TP_NS_PER_MS));
+    if (id)
+        store_requeue(id);
+    return id;
 }
 
 void store_ask_cancel(uint64_t id)
@@ -219,42 +214,31 @@ static uint64_t holder_of_key(uint64_t id)
                          SQL_INT(id));
 }
 
-void store_retry(struct bytes ids, struct buffer *refused)
+uint64_t store_retry(uint64_t id)
 {
-    struct job job;
-    /* In id order, so that a job finds those that it needs waiting again too. */
-    FOR_EACH_ID (id, ids) {
-        if (!store_read_job(id, &job) || !state_has_ended(job.state))
-            continue;
-        struct held_key held = {id, holder_of_key(id)};
-        if (held.holder) {
-            buffer_add(refused, &held, sizeof held);
-            continue;
-        }
-        SQL("UPDATE jobs SET state = " STATE_WAITING
-            ", retries_used = 0, cancel_asked = 0, reported = 0, caller_ran = 0, code = NULL,"
-            " signal = NULL, reason = NULL, started = NULL, ended = NULL WHERE id = ?",
-            SQL_INT(job.id));
-        check_needs(job.id);
-    }
+    uint64_t holder = holder_of_key(id);
+    if (holder)
+        return holder;
+    SQL("UPDATE jobs SET state = " STATE_WAITING
+        ", retries_used = 0, cancel_asked = 0, reported = 0, caller_ran = 0, code = NULL,"
+        " signal = NULL, reason = NULL, started = NULL, ended = NULL WHERE id = ?",
+        SQL_INT(id));
+    check_needs(id);
+    return 0;
 }
 
 void store_forget(uint64_t id)
 {
+    int64_t environment = SQL("SELECT environment FROM jobs WHERE id = ?", SQL_INT(id));
     store_keep_submit_receipt(id);
     SQL("DELETE FROM needs WHERE job = ?", SQL_INT(id));
     SQL("DELETE FROM jobs WHERE id = ?", SQL_INT(id));
+    SQL("DELETE FROM environments WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM jobs WHERE environment = ?1)",
+        SQL_INT(environment));
 }
 
-void store_forget_unused_environments(void)
+void store_mark_reported(uint64_t id, bool has_keeper)
 {
-    SQL("DELETE FROM environments WHERE id NOT IN (SELECT DISTINCT environment FROM jobs)");
-}
-
-void store_mark_reported(struct bytes ids, bool has_keeper)
-{
-    FOR_EACH_ID (id, ids)
-        SQL("UPDATE jobs SET reported = 1 WHERE id = ? AND (" HAS_ENDED " OR (state = " STATE_RUNNING
-            " AND NOT ?))",
-            SQL_INT(id), SQL_INT(has_keeper));
+    SQL("UPDATE jobs SET reported = 1 WHERE id = ? AND (" HAS_ENDED " OR (state = " STATE_RUNNING " AND NOT ?))",
+        SQL_INT(id), SQL_INT(has_keeper));
 }

@@ -51,6 +51,12 @@ static const char *const migrations[] = {
     "CREATE TABLE receipts (                    -- of requests that were carried out, and may be repeated\n"
     "  made INTEGER NOT NULL, token INTEGER NOT NULL, answer BLOB NOT NULL,\n"
     "  PRIMARY KEY (made, token)) WITHOUT ROWID;",
+
+    "CREATE INDEX jobs_by_environment ON jobs (environment);"
+    "DELETE FROM environments WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE environment = environments.id);"
+
+    "CREATE TABLE unsettled (                   -- `needed` has ended; `job` and later ones do not show it yet\n"
+    "  turn INTEGER PRIMARY KEY, needed INTEGER NOT NULL, outcome INTEGER NOT NULL, job INTEGER NOT NULL);",
 };
 /* clang-format on */
 

@@ -4,8 +4,11 @@
 #include "os/clock.h"
 
 #include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
 
-enum { PAGE_ROWS = 500 };
+/* The most that a reader takes in one transaction, during which the keeper cannot recycle its log. */
+enum { PAGE_ROWS = 2000, PAGE_RECORDS = 250, PAGE_BYTES = 256 << 10 };
 
 bool store_read_job(uint64_t id, struct job *job)
 {
@@ -38,7 +41,7 @@ bool store_read_job(uint64_t id, struct job *job)
 #define column_count(row, column) (uint64_t) sqlite3_column_int64(row, column)
 #define column_duration column_count
 #define column_flag column_count
-#define column_name(row, column) (const char *)sqlite3_column_text(row, column)
+#define column_name column_string
 
 static void read_options(sqlite3_stmt *row, int column, struct job_options *options)
 {
@@ -59,7 +62,15 @@ bool store_pack_submission(uint64_t id, struct buffer *packed)
     read_options(row, 5, &submission.options);
     submission_pack(&submission, packed);
     sqlite3_reset(row);
-    return true;
+    return !sql_has_failed();
+}
+
+static bool refuse_record(uint64_t id)
+{
+    char detail[64];
+    snprintf(detail, sizeof detail, "the record of job %" PRIu64 " makes no sense", id);
+    sql_refuse("is not what this release expects", detail, REPLACE_STORE);
+    return false;
 }
 
 /* Steps a query of those columns. The record points into the row. */
@@ -83,64 +94,95 @@ static bool next_record(sqlite3_stmt *row, struct record *record)
         .ended_ms = sqlite3_column_int64(row, 12),
     };
     read_options(row, 13, &record->options);
-    if (record->state >= 0 && record->state < JOB_STATES && record->cwd && bytes_are_strings(record->argv))
+    if (sql_has_failed())
+        return false;
+    bool makes_sense =
+        record->state >= 0 && record->state < JOB_STATES && record->cwd && bytes_are_strings(record->argv);
+    return makes_sense || refuse_record(record->id);
+}
+
+/* Adds a copy of the job's record, if it has one, for take_record. */
+static void copy_record(uint64_t id, struct buffer *copies)
+{
+    struct record record;
+    sqlite3_stmt *row = QUERY("SELECT " RECORD_COLUMNS " FROM jobs WHERE id = ?", SQL_INT(id));
+    if (next_record(row, &record)) {
+        buffer_add(copies, &record, sizeof record);
+        buffer_add_string(copies, record.cwd);
+        buffer_add_string(copies, record.reason ? record.reason : "");
+        buffer_add(copies, record.argv.at, record.argv.length);
+        pack_job_options(&record.options, copies);
+    }
+    sqlite3_reset(row);
+}
+
+static const char *take_string(struct bytes *rest)
+{
+    struct bytes string = {0};
+    bytes_take(rest, strlen(rest->at) + 1, &string);
+    return string.at;
+}
+
+static bool take_record(struct bytes *copies, struct record *record)
+{
+    if (!bytes_take_copy(copies, record, sizeof *record))
+        return false;
+    record->cwd = take_string(copies);
+    const char *reason = take_string(copies);
+    record->reason = record->reason ? reason : NULL;
+    if (bytes_take(copies, record->argv.length, &record->argv) && take_job_options(copies, &record->options))
         return true;
-    char detail[64];
-    snprintf(detail, sizeof detail, "the record of job %" PRIu64 " makes no sense", record->id);
-    sql_refuse("is damaged", detail);
-    return false;
+    return refuse_record(record->id);
 }
 
 bool store_read_record(uint64_t id, struct record *record)
 {
-    /* A copy, because an open row would keep the keeper from recycling its log for as long as we wait. */
     static struct buffer copy;
-    sqlite3_stmt *row = QUERY("SELECT " RECORD_COLUMNS " FROM jobs WHERE id = ?", SQL_INT(id));
-    bool exists = next_record(row, record);
-    if (exists) {
-        copy.length = 0;
-        buffer_add_string(&copy, record->cwd);
-        size_t reason_at = copy.length;
-        buffer_add_string(&copy, record->reason ? record->reason : "");
-        size_t argv_at = copy.length;
-        buffer_add(&copy, record->argv.at, record->argv.length);
-        pack_job_options(&record->options, &copy);
+    copy.length = 0;
+    copy_record(id, &copy);
+    return take_record(&(struct bytes){copy.at, copy.length}, record);
+}
 
-        struct bytes rest = {copy.at + argv_at, copy.length - argv_at};
-        record->cwd = copy.at;
-        record->reason = record->reason ? copy.at + reason_at : NULL;
-        exists = bytes_take(&rest, record->argv.length, &record->argv) &&
-                 take_job_options(&rest, &record->options);
+void store_visit_records(struct bytes ids, bool (*visit)(struct record *record, void *context), void *context)
+{
+    static struct buffer copies;
+    for (size_t i = 0; i < id_count(ids) && !sql_has_failed();) {
+        copies.length = 0;
+        SQL("BEGIN");
+        for (size_t end = MIN(i + PAGE_RECORDS, id_count(ids)); i < end && copies.length < PAGE_BYTES; i++)
+            copy_record(id_at(ids, i), &copies);
+        SQL("COMMIT");
+        struct record record;
+        for (struct bytes rest = bytes_of(copies); !sql_has_failed() && take_record(&rest, &record);)
+            if (!visit(&record, context))
+                return;
     }
-    sqlite3_reset(row);
-    return exists;
 }
 
-#define PAGE_QUERY(more)                                                                \
-    QUERY("SELECT " RECORD_COLUMNS " FROM jobs WHERE id > ? AND (1 << state) & ? " more \
-          " ORDER BY id LIMIT ?4",                                                      \
-          SQL_INT(filter->after_id), SQL_INT(filter->states), sql_string(filter->label), SQL_INT(PAGE_ROWS))
-
-bool store_visit_records(struct record_filter *filter, bool (*visit)(struct record *record, void *context),
-                         void *context)
+/* The query gives ids in order, each with whether it is wanted. Returns the last, or 0 if there was none. */
+static uint64_t collect_page(sqlite3_stmt *page, struct buffer *ids)
 {
-    struct record record = {0};
-    sqlite3_stmt *row = filter->label ? PAGE_QUERY("AND label = ?") : PAGE_QUERY("");
-    while (next_record(row, &record) && visit(&record, context))
-        continue;
-    sqlite3_reset(row);
-    filter->after_id = record.id;
-    return record.id;
+    uint64_t id = 0;
+    while (sql_next(page)) {
+        id = column_count(page, 0);
+        if (column_flag(page, 1))
+            add_id(ids, id);
+    }
+    return id;
 }
 
-void store_begin_reading(void)
-{
-    SQL("BEGIN");
-}
+/* A condition that no index serves goes in `is_wanted`, so that the page's limit counts every row read. */
+#define SELECT_PAGE(is_wanted, indexed, ...)                                                                 \
+    collect_page(QUERY("SELECT id, " is_wanted " FROM jobs WHERE id > ?1 AND " indexed " ORDER BY id LIMIT ?2", \
+                       SQL_INT(after), SQL_INT(PAGE_ROWS) __VA_OPT__(, ) __VA_ARGS__),                       \
+                 ids)
+#define SELECT_PAGES(...) \
+    for (uint64_t after = 0; (after = SELECT_PAGE(__VA_ARGS__));) \
+    continue
 
-void store_end_reading(void)
+uint64_t store_select_page(unsigned states, uint64_t after, struct buffer *ids)
 {
-    SQL("COMMIT");
+    return SELECT_PAGE("(1 << state) & ?3", "true", SQL_INT(states));
 }
 
 #define SELECT_IDS(...) sql_collect_ids(QUERY("SELECT id FROM jobs WHERE " __VA_ARGS__), ids)
@@ -148,22 +190,24 @@ void store_end_reading(void)
 
 void store_select(enum job_set set, struct buffer *ids)
 {
-    if (set == JOBS_IN_POOL)
-        SELECT_IDS(IS_UNFINISHED " AND state <> " STATE_WAITING);
-    else if (set == JOBS_WAITING)
-        SELECT_IDS(IS_WAITING);
+    if (set == JOBS_RUNNING)
+        SELECT_IDS(IS_RUNNING);
     else if (set == JOBS_RUN_BY_CALLERS)
         SELECT_IDS(IS_RUNNING " AND caller_ran");
     else if (set == JOBS_UNREPORTED)
-        SELECT_IDS("reported = 0");
+        SELECT_PAGES("true", "reported = 0");
     else
-        SELECT_IDS(HAS_ENDED " AND state <> " STATE_OK " AND NOT (state = " STATE_CANCELLED
-                             " AND cancel_asked)");
+        SELECT_PAGES(HAS_ENDED " AND state <> " STATE_OK " AND NOT (state = " STATE_CANCELLED " AND cancel_asked)", "true");
+}
+
+void store_select_some_waiting(struct buffer *ids)
+{
+    SELECT_IDS(IS_WAITING " LIMIT ?", SQL_INT(PAGE_ROWS));
 }
 
 void store_select_labelled(const char *label, struct buffer *ids)
 {
-    SELECT_IDS("label = ?", sql_string(label));
+    SELECT_PAGES("true", "label = ?3", sql_string(label));
 }
 
 void store_select_dependants(uint64_t id, struct buffer *ids)
@@ -177,7 +221,7 @@ void store_select_dependants(uint64_t id, struct buffer *ids)
 
 void store_select_ended_by(int64_t unix_ms, struct buffer *ids)
 {
-    SELECT_IDS(HAS_ENDED " AND ended <= ?", SQL_INT(unix_ms));
+    SELECT_PAGES(HAS_ENDED " AND ended <= ?3", "true", SQL_INT(unix_ms));
 }
 
 void store_select_latest_failures(size_t count, struct buffer *ids)
@@ -203,6 +247,16 @@ uint64_t store_job_with_key(const char *key)
 uint64_t store_job_in_slot(uint32_t slot)
 {
     return SELECT_ID(IS_UNFINISHED " AND slot = ?", SQL_INT(slot));
+}
+
+#define NEXT_IN(state) \
+    "SELECT min(id) AS id FROM jobs INDEXED BY unfinished_jobs WHERE " IS_UNFINISHED " AND state = " state \
+    " AND ready_at IS NULL AND id > ?1"
+
+uint64_t store_next_in_pool(uint64_t after)
+{
+    return (uint64_t)SQL("SELECT min(id) FROM (" NEXT_IN(STATE_QUEUED) " UNION ALL " NEXT_IN(STATE_RUNNING) ")",
+                         SQL_INT(after));
 }
 
 uint64_t store_first_ready(void)

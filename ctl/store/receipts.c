@@ -6,7 +6,10 @@ enum { KEPT_MS = 24 * 60 * 60 * 1000 };
 
 void store_add_receipt(uint64_t token, struct bytes answer)
 {
-    SQL("DELETE FROM receipts WHERE made < ?", SQL_INT(unix_ms() - KEPT_MS));
+    /* Not all that have expired, but as many as one slice can add. */
+    SQL("DELETE FROM receipts WHERE made < ?1 AND made <= coalesce("
+        "(SELECT made FROM receipts WHERE made < ?1 ORDER BY made LIMIT 1 OFFSET ?2), ?1)",
+        SQL_INT(unix_ms() - KEPT_MS), SQL_INT(MOST_SLICE_STEPS));
     SQL("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?)", SQL_INT(unix_ms()), SQL_INT(token),
         SQL_BYTES(answer));
 }

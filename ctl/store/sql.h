@@ -64,15 +64,23 @@ int64_t sql_finish(sqlite3_stmt *query);
 void sql_collect_ids(sqlite3_stmt *query, struct buffer *ids);
 
 struct bytes column_bytes(sqlite3_stmt *query, int column);
+const char *column_string(sqlite3_stmt *query, int column);
+
+/* Since the last store_check. */
+bool sql_has_failed(void);
 
 /* The pool's directory. */
 int store_dir(void);
 
 void sql_script(const char *script);
-int sql_commit(void);
 
 /* Makes store_check say that the store `problem`, as in "is damaged". */
-void sql_refuse(const char *problem, const char *detail);
+void sql_refuse(const char *problem, const char *detail, const char *way_on);
+#define REPLACE_STORE "restore it from a copy, or move jobs.db* away to start again with no jobs"
+#define MAKE_ROOM "make room on its disk, as `tpctl clean` does"
+
+/* transactions.c: for store_on_end. */
+void announce_after_commit(uint64_t id, enum tp_outcome outcome);
 
 /* migrations.c */
 extern const int store_version;

@@ -48,30 +48,26 @@ bool store_pack_submission(uint64_t id, struct buffer *packed);
 /* The record is valid until the next call. */
 bool store_read_record(uint64_t id, struct record *record);
 
-struct record_filter {
-    uint64_t after_id; /* it advances */
-    unsigned states;   /* a bit for each */
-    const char *label; /* or NULL */
-};
+/* Visits the records of those of the jobs that have one, until `visit` returns false. It gets copies, and no
+ * transaction is open meanwhile, so it may take its time. */
+void store_visit_records(struct bytes ids, bool (*visit)(struct record *record, void *context), void *context);
 
-/* Visits the next few records in id order, until `visit` returns false. Returns whether there were any. */
-bool store_visit_records(struct record_filter *filter, bool (*visit)(struct record *record, void *context),
-                         void *context);
+enum job_set { JOBS_RUNNING, JOBS_RUN_BY_CALLERS, JOBS_UNREPORTED, JOBS_WORTH_RETRYING };
 
-/* Reads between these two are quicker, and see one moment. */
-void store_begin_reading(void);
-void store_end_reading(void);
-
-enum job_set { JOBS_IN_POOL, JOBS_WAITING, JOBS_RUN_BY_CALLERS, JOBS_UNREPORTED, JOBS_WORTH_RETRYING };
-
-/* These add to a list of ids. */
+/* These add to a list of ids. A long list takes many short transactions, and so shows no single moment. */
 void store_select(enum job_set set, struct buffer *ids);
+void store_select_some_waiting(struct buffer *ids);
 void store_select_labelled(const char *label, struct buffer *ids);
 void store_select_dependants(uint64_t id, struct buffer *ids); /* unfinished, and by way of others too */
 void store_select_ended_by(int64_t unix_ms, struct buffer *ids);
 void store_select_latest_failures(size_t count, struct buffer *ids);
 
+/* Likewise for the few jobs above `after` that come next, with a bit in `states` for each state that is
+ * wanted. Returns the next page's `after`, or 0 at the end. */
+uint64_t store_select_page(unsigned states, uint64_t after, struct buffer *ids);
+
 uint64_t store_next_id(void);
+uint64_t store_next_in_pool(uint64_t after); /* queued or running */
 uint64_t store_job_with_token(uint64_t token);
 uint64_t store_job_with_key(const char *key); /* an unfinished one */
 uint64_t store_job_in_slot(uint32_t slot);
@@ -87,7 +83,12 @@ uint64_t store_next_retry(void);
 void store_begin(void);
 int store_commit(void);
 
-/* Whether a commit that gave rc found the disk full, and has made some room for another try. */
+/* Long work is done in slices, a transaction each. Call this before each step, such as changing one job. It
+ * returns false once the slice has had its time, or is as much as a full disk can take. */
+bool store_take_step(void);
+enum { MOST_SLICE_STEPS = 4096 };
+
+/* Whether a commit that gave rc found the disk full, and another try has more room or a smaller slice. */
 bool store_should_retry(int rc);
 
 /* If set, it is called for each job that has ended, once that is committed. */
@@ -106,12 +107,17 @@ void store_enqueue(uint64_t id, int64_t slot);
 /* The job has lost its task, and waits for room again. */
 void store_requeue(uint64_t id);
 
-/* Makes ready the jobs whose delay before a retry ends by that monotonic time. */
-void store_end_delays(uint64_t time);
+/* Makes ready a job whose delay before a retry ends by that monotonic time. False if there is none. */
+bool store_end_delay(uint64_t time);
 void store_start(uint64_t id, uint64_t claim, bool by_caller);
 void store_ask_cancel(uint64_t id);
 
-/* Ends the job for good, and releases or cancels those that were to run after it. */
+/* Releases or cancels jobs that were to run after one that has ended. Returns false if some are left for the
+ * next slice; until they have been settled, no job may be retried or forgotten. */
+bool store_settle_dependants(void);
+extern bool store_may_have_unsettled;
+
+/* Ends the job for good, and settles as many dependants as the slice has room for. */
 void store_end(uint64_t id, enum tp_outcome outcome, int code, int signal, const char *reason);
 
 /* Ends the job, or makes it wait for its next attempt. */
@@ -121,13 +127,12 @@ void store_end_attempt(const struct job *job, enum tp_outcome outcome, int code,
 /* store_end_attempt, for a job that its submitter ran. */
 void store_end_caller_attempt(uint64_t id, enum tp_outcome outcome, const struct ending *ending);
 
-/* Adds a struct held_key to `refused` for each job that it leaves as it is. */
-void store_retry(struct bytes ids, struct buffer *refused);
-
-/* With no keeper, jobs that were running have ended too, though their records do not say so yet. */
-void store_mark_reported(struct bytes ids, bool has_keeper);
+/* These two are for a job that has ended. One that is not retried gives the holder of its --unique key. */
+uint64_t store_retry(uint64_t id);
 void store_forget(uint64_t id);
-void store_forget_unused_environments(void);
+
+/* With no keeper, a job that was running has ended too, though its record does not say so yet. */
+void store_mark_reported(uint64_t id, bool has_keeper);
 
 /* ---- Receipts, by which a repeated request is recognised. They are kept for a day. ---- */
 

@@ -8,6 +8,8 @@
 
 #include <inttypes.h>
 #include <poll.h>
+#include <signal.h>
+#include <unistd.h>
 
 static void await_room(int dir)
 {
@@ -31,6 +33,20 @@ static struct keeper_head send_submission(const char *pool, int dir, const struc
     return link.reply;
 }
 
+/* The job is on record whatever becomes of its id, so not even a closed pipe ends this process silently. */
+static int print_id(struct keeper_head answer)
+{
+    char line[32];
+    int length = snprintf(line, sizeof line, "%" PRIu64 "\n", answer.job);
+    sighandler_t before = signal(SIGPIPE, SIG_IGN);
+    bool is_printed = write_all(STDOUT_FILENO, line, (size_t)length);
+    if (!is_printed)
+        complain("job %" PRIu64 " is %s, but its id could not be written: %m", answer.job,
+                 answer.number == TP_ACCEPTED ? "queued" : answer.number == TP_RUN_HERE ? "to run here" : "on record");
+    signal(SIGPIPE, before);
+    return is_printed ? STATUS_OK : STATUS_FAILED;
+}
+
 int command_submit(const struct arguments *arguments)
 {
     struct submission submission = {.options = *read_job_options(arguments),
@@ -46,11 +62,10 @@ int command_submit(const struct arguments *arguments)
         become_caller(dir, token);
         submission.runs_here = true;
     }
-    printf("%" PRIu64 "\n", answer.job);
-    fflush(stdout);
+    int status = print_id(answer);
     if (answer.number == TP_RUN_HERE)
-        run_as_caller(dir, answer.job, &submission);
+        run_as_caller(dir, answer.job, &submission, status);
     if (answer.number == TP_DISCARD)
         complain("job %" PRIu64 " was discarded by the pool's policy", answer.job);
-    return STATUS_OK;
+    return status;
 }

@@ -235,7 +235,7 @@ test_a_damaged_or_newer_store_is_left_untouched() {
     echo 'my notes' >"$store"
     refuses_store damaged
     : >"$store"
-    refuses_store damaged
+    refuses_store 'the file is empty'
 }
 
 run_tests "$@"

@@ -1,0 +1,92 @@
+/* The peers that wait for jobs to end, or for the keeper to catch up. Runs in the keeper. */
+#include "keeper/keeper.h"
+
+#include "cli/report.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct bytes awaited_ids(const struct peer *peer)
+{
+    return (struct bytes){peer->in.at + sizeof(struct keeper_head), peer->in.length - sizeof(struct keeper_head)};
+}
+
+void start_awaiting(struct peer *peer, enum keeper_verb verb)
+{
+    peer->awaits = verb;
+    peer->unended = id_count(awaited_ids(peer));
+    peer->looked_up = 0;
+    peer->outcomes = memset(must(malloc(peer->unended + 1)), JOB_QUEUED, peer->unended);
+    TAILQ_INSERT_TAIL(&keeper.awaiting, peer, awaiting_link);
+}
+
+void stop_awaiting(struct peer *peer)
+{
+    if (peer->awaits)
+        TAILQ_REMOVE(&keeper.awaiting, peer, awaiting_link);
+    peer->awaits = 0;
+    free(peer->outcomes);
+    peer->outcomes = NULL;
+}
+
+/* An outcome, once seen, stays. */
+static void note_outcome(struct peer *peer, size_t i, int outcome)
+{
+    if (peer->outcomes[i] != JOB_QUEUED)
+        return;
+    peer->outcomes[i] = (unsigned char)outcome;
+    peer->unended--;
+}
+
+void notify_waiters(uint64_t id, enum tp_outcome outcome)
+{
+    /* If the pool has died, the waiter should learn that instead. It will when this process hangs up. */
+    if (outcome == TP_LOST && tp_await_termination(keeper.pool, 0) == -EPIPE)
+        return;
+    struct peer *peer;
+    TAILQ_FOREACH (peer, &keeper.awaiting, awaiting_link) {
+        struct bytes ids = awaited_ids(peer);
+        const char *found = bsearch(&id, ids.at, id_count(ids), sizeof id, compare_ids);
+        if (found)
+            note_outcome(peer, (size_t)(found - ids.at) / sizeof id, (int)outcome);
+    }
+}
+
+/* For the jobs that had ended before the request came. */
+static int look_up_slice(struct peer *peer)
+{
+    struct bytes ids = awaited_ids(peer);
+    store_begin();
+    for (; peer->looked_up < id_count(ids) && store_take_step(); peer->looked_up++) {
+        struct job job = {.state = OUTCOME_FORGOTTEN};
+        if (!store_read_job(id_at(ids, peer->looked_up), &job) || state_has_ended(job.state))
+            note_outcome(peer, peer->looked_up, job.state);
+    }
+    if (peer->looked_up < id_count(ids))
+        keeper.wake_at = 0;
+    return store_commit();
+}
+
+static void tend_job_waiter(struct peer *peer)
+{
+    size_t count = id_count(awaited_ids(peer));
+    int rc = peer->looked_up < count ? look_up_slice(peer) : 0;
+    if (rc < 0)
+        reply_with_error(peer, rc);
+    else if (peer->unended == 0)
+        reply(peer, (struct keeper_head){0}, (struct bytes){(char *)peer->outcomes, count});
+}
+
+void tend_waiters(bool all_saved)
+{
+    for (struct peer *next, *peer = TAILQ_FIRST(&keeper.awaiting); peer && !keeper.is_orphaned; peer = next) {
+        next = TAILQ_NEXT(peer, awaiting_link);
+        if (peer->awaits == KEEPER_AWAIT)
+            tend_job_waiter(peer);
+        else if (!keeper.is_behind && peer->awaits == KEEPER_FLUSH && !all_saved)
+            reply_with_error(peer, -EIO);
+        else if (!keeper.is_behind)
+            reply(peer, (struct keeper_head){0}, (struct bytes){0});
+    }
+}
