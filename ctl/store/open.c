@@ -29,6 +29,8 @@ static void connect_to(const char *file, int flags)
 {
     static sqlite3_vfs vfs;
     char path[64];
+    if (!sql_succeeds(sqlite3_initialize()))
+        return;
     if (!vfs.zName) {
         vfs = *sqlite3_vfs_find(NULL);
         vfs.zName = "unresolved";
@@ -37,7 +39,12 @@ static void connect_to(const char *file, int flags)
     }
     snprintf(path, sizeof path, "/proc/self/fd/%d/%s", store.dir, file);
     sql_succeeds(sqlite3_open_v2(path, &store.db, flags | SQLITE_OPEN_NOMUTEX, vfs.zName));
+    if (store.error)
+        return;
     sqlite3_busy_timeout(store.db, BUSY_MS);
+    /* SQLite settles for reading a file that it may not write. */
+    if (flags & SQLITE_OPEN_READWRITE && sqlite3_db_readonly(store.db, "main"))
+        sql_succeeds(SQLITE_READONLY);
 }
 
 static void disconnect(void)

@@ -43,8 +43,8 @@ static bool explain_if_read_only(void)
             (errno != EROFS && errno != EACCES && errno != EPERM))
             continue;
         snprintf(store.cause, sizeof store.cause,
-                 "cannot be used: %s has to be readable and writable (%m); make it so, or copy the pool's "
-                 "directory to another TPOOL_HOME",
+                 "cannot be used: %s has to be readable and writable (%m); allow that for jobs.db* and "
+                 "the directory, or copy it to another TPOOL_HOME",
                  files[i][0] == '.' ? "its directory" : files[i]);
         return true;
     }

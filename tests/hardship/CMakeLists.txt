@@ -1,5 +1,6 @@
 tpool_add_module(hazards hazards.c)
 tpool_add_module(runaways runaways.c)
+tpool_add_module(failing_calls failing_calls.c)
 
 add_executable(chain chain.c)
 target_compile_options(chain PRIVATE -fno-sanitize=all)
@@ -18,6 +19,7 @@ target_link_options(hardship_test_slow_worker PRIVATE
                     LINKER:--wrap=tp_doorbell_clear,--wrap=tp_doorbell_wait,--wrap=tp_read_process)
 tpool_add_scripts()
 tpool_mark_long(70 test_failed_starts)
+tpool_mark_long(40 test_failed_calls)
 tpool_mark_long(30 test_scribbles test_forged_words test_hard_trees test_run_kills)
 
 # A test that needs a right which this user lacks says so, and exits 77.

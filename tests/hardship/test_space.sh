@@ -181,4 +181,28 @@ test_records_on_a_full_disk_can_be_read_and_cleaned() {
     leave_small_disk
 }
 
+# Far more has to be written than the reserve holds.
+test_stop_now_and_clean_work_on_a_full_disk() {
+    use_small_disk
+    mount -o remount,size=16M "$TPOOL_HOME"
+    local long
+    long=$(printf '%020000d' 0)
+    tpctl start --paused
+    for number in $(seq 150); do
+        NUMBER=$number tpctl submit true "$long" >/dev/null
+    done
+    tpctl stop --keep
+    tpctl start --paused
+    tpctl clean
+    fill "$TPOOL_HOME"
+    tpctl stop --now | cmp - <(seq 150)
+    expect_eq "$(tpctl list --json | jq -c 'map(.state) | unique')" '["cancelled"]'
+    fill "$TPOOL_HOME"
+    tpctl start
+    fill "$TPOOL_HOME"
+    tpctl clean
+    expect_eq "$(tpctl list --json)" '[]'
+    leave_small_disk
+}
+
 run_tests "$@"

@@ -1,0 +1,168 @@
+#!/usr/bin/env bash
+# Work on more jobs than the keeper takes in one slice, and readers beside it. `scripts/bench` has the waits.
+# shellcheck source=tests/support/lib.sh
+source "$(dirname "$0")/../support/lib.sh"
+
+JOBS=20000
+
+ask_store() { sqlite3 -cmd '.timeout 10000' "$TPOOL_HOME/default/jobs.db" "$1"; }
+count() { tpctl list "$@" | awk 'END { print NR - 1 }'; }
+keeper_pid() { pgrep --parent "$(status_of .pid)" --exact tpool-keeper; }
+
+# seed [SUBMIT_OPTION...]: leaves no pool, job 1 queued, and up to $JOBS copies of a job 2 with those options.
+seed() {
+    local columns
+    tpctl start -j 1 --paused
+    tpctl submit true >/dev/null
+    tpctl submit --label copy "$@" true >/dev/null
+    tpctl stop --keep
+    columns=$(ask_store "SELECT group_concat(name) FROM pragma_table_info('jobs') WHERE name NOT IN ('id', 'token')")
+    ask_store "INSERT INTO jobs (token, $columns) SELECT value, $columns FROM generate_series(3, $JOBS), jobs WHERE id = 2"
+}
+
+resume() {
+    tpctl start --paused 2>/dev/null
+    keeper=$(keeper_pid)
+}
+
+test_every_job_is_resumed_stopped_retried_cancelled_reported_and_cleaned() {
+    seed
+    resume
+    expect_eq "$(status_of .queued)" $JOBS
+    tpctl stop --now | cmp - <(seq $JOBS)
+    resume
+    tpctl retry --bad | cmp - <(seq $JOBS)
+    expect_eq "$(status_of .queued) $(count --state queued)" "$JOBS $JOBS"
+    tpctl cancel --label copy
+    expect_eq "$(status_of '[.queued, .slots_used]') $(count --state cancelled)" "[1,1] $((JOBS - 1))"
+    tpctl resume
+    expect_exit 1 tpctl wait
+    expect_eq "$(wc -l <err)" $((JOBS - 1))
+    tpctl wait
+    expect_exit 0 tpctl clean
+    expect_in err "forgot $JOBS jobs"
+    expect_eq "$(count) $(ask_store 'SELECT count(*) FROM environments')" '0 0'
+}
+
+# Stops the keeper at a moment when the store shows some jobs in that state, but not all.
+catch_keeper_midway() {
+    local found
+    kill -STOP "$keeper"
+    found=$(ask_store "SELECT count(*) FROM jobs WHERE state = $1")
+    ((found < JOBS - 1)) || fail "no slice was seen: the work was done all at once"
+    ((found > 1)) || { kill -CONT "$keeper" && return 1; }
+}
+CANCELLED=4
+
+test_a_submit_is_answered_in_the_middle_of_a_cancel() {
+    JOBS=60000
+    seed
+    resume
+    tpctl cancel --label copy &
+    await catch_keeper_midway $CANCELLED
+    kill -CONT "$keeper"
+    local id
+    id=$(tpctl submit true)
+    wait $!
+    expect_eq "$(ask_store "SELECT submitted < (SELECT max(ended) FROM jobs) FROM jobs WHERE id = $id")" 1
+}
+
+test_a_cancel_outlasts_a_keeper_that_is_killed_between_slices() {
+    seed
+    resume
+    tpctl cancel --label copy &
+    await catch_keeper_midway $CANCELLED
+    kill -KILL "$keeper"
+    wait $!
+    expect_eq "$(status_of '[.queued, .slots_used]') $(count --state cancelled)" "[1,1] $((JOBS - 1))"
+}
+
+# cancel_through_a_kill NEEDED: each copy is to run after the job that this SQL names.
+cancel_through_a_kill() {
+    seed --after 1
+    ask_store "INSERT INTO needs SELECT id, $1 FROM jobs WHERE id > 2"
+    resume
+    tpctl cancel 1 &
+    await catch_keeper_midway $CANCELLED
+    kill -KILL "$keeper"
+    wait $!
+    expect_eq "$(count --state cancelled)" $JOBS
+}
+
+test_a_long_chain_is_cancelled_to_its_end() {
+    cancel_through_a_kill 'id - 1'
+    expect_eq "$(job_of $JOBS .reason)" "it was to run after job $((JOBS - 1)), which ended as cancelled"
+}
+
+test_all_that_were_to_run_after_one_job_are_cancelled_with_it() { cancel_through_a_kill 1; }
+
+test_all_that_were_to_run_after_one_job_are_released_though_it_is_cleaned() {
+    seed --after 1
+    ask_store "INSERT INTO needs SELECT id, 1 FROM jobs WHERE id > 2"
+    resume
+    tpctl resume
+    tpctl wait 1
+    tpctl pause
+    tpctl clean 2>/dev/null
+    expect_eq "$(count --state waiting,bad) $(job_of $JOBS .state)" '0 queued'
+}
+
+test_jobs_resume_in_order_ahead_of_one_that_comes_meanwhile() {
+    seed
+    resume &
+    await tpctl submit true >late 2>/dev/null
+    wait $!
+    tpctl stop --now | cmp - <(seq $((JOBS + 1)))
+}
+
+test_a_killed_supervisors_keeper_saves_what_ran_and_leaves_the_queue() {
+    tpctl start -j 1 --paused
+    tpctl submit "${GATE[@]}" gate >/dev/null
+    seed
+    tpctl start 2>/dev/null
+    await test -s gate.started
+    keeper=$(keeper_pid)
+    kill -KILL "$(status_of .pid)"
+    await is_gone "$keeper"
+    expect_eq "$(ask_store 'SELECT state FROM jobs WHERE id = 1')" 6
+    # Each record that the keeper had rewritten would have lost its slot.
+    (($(ask_store 'SELECT count(slot) FROM jobs') > JOBS / 2))
+    resume
+    expect_eq "$(status_of .queued)" $JOBS
+}
+
+LONG=$(printf '%0100000d' 0)
+submit_mib() { for ((i = 0; i < 10 * $1; i++)); do tpctl submit true "$LONG" >/dev/null; done; }
+log_mib() { echo $(($(stat -c %s "$TPOOL_HOME/default/jobs.db-wal") >> 20)); }
+
+test_the_log_stays_small_beside_lists_that_overlap_or_are_not_read() {
+    tpctl start --paused --no-sync
+    submit_mib 4
+    mkfifo pager
+    exec 3<>pager
+    tpctl list --json >pager &
+    for _ in 1 2 3; do
+        until [[ -e enough ]]; do tpctl list --json >/dev/null; done &
+    done
+    local largest=0
+    for _ in {1..10}; do
+        submit_mib 4
+        largest=$(($(log_mib) > largest ? $(log_mib) : largest))
+    done
+    touch enough
+    ((largest <= 30)) || fail "the log grew to $largest MiB"
+}
+
+test_the_log_shrinks_after_a_foreign_reader() {
+    tpctl start --paused --no-sync
+    { echo 'BEGIN; SELECT count(*) FROM jobs;' && await test -e enough; } | sqlite3 "$TPOOL_HOME/default/jobs.db" >seen &
+    await test -s seen
+    submit_mib 14
+    (($(log_mib) > 12))
+    touch enough
+    wait $!
+    submit_mib 1
+    (($(log_mib) <= 8)) || fail "the log still has $(log_mib) MiB"
+}
+
+run_tests "$@"
