@@ -121,7 +121,7 @@ bool take_job_options(struct bytes *rest, struct job_options *options)
 void add_job_options_json(const struct job_options *options, json_t *object)
 {
 #define ADD(field, option, value, kind, most, is_shown, help) \
-    if (is_shown)                                             \
-        json_object_set_new(object, #field, json_for_##kind(options->field));
+    if (is_shown && json_object_set_new(object, #field, json_for_##kind(options->field)) < 0) \
+        must(NULL);
     JOB_OPTIONS(ADD, NOTHING)
 }

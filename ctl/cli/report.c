@@ -18,10 +18,8 @@ __attribute__((format(printf, 1, 0))) static void say(const char *format, va_lis
     char message[4096], line[4 * (sizeof message + sizeof suggestion) + 128];
     vsnprintf(message, sizeof message, format, arguments);
     FILE *out = fmemopen(line, sizeof line, "w");
-    if (!out) {
-        fprintf(stderr, "%s: out of memory\n", program_name);
-        return;
-    }
+    if (!out) /* for want of memory: better in pieces than not at all */
+        out = stderr;
     fprintf(out, "%s: ", program_name);
     print_visibly(out, message, strlen(message));
     if (suggestion[0]) {
@@ -30,6 +28,8 @@ __attribute__((format(printf, 1, 0))) static void say(const char *format, va_lis
         suggestion[0] = '\0';
     }
     fputc('\n', out);
+    if (out == stderr)
+        return;
     fclose(out);
     fputs(line, stderr);
 }

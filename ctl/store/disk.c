@@ -16,6 +16,7 @@ enum { RESERVE_BYTES = 512 << 10, RESERVE_STEP_BYTES = 16 << 10 };
 enum { CHECKPOINT_BUSY_MS = 40, CHECKPOINT_FRAMES = 1000 };
 
 static bool has_reserve;
+static bool has_restarted_log; /* to make room, since the last commit */
 static bool sync_has_failed; /* so the log on disk may have a hole, which no later sync would fill */
 
 /* Shrinks the reserve file by that many bytes. Returns false if nothing could be freed. */
@@ -80,9 +81,12 @@ static int checkpoint_with_reserve(int mode, int *frames)
 bool make_room(bool may_grow_log)
 {
     int frames;
-    /* A log that was empty is too short for this one transaction. */
-    return checkpoint_with_reserve(SQLITE_CHECKPOINT_RESTART, &frames) == SQLITE_OK &&
-           (frames > 0 || (may_grow_log && release_reserve(RESERVE_STEP_BYTES)));
+    if (checkpoint_with_reserve(SQLITE_CHECKPOINT_RESTART, &frames) != SQLITE_OK)
+        return false;
+    /* That helps once: a log that was empty is too short, or its file system never overwrites in place. */
+    bool has_helped = frames > 0 && !has_restarted_log;
+    has_restarted_log = true;
+    return has_helped || (may_grow_log && release_reserve(RESERVE_STEP_BYTES));
 }
 
 int store_empty_log(void)
@@ -101,7 +105,7 @@ static int note_commit(void *context, sqlite3 *db, const char *name, int frames)
 {
     static int restart_at;
     (void)context, (void)db, (void)name;
-    store.is_synced = false;
+    store.is_synced = has_restarted_log = false;
     if (frames < CHECKPOINT_FRAMES || !restart_at)
         restart_at = 2 * CHECKPOINT_FRAMES;
     /* The log starts again only at a moment when nobody reads it, and overlapping readers leave none unless

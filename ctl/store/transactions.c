@@ -21,11 +21,12 @@ static sqlite3_stmt *rollback; /* prepared beforehand, since there may be no mem
 static struct buffer ends;
 static uint64_t slice_ends_at;
 static size_t steps, most_steps = MOST_SLICE_STEPS;
-static bool may_fit_now;
+static bool may_fit_now, had_unsettled;
 
 void store_begin(void)
 {
     ends.length = steps = 0;
+    had_unsettled = store_may_have_unsettled;
     slice_ends_at = tp_deadline(SLICE_MS);
     rollback = QUERY("ROLLBACK");
     SQL("BEGIN IMMEDIATE");
@@ -61,7 +62,7 @@ int store_commit(void)
     if (store.error) {
         sqlite3_step(rollback);
         sqlite3_reset(rollback);
-        store_may_have_unsettled = true;
+        store_may_have_unsettled = had_unsettled;
         may_fit_now = store.error == -ENOSPC && make_next_try_fit();
         return store_check();
     }

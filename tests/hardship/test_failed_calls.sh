@@ -98,6 +98,8 @@ try_clean() {
     attempt clean
     ((code != 0)) || [[ -z $(states) ]] || wrong "the store has: $(states)"
     ((code != 0)) || ! grep -q swordfish "$TPOOL_HOME"/default/jobs.db* || wrong "the environment is still there"
+    # Or the next round would have more to write.
+    ((code == 0)) || tpctl clean 2>/dev/null
 }
 
 try_wait() {
@@ -113,8 +115,8 @@ try_wait() {
 }
 
 try_list() {
-    attempt list "${form[@]}"
-    ((code != 0)) || [[ $(<out) == "$whole" ]] || wrong "the list is not whole"
+    attempt list "$options"
+    ((code != 0)) || cmp -s out whole || wrong "the list is not whole"
 }
 
 try_stop_now() {
@@ -174,10 +176,10 @@ test_list() {
     round=label submit_two
     tpctl cancel 1
     tpctl stop
-    form=(--json) whole=$(tpctl list --json)
-    for_every_failure try_list client
-    form=(--label label) whole=$(tpctl list)
-    for_every_failure try_list client
+    for options in --json --label=label; do
+        tpctl list "$options" >whole
+        for_every_failure try_list client
+    done
 }
 
 test_stop_now() {
