@@ -1,8 +1,9 @@
 /* tpool: a process pool that follows Java's ThreadPoolExecutor.
  *
- * Functions return 0 or a negative errno, never -EINTR. A tp_pool may be shared by threads, but not across
- * fork. A timeout_ms of -1 means no limit. A struct that begins with `size` can gain fields: set it to the
- * struct's sizeof. The library reads and writes no further, and takes the fields beyond as zero. */
+ * Functions return 0 or a negative errno, never -EINTR. A tp_pool may be shared by threads, but in a forked
+ * child every call gives -ECHILD. A timeout_ms of -1 means no limit. A struct that begins with `size` can
+ * gain fields: set it to the struct's sizeof. The library reads and writes no further, and takes the fields
+ * beyond as zero. */
 #ifndef TPOOL_H
 #define TPOOL_H
 
@@ -52,11 +53,12 @@ int tp_register_hooks(tp_module *module, const tp_hooks *hooks);
 
 /* Copies the reply, replacing an earlier one. Unless a later reply succeeds, these errors fail the task:
  *   -EMSGSIZE   over TP_MAX_PAYLOAD
- *   -ENOSPC     no shared memory left */
+ *   -ENOSPC     no shared memory left
+ *   -ENOMEM     no address space left */
 int tp_reply(tp_task *task, const void *out, size_t len);
 
-/* As tp_reply, but the handler writes the len bytes at *out itself. Calling it again with a smaller len
- * shortens the reply and keeps its bytes. */
+/* As tp_reply, but the handler writes the len bytes at *out itself. Like realloc, it keeps the bytes of
+ * the reply so far, and may move them. */
 int tp_reply_buffer(tp_task *task, size_t len, void **out);
 
 /* True once the task is cancelled or out of time. Blocking system calls then fail with EINTR. */
@@ -102,7 +104,8 @@ void tp_close(tp_pool *pool);
  *   -ESHUTDOWN  the pool takes no more tasks
  *   -ENOENT     no such handler
  *   -EMSGSIZE   over TP_MAX_PAYLOAD
- *   -ENOSPC     no shared memory left
+ *   -ENOSPC     no shared memory left; tp_last_error names the limit
+ *   -ENOMEM     no address space left; likewise
  *   -ENOBUFS    too many ended tasks have not been released
  *   -EPIPE      the supervisor is gone */
 int tp_submit(tp_pool *pool, const char *handler, const void *in, size_t len, const tp_task_options *options,

@@ -108,6 +108,9 @@ struct tp_pool_info {
 /* Unlike tp_get_stats, it asks nothing of the supervisor. */
 struct tp_pool_info tp_pool_info(const tp_pool *pool);
 
+/* For a task that failed as one does whose payload finds no room: what may have run out. Else NULL. */
+const char *tp_shortage(const tp_pool *pool, const tp_result *result);
+
 /* Whether tp_submit would find the handler. */
 bool tp_pool_serves(const tp_pool *pool, const char *handler);
 

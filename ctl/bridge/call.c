@@ -218,7 +218,7 @@ static int report_result(const struct call *call)
         die(STATUS_FAILED, "%s does not hold a valid outcome, code and signal", call->result_key);
     if (result.outcome != TP_OK && fields[REASON]->len)
         suggest("%s", fields[REASON]->str);
-    return report_call(call->handler, &result);
+    return report_call(call->handler, &result, NULL);
 }
 
 int command_call(const struct arguments *arguments)

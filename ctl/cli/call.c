@@ -21,16 +21,13 @@ void read_call_input(struct buffer *input, size_t limit)
     die(STATUS_FAILED, "cannot read the input: %m");
 }
 
-int report_call(const char *handler, const tp_result *result)
+int report_call(const char *handler, const tp_result *result, const char *shortage)
 {
-    bool lacked_space = result->outcome == TP_FAILED && result->code == -ENOSPC && result->len == 0;
     if (!write_all(STDOUT_FILENO, result->data, result->len))
         die(STATUS_FAILED, "cannot write the reply: %m");
     if (result->outcome != TP_OK)
-        complain(
-            "%s: %s", handler,
-            describe_outcome((int)result->outcome, result->code, result->signal,
-                             lacked_space ? "no space, as when a reply does not fit in /dev/shm" : NULL));
+        complain("%s: %s", handler,
+                 describe_outcome((int)result->outcome, result->code, result->signal, shortage));
     return result->outcome == TP_OK        ? STATUS_OK
            : result->outcome == TP_TIMEOUT ? STATUS_TIMED_OUT
                                            : STATUS_FAILED;

@@ -8,5 +8,6 @@
 /* Reads stdin, or dies. */
 void read_call_input(struct buffer *input, size_t limit);
 
-/* Prints the reply, names an outcome that is not ok, and returns the status to exit with. */
-int report_call(const char *handler, const tp_result *result);
+/* Prints the reply, names an outcome that is not ok, and returns the status to exit with. `shortage`
+ * is from tp_shortage. */
+int report_call(const char *handler, const tp_result *result, const char *shortage);

@@ -50,7 +50,8 @@ void die_of_submit_error(const char *pool, int error)
     case EMSGSIZE:
         die(STATUS_MISUSE, "the input is over the limit of 1 GiB");
     case ENOSPC:
-        die(STATUS_FAILED, "there is no space left in shared memory (/dev/shm)");
+    case ENOMEM:
+        die(STATUS_FAILED, "%s", tp_last_error());
     default:
         die(STATUS_FAILED, "cannot submit to pool \"%s\": %s", pool, strerror(-error));
     }

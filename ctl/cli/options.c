@@ -4,6 +4,7 @@
 #include "cli/units.h"
 #include "control/home.h"
 #include "os/clock.h"
+#include "os/process.h"
 
 #include <fcntl.h>
 #include <getopt.h>
@@ -178,15 +179,6 @@ void parse_arguments(const struct command_spec *command, int argc, char **argv, 
     check_operands(arguments);
 }
 
-/* Opens /dev/null on each of descriptors 0 to 2 that is closed, or the next file opened would be taken for
- * a standard stream. They close on exec, so `run` passes none on. */
-static void reserve_standard_fds(void)
-{
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0)
-            open("/dev/null", O_RDONLY | O_CLOEXEC);
-}
-
 static const struct command_spec *find_command(const struct program_spec *program, const char *name)
 {
     for (const struct command_spec *command = program->commands; command->name; command++)
@@ -200,7 +192,7 @@ const struct arguments *read_command_line(const struct program_spec *program, in
     static const struct option longs[] = {
         {"pool", 1, NULL, 'p'}, {"help", 0, NULL, 'h'}, {"version", 0, NULL, 'V'}, {0}};
     static struct arguments arguments;
-    reserve_standard_fds();
+    tp_hold_standard_fds();
     for (int code, at = 1; (code = getopt_long(argc, argv, "+:p:hV", longs, NULL)) != -1; at = optind) {
         if (code == 'h')
             show_program_help(program);

@@ -95,8 +95,7 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
     }
     if (verdict < 0)
         return tp_fail(-verdict, "cannot queue the job: %s",
-                       verdict == -ENOSPC ? "there is no space left in shared memory (/dev/shm)"
-                                          : strerror(-verdict));
+                       verdict == -ENOSPC || verdict == -ENOMEM ? tp_last_error() : strerror(-verdict));
     answer->number = (uint64_t)verdict;
     if (verdict == TP_MUST_WAIT || (verdict == TP_RUN_HERE && !submission.runs_here))
         return 0;

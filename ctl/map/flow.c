@@ -78,7 +78,7 @@ static void note_refusal(struct flow *flow, int error)
     int status = STATUS_FAILED;
     hide_progress();
     if (error != -EPIPE && error != -ESHUTDOWN) {
-        complain("cannot submit a task: %s", error == -ENOSPC   ? "there is no space left in /dev/shm"
+        complain("cannot submit a task: %s", error == -ENOSPC || error == -ENOMEM ? tp_last_error()
                                              : error == -ENOENT ? "the pool no longer has the handler"
                                                                 : strerror(-error));
     } else if (map_pool->is_private) {

@@ -11,7 +11,6 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/single_threaded.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -237,6 +236,7 @@ void tree_open(struct tree *tree, const struct run *run, struct ending *ending)
 {
     *tree = (struct tree){.run = run, .ending = ending, .deadline = TP_NEVER, .due = TP_NEVER};
     *ending = (struct ending){0};
+    tp_hold_standard_fds();
     for (int i = 0; i < TREE_WATCHES; i++)
         tree->fds[i] = (struct pollfd){.fd = -1, .events = POLLIN};
     sigset_t children;
@@ -256,8 +256,8 @@ void tree_follow(struct tree *tree, pid_t command, pid_t session)
     tree->command = command;
     tree->session = session;
     /* SIGCHLD alone would do, if a module's thread could not take it. */
-    if (!__libc_single_threaded)
-        tree->fds[WATCH_COMMAND].fd = (int)syscall(SYS_pidfd_open, command, 0);
+    if (!__libc_single_threaded && (tree->fds[WATCH_COMMAND].fd = tp_open_pidfd(command)) < 0)
+        complain("%s, so a module's thread that takes SIGCHLD can hide a command's end", tp_last_error());
 }
 
 void tree_spawn(struct tree *tree, uint64_t memory_bytes)

@@ -20,7 +20,7 @@ int command_call(const struct arguments *arguments)
     buffer_free(&input);
     if (rc < 0 || (rc = tp_wait(pool, id, -1, &result)) < 0)
         die_of_submit_error(arguments->pool, rc);
-    int status = report_call(handler, &result);
+    int status = report_call(handler, &result, tp_shortage(pool, &result));
     tp_release(pool, id);
     tp_close(pool);
     return status;

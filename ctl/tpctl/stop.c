@@ -5,6 +5,7 @@
 #include "cli/report.h"
 #include "control/home.h"
 #include "os/clock.h"
+#include "os/process.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -12,7 +13,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 /* A supervisor that has answered its last request has only its exit left to do. */
@@ -53,7 +53,7 @@ int command_stop(const struct arguments *arguments)
     if (watch < 0)
         die_of_pool_error(arguments->pool, watch);
     /* Asked first, since an idle pool ends at once, and silence then could not be told from a death. */
-    int supervisor = (int)syscall(SYS_pidfd_open, tp_peer(watch), 0);
+    int supervisor = tp_open_pidfd(tp_peer(watch));
     tp_request_send(watch, (struct tp_request){.verb = TP_ASK_TERMINATION});
 
     struct tp_answer answer = {0};

@@ -3,6 +3,7 @@
 
 #include "control/home.h"
 #include "os/fault.h"
+#include "os/process.h"
 #include "os/spin.h"
 #include "shm/doorbell.h"
 #include "shm/mailbox.h"
@@ -84,7 +85,7 @@ static void discard_oldest(tp_pool *pool)
 {
     struct tp_front front;
     if (tp_ring_front(&pool->shm, &front) == TP_RING_OK &&
-        tp_slot_withdraw(&pool->shm, front.index, front.word, TP_DISCARDED, pool->client))
+        tp_slot_withdraw(&pool->shm, front.index, front.word, TP_DISCARDED))
         tp_ring_advance(&pool->shm, &front);
 }
 
@@ -118,6 +119,7 @@ int tp_admit(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags)
 
 int tp_watch_for_room(tp_pool *pool)
 {
+    tp_hold_standard_fds();
     int watch = tp_connect(pool->dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET);
     if (watch >= 0)
         tp_request_send(watch, (struct tp_request){.verb = TP_ASK_ROOM});

@@ -4,6 +4,7 @@
 #include "os/clock.h"
 #include "shm/doorbell.h"
 #include "shm/mailbox.h"
+#include "shm/regions.h"
 #include "shm/ring.h"
 
 /* The more tasks a handle has, the less often they are looked at. */
@@ -43,6 +44,7 @@ static void audit_task(tp_pool *pool, uint32_t index, uint32_t state)
     /* Halfway through another thread's submit, a task looks just like a stranded one. */
     bool may_be_in_submit =
         tp_may_be_unsubmitted(pool, state, word) || (tp_word_is_pending(word) && !__libc_single_threaded);
+    tp_regions_add(&tp_own_client(shm)->regions, index);
     if (tp_word_phase(word) == TP_PHASE_ENDED) {
         /* The feed's mark was lost, or whoever ended the task was frozen before setting it. */
         tp_note_end(pool, index);
@@ -59,7 +61,7 @@ static void audit(tp_pool *pool)
         return;
     tp_store_relaxed(&pool->audit_at, tp_deadline(left / TASKS_PER_MS));
     if (pool->feed_fd >= 0)
-        tp_store(&pool->shm.header->has_feed[pool->client], 1);
+        tp_store(&pool->shm.header->has_feed[pool->shm.client], 1);
     /* Not bounded by slot_count, which a stray write could have changed. */
     for (uint32_t index = 0; left > 0 && index < TP_SLOTS; index++) {
         uint32_t state = tp_load(&pool->id_states[index]);

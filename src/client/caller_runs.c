@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static tp_module *load_modules(tp_pool *pool)
 {
@@ -48,6 +49,9 @@ int tp_run_here(tp_pool *pool, uint32_t index)
     if (!task)
         return -EAGAIN;
     tp_task_call(task, module, index, false);
+    /* As in a worker, a handler's child that returns must not go on in its parent's place. */
+    if (tp_check_handle(pool) < 0)
+        _exit(task->code);
     enum tp_outcome outcome = tp_task_commit(task);
     return_task(pool, task);
     return (int)outcome;

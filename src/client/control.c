@@ -17,9 +17,9 @@ static bool has_terminated(const tp_pool *pool)
 /* -ESHUTDOWN: the pool has terminated. */
 static int ask(tp_pool *pool, struct tp_request request, struct tp_answer *answer)
 {
-    if (!pool)
-        return tp_fail(EINVAL, "the handle is NULL");
-    int rc = tp_pool_ask(pool, request, answer);
+    int rc = tp_explain_handle(pool);
+    if (rc == 0)
+        rc = tp_pool_ask(pool, request, answer);
     return rc == -EPIPE && has_terminated(pool) ? tp_fail(ESHUTDOWN, "the pool has terminated") : rc;
 }
 
@@ -109,8 +109,9 @@ int tp_shutdown_now(tp_pool *pool, tp_id **drained, size_t *count)
 
 int tp_await_termination(tp_pool *pool, int timeout_ms)
 {
-    if (!pool)
-        return tp_fail(EINVAL, "the handle is NULL");
+    int rc = tp_explain_handle(pool);
+    if (rc < 0)
+        return rc;
     bool ended = tp_pool_has_ended(pool, tp_deadline(timeout_ms));
     if (has_terminated(pool))
         return 0;

@@ -3,7 +3,9 @@
 
 #include "control/home.h"
 #include "os/error.h"
+#include "os/process.h"
 #include "shm/names.h"
+#include "shm/regions.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +14,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define ID_STATES_BYTES (TP_SLOTS * sizeof(uint32_t))
+#define ID_STATES_BYTES ((TP_SLOTS + 1) * sizeof(uint32_t))
 
 /* Beyond the queue and the workers, a handle may keep this many results. */
 enum { SPARE_RESULTS = 4096 };
@@ -20,13 +22,25 @@ enum { SPARE_RESULTS = 4096 };
 /* Gives a new companion ids for its predecessor's tasks. Recovery has freed those never accepted. */
 static void adopt_tasks(tp_pool *pool)
 {
-    for (uint32_t index = 0, count = tp_slot_count(&pool->shm); index < count; index++) {
+    TP_FOR_EACH_SLOT (&pool->shm, &tp_own_client(&pool->shm)->regions, index) {
         const struct tp_slot *slot = &pool->shm.slots[index];
         uint64_t word = tp_load(&slot->word);
         if (tp_word_phase(word) >= TP_PHASE_QUEUED && !(word & TP_WORD_DETACHED) &&
             tp_load_relaxed(&slot->submitter) == TP_COMPANION_CLIENT)
             tp_id_issue(pool, index, 0);
     }
+}
+
+static int map_id_states(tp_pool *pool)
+{
+    void *states = mmap(NULL, ID_STATES_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (states == MAP_FAILED)
+        return tp_shm_explain(&pool->shm, -ENOMEM);
+    pool->id_states = states;
+    tp_store_relaxed(&pool->id_states[TP_SLOTS], 1);
+    return madvise(states, ID_STATES_BYTES, MADV_WIPEONFORK) < 0
+               ? tp_fail(errno, "MADV_WIPEONFORK is refused: %m")
+               : 0;
 }
 
 static int attach(tp_pool *pool, int dir, bool as_companion)
@@ -50,13 +64,9 @@ static int attach(tp_pool *pool, int dir, bool as_companion)
         return tp_other_release();
     }
     struct tp_attachment given = answer.reply.attachment;
-    void *id_states = MAP_FAILED;
-    if (tp_shm_attach(&pool->shm, answer.fds, given.capacity) == 0)
-        id_states = mmap(NULL, ID_STATES_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (id_states == MAP_FAILED)
-        return tp_fail(ENOMEM, "cannot map the pool's shared memory: %m");
-    pool->id_states = id_states;
-    pool->client = given.client;
+    if ((rc = tp_shm_attach(&pool->shm, answer.fds, given.capacity, given.client)) < 0 ||
+        (rc = map_id_states(pool)) < 0)
+        return rc;
     pool->id_base = (uint64_t)given.serial << 48;
     pool->quota = as_companion ? TP_SLOTS : given.capacity + TP_MAX_WORKERS + SPARE_RESULTS;
     if (as_companion)
@@ -73,7 +83,6 @@ int tp_open_at(int dir, bool as_companion, tp_pool **pool)
         .dir = -1,
         .socket = -1,
         .feed_fd = -1,
-        .opener = getpid(),
         .worker_cpu = UINT8_MAX,
         .socket_lock = PTHREAD_MUTEX_INITIALIZER,
         .feed_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -92,6 +101,7 @@ int tp_open(const char *name, tp_pool **pool)
         return tp_fail(EINVAL, "the place for the handle is NULL");
     *pool = NULL;
     name = tp_pool_name(name);
+    tp_hold_standard_fds();
     int dir = tp_open_pool_dir(name, false);
     if (dir < 0)
         return dir;
@@ -106,7 +116,7 @@ void tp_close(tp_pool *pool)
     if (!pool)
         return;
     /* A forked child shares the socket. It must neither keep the handle open nor close it. */
-    if (pool->socket >= 0 && getpid() == pool->opener)
+    if (pool->id_states && tp_check_handle(pool) == 0)
         shutdown(pool->socket, SHUT_RDWR);
     const int fds[] = {pool->socket, pool->dir, pool->feed_fd};
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
@@ -123,8 +133,18 @@ void tp_close(tp_pool *pool)
     free(pool);
 }
 
+int tp_explain_handle(const tp_pool *pool)
+{
+    int rc = tp_check_handle(pool);
+    return rc == 0 ? 0
+                   : tp_fail(-rc, pool ? "the handle belongs to the process that this one was forked from"
+                                       : "the handle is NULL");
+}
+
 int tp_pool_ask(tp_pool *pool, struct tp_request request, struct tp_answer *answer)
 {
+    if (request.verb == TP_ASK_FEED || request.verb == TP_ASK_SHUTDOWN_NOW)
+        tp_hold_standard_fds();
     pthread_mutex_lock(&pool->socket_lock);
     int rc = tp_ask(pool->socket, request, answer);
     pthread_mutex_unlock(&pool->socket_lock);
@@ -148,6 +168,14 @@ struct tp_pool_info tp_pool_info(const tp_pool *pool)
                                  ctl.core,
                                  ctl.max,
                                  tp_slot_count(&pool->shm)};
+}
+
+const char *tp_shortage(const tp_pool *pool, const tp_result *result)
+{
+    if (result->outcome != TP_FAILED || result->len || (result->code != -ENOSPC && result->code != -ENOMEM))
+        return NULL;
+    tp_shm_explain(&pool->shm, result->code);
+    return tp_last_error();
 }
 
 bool tp_pool_serves(const tp_pool *pool, const char *handler)

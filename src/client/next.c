@@ -3,6 +3,7 @@
 
 #include "os/fault.h"
 #include "os/spin.h"
+#include "shm/regions.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -10,7 +11,7 @@
 
 static struct tp_feed *feed_of(tp_pool *pool)
 {
-    return &pool->shm.segment->feeds[pool->client];
+    return &tp_own_client(&pool->shm)->feed;
 }
 
 static bool awaits_yield(uint32_t state)
@@ -22,7 +23,7 @@ void tp_mark_for_next(tp_pool *pool, uint32_t index)
 {
     if (awaits_yield(tp_load(&pool->id_states[index])) &&
         tp_word_phase(tp_load(&pool->shm.slots[index].word)) == TP_PHASE_ENDED)
-        tp_feed_mark(&pool->shm, pool->client, index);
+        tp_feed_mark(&pool->shm, pool->shm.client, index);
 }
 
 static bool yield(tp_pool *pool, uint32_t index, tp_id *id, tp_result *result)
@@ -51,7 +52,7 @@ static int open_feed(tp_pool *pool)
         return rc;
     pool->feed_fd = answer.fds[0];
     /* Tasks that ended before the feed existed. */
-    for (uint32_t index = 0, count = tp_slot_count(&pool->shm); index < count; index++)
+    TP_FOR_EACH_SLOT (&pool->shm, &tp_own_client(&pool->shm)->regions, index)
         tp_mark_for_next(pool, index);
     tp_feed_arm(&pool->shm, feed_of(pool));
     return 0;
@@ -74,7 +75,7 @@ static int yield_leftovers(tp_pool *pool, tp_id *id, tp_result *result)
 static int take(tp_pool *pool, bool then_arm, tp_id *id, tp_result *result)
 {
     int rc = tp_load(&pool->ended) ? -EPIPE : open_feed(pool);
-    for (uint32_t index; rc == 0 && tp_feed_take(feed_of(pool), &pool->feed_reader, &index);)
+    for (uint32_t index; rc == 0 && tp_feed_take(tp_own_client(&pool->shm), &pool->feed_reader, &index);)
         if (yield(pool, index, id, result))
             return 0;
     if (rc == 0 && then_arm) {
@@ -102,8 +103,8 @@ static int take_locked(tp_pool *pool, bool then_arm, tp_id *id, tp_result *resul
 
 int tp_next(tp_pool *pool, int timeout_ms, tp_id *id, tp_result *result)
 {
-    if (!pool || !id)
-        return -EINVAL;
+    if (tp_check_handle(pool) < 0 || !id)
+        return tp_bad_id(pool);
     int rc = take_locked(pool, timeout_ms == 0, id, result);
     if (rc != -ETIMEDOUT || timeout_ms == 0) {
         tp_store_relaxed(&pool->streak, tp_load_relaxed(&pool->streak) + 1);
@@ -126,8 +127,8 @@ int tp_next(tp_pool *pool, int timeout_ms, tp_id *id, tp_result *result)
 
 int tp_poll_fd(tp_pool *pool, int *fd)
 {
-    if (!pool || !fd)
-        return -EINVAL;
+    if (tp_check_handle(pool) < 0 || !fd)
+        return tp_bad_id(pool);
     pthread_mutex_lock(&pool->feed_lock);
     int rc = open_feed(pool);
     /* If the supervisor is gone, give out the handle's socket: it has hung up, so it is readable. */

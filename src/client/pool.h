@@ -6,6 +6,7 @@
 #include "os/io.h"
 #include "shm/feed.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <sys/single_threaded.h>
 
@@ -25,9 +26,8 @@ enum {
 
 struct tp_pool {
     struct tp_shm shm;
-    uint32_t client;
-    uint64_t id_base; /* an id is serial:16 | generation:28 | slot:20 */
-    _Atomic uint32_t *id_states;
+    uint64_t id_base;            /* an id is serial:16 | generation:28 | slot:20 */
+    _Atomic uint32_t *id_states; /* and a 1 after the last. In a forked child, all are 0 */
     _Atomic uint32_t live_ids;
     _Atomic uint32_t slow_submits; /* that are waiting for room, or running their task here */
     uint32_t quota;
@@ -39,7 +39,6 @@ struct tp_pool {
     _Atomic uint64_t audit_at;
 
     int dir, socket;
-    pid_t opener;
     atomic_bool ended; /* the supervisor has hung up */
     pthread_mutex_t socket_lock;
 
@@ -55,6 +54,20 @@ struct tp_pool {
     tp_module *module;
     _Atomic(tp_task *) spare_task;
 };
+
+/* 0 if this process may use the handle. */
+static inline int tp_check_handle(const tp_pool *pool)
+{
+    return tp_unlikely(!pool)                                       ? -EINVAL
+           : tp_likely(tp_load_relaxed(&pool->id_states[TP_SLOTS])) ? 0
+                                                                    : -ECHILD;
+}
+
+/* The error for an id that is not live, or not fit for the call. */
+static inline int tp_bad_id(const tp_pool *pool)
+{
+    return tp_check_handle(pool) == -ECHILD ? -ECHILD : -EINVAL;
+}
 
 static inline uint32_t tp_id_slot(tp_id id)
 {
@@ -95,7 +108,7 @@ static inline void tp_count_ids(tp_pool *pool, int change)
 /* Whether a live id's task is a draft, or may be halfway through a submit. The word alone could be junk. */
 static inline bool tp_may_be_unsubmitted(tp_pool *pool, uint32_t state, uint64_t word)
 {
-    return tp_word_is(word, TP_PHASE_HELD, pool->client) &&
+    return tp_word_is(word, TP_PHASE_HELD, pool->shm.client) &&
            (state & TP_ID_DRAFT || tp_load_relaxed(&pool->slow_submits) || !__libc_single_threaded);
 }
 
@@ -109,6 +122,9 @@ static inline tp_id tp_id_issue(tp_pool *pool, uint32_t index, uint32_t flags)
 }
 
 /* handle.c */
+
+/* tp_check_handle, with tp_last_error. */
+int tp_explain_handle(const tp_pool *pool);
 
 /* For requests that are answered at once. */
 int tp_pool_ask(tp_pool *pool, struct tp_request request, struct tp_answer *answer);

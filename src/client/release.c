@@ -15,7 +15,7 @@ int tp_cancel(tp_pool *pool, tp_id id)
         if (!tp_id_state(pool, id))
             break;
         if (tp_word_is_pending(word)) {
-            if (tp_slot_withdraw(&pool->shm, index, word, TP_CANCELLED, pool->client))
+            if (tp_slot_withdraw(&pool->shm, index, word, TP_CANCELLED))
                 return 0;
         } else if (tp_word_phase(word) == TP_PHASE_ENDED) {
             tp_note_end(pool, index);
@@ -31,7 +31,7 @@ int tp_cancel(tp_pool *pool, tp_id id)
             return 0;
         }
     }
-    return -EINVAL;
+    return tp_bad_id(pool);
 }
 
 bool tp_withdraw(tp_pool *pool, tp_id id)
@@ -39,7 +39,7 @@ bool tp_withdraw(tp_pool *pool, tp_id id)
     uint32_t index = tp_id_slot(id);
     for (uint64_t word;
          tp_word_is_pending(word = tp_load(&pool->shm.slots[index].word)) && tp_id_state(pool, id);)
-        if (tp_slot_withdraw(&pool->shm, index, word, TP_CANCELLED, pool->client))
+        if (tp_slot_withdraw(&pool->shm, index, word, TP_CANCELLED))
             return true;
     return false;
 }

@@ -4,6 +4,7 @@
 #include "control/settings.h"
 #include "control/sized.h"
 #include "os/error.h"
+#include "os/process.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -20,6 +21,7 @@ int tp_start(const char *name, const tp_settings *settings, int (*init)(tp_modul
     if (tp_settings_check(&plan.settings) < 0)
         return -EINVAL;
 
+    tp_hold_standard_fds();
     plan.dir = tp_open_pool_dir(plan.name, true);
     if (plan.dir < 0)
         return plan.dir;

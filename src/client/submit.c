@@ -6,14 +6,16 @@
 #include "os/spin.h"
 #include "shm/arena.h"
 #include "shm/names.h"
+#include "shm/regions.h"
 #include "shm/slot.h"
 #include "shm/table.h"
 
 #include <errno.h>
 #include <string.h>
 
-/* The last slots are kept for handles with few ids, so that handles with many cannot starve them. */
-enum { FEW_IDS = 16, RESERVED_SLOTS = 32768 };
+/* The last slots are kept for handles with few ids, and those before them for handles with some. So handles
+ * that hoard results can neither starve the others nor make them search a full table. */
+enum { FEW_IDS = 16, SLOTS_FOR_FEW = 16384, SOME_IDS = 4096, SLOTS_FOR_SOME = 65536 };
 
 /* A private submit flag: tp_offer's caller acts on the verdict itself. */
 #define RETURNS_VERDICT 0x80000000U
@@ -28,8 +30,8 @@ TP_HOT int read_request(tp_pool *pool, const char *handler, const tp_task_option
                         struct request *request)
 {
     tp_task_options ours = {0};
-    if (tp_unlikely(!pool || !handler))
-        return -EINVAL;
+    if (tp_unlikely(tp_check_handle(pool) < 0 || !handler))
+        return tp_bad_id(pool);
     if (options && (TP_IMPORT(&ours, options) < 0 || ours.flags > TP_BLOCK))
         return -EINVAL;
     int name_index = tp_load_relaxed(&pool->last_handler);
@@ -45,19 +47,22 @@ TP_HOT int read_request(tp_pool *pool, const char *handler, const tp_task_option
 
 TP_HOT uint64_t held_word(const tp_pool *pool, bool wanted)
 {
-    return tp_word(TP_PHASE_HELD, pool->client, 0, wanted ? 0 : TP_WORD_DETACHED);
+    return tp_word(TP_PHASE_HELD, pool->shm.client, 0, wanted ? 0 : TP_WORD_DETACHED);
 }
 
 static __attribute__((noinline)) int search_for_slot(tp_pool *pool, uint64_t held, uint32_t hint)
 {
-    bool has_many = tp_load_relaxed(&pool->live_ids) > FEW_IDS && pool->client != TP_COMPANION_CLIENT;
+    uint32_t ids = pool->shm.client == TP_COMPANION_CLIENT ? 0 : tp_load_relaxed(&pool->live_ids);
     const struct tp_table table = {
         .entries = pool->shm.slots,
         .entry_bytes = sizeof(struct tp_slot),
         .count = &pool->shm.header->slot_count,
-        .limit = has_many ? TP_SLOTS - RESERVED_SLOTS : TP_SLOTS,
+        .limit = TP_SLOTS - (ids > SOME_IDS  ? SLOTS_FOR_SOME
+                             : ids > FEW_IDS ? SLOTS_FOR_FEW
+                                             : 0),
         .least_growth = 256,
         .signature = held,
+        .regions = &tp_own_client(&pool->shm)->regions,
     };
     return tp_table_claim(&pool->shm, &table, hint);
 }
@@ -70,7 +75,8 @@ TP_HOT int claim_slot(tp_pool *pool, uint64_t held)
     if (tp_unlikely(tp_load_relaxed(&pool->live_ids) >= pool->quota && !(held & TP_WORD_DETACHED)))
         return -ENOBUFS;
     int index = (int)hint;
-    if (tp_unlikely(hint >= tp_slot_count(shm) || hint >= TP_SLOTS - RESERVED_SLOTS ||
+    if (tp_unlikely(hint >= tp_slot_count(shm) || hint >= TP_SLOTS - SLOTS_FOR_SOME ||
+                    !tp_regions_have(&tp_own_client(shm)->regions, hint) ||
                     tp_load_relaxed(&shm->slots[hint].word) ||
                     !tp_cas(&shm->slots[hint].word, &vacant, held)))
         index = search_for_slot(pool, held, hint);
@@ -87,9 +93,9 @@ TP_HOT int reserve(tp_pool *pool, uint64_t held, size_t length, size_t least_siz
         return -EMSGSIZE;
     int index = claim_slot(pool, held);
     if (tp_unlikely(index < 0))
-        return index;
+        return tp_shm_explain(&pool->shm, index);
     struct tp_slot *slot = &pool->shm.slots[index];
-    tp_store_relaxed(&slot->submitter, (uint16_t)pool->client);
+    tp_store_relaxed(&slot->submitter, (uint16_t)pool->shm.client);
     tp_store_relaxed(&slot->length, (uint32_t)length);
     *input = slot->bytes;
     if (tp_likely(MAX(length, least_size) <= TP_INLINE_BYTES))
@@ -99,7 +105,7 @@ TP_HOT int reserve(tp_pool *pool, uint64_t held, size_t length, size_t least_siz
     if (rc == 0 && (*input = tp_arena_address(&pool->shm, tp_load_relaxed(&slot->input_extent), length)))
         return index;
     tp_slot_free(&pool->shm, (uint32_t)index);
-    return rc < 0 ? rc : -ENOMEM;
+    return tp_shm_explain(&pool->shm, rc < 0 ? rc : -ENOMEM);
 }
 
 /* Ends a task that never reached the pool, and that no other process knows of. */
@@ -113,7 +119,7 @@ static void end_here(tp_pool *pool, uint32_t index, uint64_t held, uint32_t outc
         tp_slot_free_extents(&pool->shm, index);
     tp_store(&pool->shm.slots[index].word, tp_word(TP_PHASE_ENDED, outcome, 0, 0));
     TP_FAULT_POINT("submit.ended_here");
-    tp_wake_waiter(&pool->shm, index, 0, pool->client);
+    tp_wake_waiter(&pool->shm, index, 0, pool->shm.client);
 }
 
 static void count_verdict(tp_pool *pool, int verdict)
@@ -171,7 +177,7 @@ TP_HOT int dispatch(tp_pool *pool, uint32_t index, uint64_t held, struct request
 
 TP_HOT int submit(tp_pool *pool, struct request request, const void *in, size_t len, tp_id *id)
 {
-    void *input;
+    void *input = NULL;
     uint64_t held = held_word(pool, id != NULL);
     if (tp_unlikely(!in && len))
         return -EINVAL;
@@ -217,8 +223,8 @@ int tp_submit_batch(tp_pool *pool, const char *handler, const tp_input *inputs, 
 
 int tp_input_buffer(tp_pool *pool, size_t len, void **in, tp_id *id)
 {
-    if (!pool || !in || !id)
-        return -EINVAL;
+    if (tp_check_handle(pool) < 0 || !in || !id)
+        return tp_bad_id(pool);
     /* Always an extent, so that the caller never has a pointer into the task table. */
     int index = reserve(pool, held_word(pool, true), len, TP_INLINE_BYTES + 1, in);
     if (index >= 0)

@@ -60,7 +60,7 @@ void tp_mark_lost(tp_pool *pool, uint32_t index)
     _Atomic uint64_t *shared = &pool->shm.slots[index].word;
     for (uint64_t word = tp_load(shared); !has_ended(word);)
         if (tp_cas(shared, &word, tp_word(TP_PHASE_ENDED, TP_LOST, 0, 0)))
-            tp_wake_waiter(&pool->shm, index, word = tp_load(shared), pool->client);
+            tp_wake_waiter(&pool->shm, index, word = tp_load(shared), pool->shm.client);
 }
 
 /* One thread's wait for some tasks. */
@@ -83,9 +83,9 @@ static void end_watch(const struct watch *watch)
     }
 }
 
-static inline int check_waitable(uint32_t state)
+static inline int check_waitable(const tp_pool *pool, uint32_t state)
 {
-    return !state || state & TP_ID_DRAFT ? -EINVAL : state & TP_ID_WAITED_ON ? -EBUSY : 0;
+    return !state || state & TP_ID_DRAFT ? tp_bad_id(pool) : state & TP_ID_WAITED_ON ? -EBUSY : 0;
 }
 
 static int begin_watch(struct watch *watch, tp_pool *pool, const tp_id *ids, size_t count)
@@ -93,7 +93,7 @@ static int begin_watch(struct watch *watch, tp_pool *pool, const tp_id *ids, siz
     *watch = (struct watch){pool, ids, 0, NULL};
     while (watch->count < count) {
         uint32_t state = tp_id_state(pool, ids[watch->count]);
-        int rc = check_waitable(state);
+        int rc = check_waitable(pool, state);
         if (rc < 0) {
             end_watch(watch);
             return rc;
@@ -106,12 +106,12 @@ static int begin_watch(struct watch *watch, tp_pool *pool, const tp_id *ids, siz
 static void register_waiter(struct watch *watch)
 {
     struct tp_shm *shm = &watch->pool->shm;
-    uint32_t number = 2 * watch->pool->client;
+    uint32_t number = 2 * watch->pool->shm.client;
     for (uint32_t tries = 0;; tries++, number = (number + 1) % TP_WAITERS) {
         uint64_t vacant = 0;
         if (tries == TP_WAITERS)
             return;
-        if (tp_cas(&shm->header->waiters[number].owner, &vacant, watch->pool->client + 1))
+        if (tp_cas(&shm->header->waiters[number].owner, &vacant, watch->pool->shm.client + 1))
             break;
     }
     watch->waiter = &shm->header->waiters[number];
@@ -217,7 +217,7 @@ static __attribute__((noinline)) int wait_slowly(tp_pool *pool, tp_id id, int ti
 
 int tp_wait(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
 {
-    int rc = check_waitable(tp_id_state(pool, id));
+    int rc = check_waitable(pool, tp_id_state(pool, id));
     if (tp_unlikely(rc < 0))
         return rc;
     uint64_t word = word_of(pool, id);
@@ -240,9 +240,9 @@ static void cancel_all(tp_pool *pool, const tp_id *ids, size_t count)
 
 int tp_wait_all(tp_pool *pool, const tp_id *ids, size_t count, int timeout_ms, tp_result *results)
 {
-    int rc = !pool || (!ids && count) ? -EINVAL : 0;
+    int rc = !ids && count ? -EINVAL : tp_check_handle(pool);
     for (size_t i = 0; rc == 0 && i < count; i++)
-        rc = check_waitable(tp_id_state(pool, ids[i]));
+        rc = check_waitable(pool, tp_id_state(pool, ids[i]));
     uint64_t deadline = tp_deadline(timeout_ms);
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = tp_wait(pool, ids[i], tp_ms_until(deadline), results ? &results[i] : NULL);

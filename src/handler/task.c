@@ -9,44 +9,57 @@
 
 int tp_task_init(tp_task *task, struct tp_shm *shm)
 {
-    *task = (tp_task){.shm = shm, .input_copy = tp_map_guarded(-1, 0, TP_MAPPABLE_BYTES)};
+    *task = (tp_task){.shm = shm, .input_copy = tp_map_guarded(shm, -1, 0, TP_MAPPABLE_BYTES)};
     return task->input_copy ? 0 : -ENOMEM;
 }
 
-static void close_window(struct tp_window *window)
+static void close_window(const tp_task *task, struct tp_window *window)
 {
-    tp_unmap_guarded(window->start, tp_extent_size(window->extent));
+    tp_unmap_guarded(task->shm, window->start, tp_extent_size(window->extent));
     *window = (struct tp_window){0};
 }
 
 void tp_task_destroy(tp_task *task)
 {
     for (int i = 0; i < TP_WINDOWS; i++)
-        close_window(&task->windows[i]);
-    tp_unmap_guarded(task->input_copy, TP_MAPPABLE_BYTES);
+        close_window(task, &task->windows[i]);
+    tp_unmap_guarded(task->shm, task->input_copy, TP_MAPPABLE_BYTES);
 }
 
-/* The window that maps this extent, else the least recently used one, but never the input's. */
+static bool is_in_use(const tp_task *task, const struct tp_window *window)
+{
+    return window->extent && (window->extent == tp_load_relaxed(&task->slot->input_extent) ||
+                              window->extent == tp_load_relaxed(&task->slot->reply_extent));
+}
+
+/* The window that maps this extent, else the least recently used one that this task does not need. */
 static struct tp_window *choose_window(tp_task *task, uint32_t extent)
 {
-    uint32_t input = tp_load_relaxed(&task->slot->input_extent);
     struct tp_window *oldest = NULL;
     for (struct tp_window *window = task->windows; window < task->windows + TP_WINDOWS; window++) {
         if (window->extent == extent)
             return window;
-        if ((!input || window->extent != input) && (!oldest || window->last_use < oldest->last_use))
+        if (!is_in_use(task, window) && (!oldest || window->last_use < oldest->last_use))
             oldest = window;
     }
     return oldest;
+}
+
+static void *map_extent(const tp_task *task, uint32_t extent)
+{
+    const struct tp_shm *shm = task->shm;
+    return tp_map_guarded(shm, shm->fds[TP_FD_ARENA], tp_extent_offset(shm, extent), tp_extent_size(extent));
 }
 
 static void *open_window(tp_task *task, uint32_t extent)
 {
     struct tp_window *window = choose_window(task, extent);
     if (window->extent != extent) {
-        close_window(window);
-        window->start =
-            tp_map_guarded(task->shm->fds[TP_FD_ARENA], tp_extent_offset(extent), tp_extent_size(extent));
+        close_window(task, window);
+        /* Under ulimit -v, the other windows may hold the address space that this one needs. */
+        for (int i = 0; !(window->start = map_extent(task, extent)) && i < TP_WINDOWS; i++)
+            if (!is_in_use(task, &task->windows[i]))
+                close_window(task, &task->windows[i]);
         window->extent = window->start ? extent : 0;
     }
     window->last_use = ++task->window_uses;
@@ -74,12 +87,6 @@ void tp_task_call_between_hooks(tp_task *task, const tp_module *module, const st
             hooks[-1].after(task, entry->name, task->code, hooks[-1].arg);
 }
 
-static int fail_reply(tp_task *task, int error)
-{
-    task->reply_length = 0;
-    return task->reply_error = error;
-}
-
 /* How many bytes of reply fit in the input's extent, which is free once the handler has a copy. Claiming
  * another extent, for the submitter to free, would cost more than a small task does. */
 static size_t room_in_input(const tp_task *task)
@@ -88,18 +95,17 @@ static size_t room_in_input(const tp_task *task)
     return size < TP_MAPPABLE_BYTES ? MIN(size, roundup(task->input_length, TP_RESERVE_STEP)) : 0;
 }
 
-/* Gives the slot a reply extent that fits, keeping the one it has if it can. Returns it, or 0. */
-static uint32_t make_room(tp_task *task, size_t length, size_t least_size)
+/* Gives the slot a reply extent that fits, without keeping its bytes. Returns it, or 0. */
+static uint32_t make_room(tp_task *task, size_t length)
 {
     _Atomic uint32_t *extent = &task->slot->reply_extent;
-    if (length <= task->reply_room && tp_extent_size(tp_load_relaxed(extent)) >= least_size)
+    if (task->reply_room && length <= task->reply_room)
         return tp_load_relaxed(extent);
     tp_arena_free(task->shm, task->index, extent);
-    task->reply_room = 0;
-    length = MAX(length, 1);
-    if (least_size == 0 && length <= room_in_input(task))
+    task->reply_room = task->reply_length = 0;
+    if (length <= room_in_input(task))
         tp_store_relaxed(extent, tp_load_relaxed(&task->slot->input_extent));
-    else if (tp_arena_claim(task->shm, task->index, extent, length, least_size) < 0)
+    else if (tp_arena_claim(task->shm, task->index, extent, length, 0) < 0)
         return 0;
     task->reply_room = (uint32_t)length;
     return tp_load_relaxed(extent);
@@ -119,16 +125,47 @@ int tp_reply(tp_task *task, const void *out, size_t len)
     if (tp_unlikely(!task || (!out && len)))
         return -EINVAL;
     if (tp_unlikely(len > TP_MAX_PAYLOAD))
-        return fail_reply(task, -EMSGSIZE);
+        return task->reply_error = -EMSGSIZE;
     void *place = task->short_reply;
     if (tp_unlikely(len > TP_INLINE_BYTES || task->reply_room)) {
-        place = reply_place(task, make_room(task, len, 0), out, len);
-        if (!place)
-            return fail_reply(task, -ENOSPC);
+        uint32_t extent = make_room(task, len);
+        if (!extent || !(place = reply_place(task, extent, out, len)))
+            return task->reply_error = extent ? -ENOMEM : -ENOSPC;
     }
     tp_copy(place, out, len);
     task->reply_length = (uint32_t)len;
     return task->reply_error = 0;
+}
+
+static const void *reply_so_far(tp_task *task)
+{
+    uint32_t extent = tp_load_relaxed(&task->slot->reply_extent);
+    if (!task->reply_room)
+        return task->short_reply;
+    return tp_extent_size(extent) >= TP_MAPPABLE_BYTES
+               ? open_window(task, extent)
+               : tp_arena_address(task->shm, extent, task->reply_room);
+}
+
+/* Moves the reply to an extent that holds `length` bytes and has a window. A failure leaves it where it is.
+ */
+static int move_reply(tp_task *task, size_t length)
+{
+    struct tp_slot *slot = task->slot;
+    if (tp_arena_claim(task->shm, task->index, &slot->next_reply_extent, length, TP_MAPPABLE_BYTES) < 0)
+        return -ENOSPC;
+    uint32_t extent = tp_load_relaxed(&slot->next_reply_extent);
+    const void *from = reply_so_far(task);
+    void *to = from ? open_window(task, extent) : NULL;
+    if (!to) {
+        tp_arena_free(task->shm, task->index, &slot->next_reply_extent);
+        return -ENOMEM;
+    }
+    memcpy(to, from, MIN(task->reply_length, length));
+    tp_arena_free(task->shm, task->index, &slot->reply_extent);
+    TP_FAULT_POINT("reply.moving");
+    tp_store_relaxed(&slot->reply_extent, extent);
+    return 0;
 }
 
 int tp_reply_buffer(tp_task *task, size_t len, void **out)
@@ -136,11 +173,18 @@ int tp_reply_buffer(tp_task *task, size_t len, void **out)
     if (!task || !out)
         return -EINVAL;
     if (len > TP_MAX_PAYLOAD)
-        return fail_reply(task, -EMSGSIZE);
-    uint32_t extent = make_room(task, len, TP_MAPPABLE_BYTES);
-    *out = extent ? open_window(task, extent) : NULL;
-    if (!*out)
-        return fail_reply(task, -ENOSPC);
+        return task->reply_error = -EMSGSIZE;
+    size_t room = MAX(len, 1);
+    uint32_t extent = tp_load_relaxed(&task->slot->reply_extent);
+    int rc = tp_extent_size(extent) >= MAX(room, TP_MAPPABLE_BYTES)
+                 ? tp_arena_extend(task->shm, task->index, extent, room)
+                 : move_reply(task, room);
+    void *buffer = rc < 0 ? NULL : open_window(task, tp_load_relaxed(&task->slot->reply_extent));
+    if (!buffer)
+        return task->reply_error = rc < 0 ? rc : -ENOMEM;
+    *out = buffer;
+    task->reply_room =
+        (uint32_t)(extent == tp_load_relaxed(&task->slot->reply_extent) ? MAX(task->reply_room, room) : room);
     task->reply_length = (uint32_t)len;
     return task->reply_error = 0;
 }

@@ -86,8 +86,9 @@ TP_HOT enum tp_outcome tp_task_commit(tp_task *task)
     if (tp_unlikely(input) && input != tp_load_relaxed(&slot->reply_extent) &&
         tp_extent_size(input) > TP_RESERVE_STEP)
         tp_arena_free(task->shm, task->index, &slot->input_extent);
-    tp_copy(slot->bytes, task->short_reply, task->reply_room ? 0 : task->reply_length);
-    tp_store_relaxed(&slot->length, task->reply_length);
+    uint32_t length = tp_unlikely(task->reply_error) ? 0 : task->reply_length;
+    tp_copy(slot->bytes, task->short_reply, task->reply_room ? 0 : length);
+    tp_store_relaxed(&slot->length, length);
     TP_FAULT_POINT("commit.halfway");
     tp_store_relaxed(&slot->limit_or_code, (uint32_t)code);
     tp_store_relaxed(&slot->signal, (uint8_t)task->signal);

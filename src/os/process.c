@@ -1,7 +1,10 @@
 /* Processes, as /proc shows them. Runs in the supervisor and in workers. */
 #include "os/process.h"
 
+#include "os/error.h"
+
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
@@ -163,18 +166,44 @@ void tp_list_fds(struct tp_numbers *fds)
             fds->at[i] = fds->at[--fds->count];
 }
 
+void tp_hold_standard_fds(void)
+{
+    /* Where 0 to 2 are open, the usual case, this costs one call. An O_PATH descriptor polls as a closed one.
+     */
+    struct pollfd standard[] = {{.fd = 0}, {.fd = 1}, {.fd = 2}};
+    if (poll(standard, 3, 0) == 0)
+        return;
+    int fd;
+    while ((fd = open("/dev/null", O_PATH | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    if (fd >= 0)
+        close(fd);
+}
+
+int tp_open_pidfd(pid_t pid)
+{
+    int fd = (int)syscall(SYS_pidfd_open, pid, 0), error = errno;
+    if (fd >= 0)
+        return fd;
+    return tp_fail(error, "pidfd_open failed: %m%s",
+                   error == EPERM || error == ENOSYS ? " (an old seccomp profile or valgrind refuses it)"
+                                                     : "");
+}
+
 void tp_close_fds_except(const int *kept, size_t count)
 {
-    for (unsigned from = 3;;) {
-        unsigned next_kept = UINT_MAX;
+    /* Not close_range, which old seccomp profiles refuse. closefrom copes with that. */
+    for (int fd = 3;; fd++) {
+        int next_kept = INT_MAX;
         for (size_t i = 0; i < count; i++)
-            if (kept[i] >= (int)from && (unsigned)kept[i] < next_kept)
-                next_kept = (unsigned)kept[i];
-        if (next_kept > from)
-            close_range(from, next_kept - 1, 0);
-        if (next_kept == UINT_MAX)
+            if (kept[i] >= fd && kept[i] < next_kept)
+                next_kept = kept[i];
+        if (next_kept == INT_MAX) {
+            closefrom(fd);
             return;
-        from = next_kept + 1;
+        }
+        while (fd < next_kept)
+            close(fd++);
     }
 }
 

@@ -40,6 +40,13 @@ bool tp_open_lifeline(int pipe);
 /* Chooses the signal that the parent's death sends. Returns the lifeline, which hangs up at that death. */
 int tp_on_parent_death(int signal);
 
+/* A descriptor that becomes readable when the process ends, or a negative errno with tp_last_error. */
+int tp_open_pidfd(pid_t pid);
+
+/* Call this before opening a descriptor that is kept. It fills any of 0 to 2 that is closed, so that nothing
+ * printed can land in a file of ours. Reading or writing there still fails, and exec closes them again. */
+void tp_hold_standard_fds(void);
+
 /* Adds this process's open descriptors. */
 void tp_list_fds(struct tp_numbers *fds);
 

@@ -11,14 +11,13 @@
 
 enum {
     SMALLEST_SHIFT = 6,
-    CLASS_SPAN_SHIFT = 36, /* each size has 64 GiB of the file */
-    BLOCK_SHIFT = 26,      /* and is mapped 64 MiB at a time */
-    NUMBER_BITS = 24,      /* a reference is (class + 1):8 | number:24 */
-    LAST_FULL_CLASS = 9,
+    BLOCK_SHIFT = 20, /* a size is mapped in blocks: two of 1 MiB, and then each twice the last */
+    NUMBER_BITS = 24, /* a reference is (class + 1):8 | number:24 */
+    LAST_FULL_CLASS = 10,
     WARM_EXTENTS = 32,
 };
-_Static_assert(TP_ARENA_BLOCKS == 1 << (CLASS_SPAN_SHIFT - BLOCK_SHIFT), "blocks must cover a class");
-_Static_assert(TP_CLASS_EXTENTS == 1 << (CLASS_SPAN_SHIFT - SMALLEST_SHIFT - LAST_FULL_CLASS),
+_Static_assert(TP_ARENA_BLOCKS == TP_CLASS_SPAN_SHIFT - BLOCK_SHIFT + 1, "blocks must cover a class");
+_Static_assert(TP_CLASS_EXTENTS == 1 << (TP_CLASS_SPAN_SHIFT - SMALLEST_SHIFT - LAST_FULL_CLASS),
                "the classes above this one are limited by their span");
 
 #define TRIMMING UINT64_MAX
@@ -74,14 +73,19 @@ size_t tp_extent_size(uint32_t ref)
                                                                                      : 0;
 }
 
-uint64_t tp_extent_offset(uint32_t ref)
+uint64_t tp_extent_offset(const struct tp_shm *shm, uint32_t ref)
 {
-    return ((uint64_t)ref_class(ref) << CLASS_SPAN_SHIFT) + (uint64_t)ref_number(ref) * tp_extent_size(ref);
+    return ((uint64_t)ref_class(ref) << shm->span_shift) + (uint64_t)ref_number(ref) * tp_extent_size(ref);
 }
 
-static size_t block_size(uint32_t size_class)
+bool tp_arena_has(struct tp_shm *shm, uint32_t ref)
 {
-    return MAX(class_size(size_class), (size_t)1 << BLOCK_SHIFT);
+    return tp_extent_size(ref) && ref_number(ref) < class_count(shm, ref_class(ref));
+}
+
+static size_t block_size(uint32_t size_class, uint32_t block)
+{
+    return MAX(class_size(size_class), (size_t)1 << BLOCK_SHIFT) << (block ? block - 1 : 0);
 }
 
 void *tp_arena_address(struct tp_shm *shm, uint32_t ref, size_t length)
@@ -91,29 +95,27 @@ void *tp_arena_address(struct tp_shm *shm, uint32_t ref, size_t length)
         return NULL;
     uint32_t size_class = ref_class(ref);
     uint64_t in_class = (uint64_t)ref_number(ref) * size;
-    uint64_t in_block = in_class & (block_size(size_class) - 1);
-    _Atomic(char *) *entry = &shm->blocks[size_class][(in_class - in_block) >> BLOCK_SHIFT];
-    char *block = tp_load(entry);
+    uint64_t units = in_class >> MAX(SMALLEST_SHIFT + size_class, BLOCK_SHIFT);
+    uint32_t number = units ? 64 - (uint32_t)__builtin_clzll(units) : 0;
+    size_t bytes = block_size(size_class, number), in_block = in_class & (bytes - 1);
+    char *block = tp_load(&shm->blocks[size_class][number]);
     if (tp_unlikely(!block)) {
-        char *mine =
-            tp_map_guarded(shm->fds[TP_FD_ARENA], tp_extent_offset(ref) - in_block, block_size(size_class));
+        char *mine = tp_map_guarded(shm, shm->fds[TP_FD_ARENA], tp_extent_offset(shm, ref) - in_block, bytes);
         if (!mine)
             return NULL;
-        if (tp_cas(entry, &block, mine))
+        if (tp_cas(&shm->blocks[size_class][number], &block, mine))
             block = mine;
         else
-            tp_unmap_guarded(mine, block_size(size_class));
+            tp_unmap_guarded(shm, mine, bytes);
     }
     return block + in_block;
 }
 
 void tp_arena_unmap(struct tp_shm *shm)
 {
-    for (uint32_t size_class = 0; shm->header && size_class < TP_SIZE_CLASSES; size_class++) {
-        uint64_t bytes = (uint64_t)class_count(shm, size_class) * class_size(size_class);
-        for (uint64_t block = 0; block << BLOCK_SHIFT < bytes; block++)
-            tp_unmap_guarded(tp_load(&shm->blocks[size_class][block]), block_size(size_class));
-    }
+    for (uint32_t size_class = 0; size_class < TP_SIZE_CLASSES; size_class++)
+        for (uint32_t block = 0; block < TP_ARENA_BLOCKS; block++)
+            tp_unmap_guarded(shm, tp_load(&shm->blocks[size_class][block]), block_size(size_class, block));
 }
 
 /* Gives back the memory of extents that the caller owns. `reserved` is cleared first, so that a death cannot
@@ -123,7 +125,8 @@ static void release_memory(struct tp_shm *shm, uint32_t size_class, uint32_t fir
     for (uint32_t number = first; number < first + count; number++)
         tp_store(&class_extents(shm, size_class)[number].reserved, 0);
     fallocate(shm->fds[TP_FD_ARENA], FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-              (off_t)tp_extent_offset(ref_of(size_class, first)), (off_t)(count * class_size(size_class)));
+              (off_t)tp_extent_offset(shm, ref_of(size_class, first)),
+              (off_t)(count * class_size(size_class)));
 }
 
 static void tell_supervisor(struct tp_shm *shm)
@@ -147,7 +150,8 @@ static struct tp_table class_table(struct tp_shm *shm, uint32_t size_class, uint
         .entries = class_extents(shm, size_class),
         .entry_bytes = sizeof(struct tp_extent),
         .count = &shm->header->extent_count[size_class],
-        .limit = class_limit(size_class),
+        .limit =
+            (uint32_t)MIN(class_limit(size_class), (UINT64_C(1) << shm->span_shift) / class_size(size_class)),
         .least_growth = class_size(size_class) < TP_MAPPABLE_BYTES ? 64 : 1,
         .signature = signature(shm, index, ref),
         .intent = ref,
@@ -181,6 +185,23 @@ static int pick(struct tp_shm *shm, const struct tp_table *table, uint32_t size_
     return number;
 }
 
+static int reserve(struct tp_shm *shm, uint32_t ref, size_t length)
+{
+    struct tp_extent *extent = &class_extents(shm, ref_class(ref))[ref_number(ref)];
+    size_t done = tp_load_relaxed(&extent->reserved);
+    if (tp_likely(done >= length))
+        return 0;
+    size_t wanted = MIN(roundup(length, TP_RESERVE_STEP), tp_extent_size(ref));
+    int rc = tp_reserve(shm->fds[TP_FD_ARENA], tp_extent_offset(shm, ref) + done, wanted - done);
+    TP_FAULT_POINT("arena.reserved");
+    if (rc < 0)
+        return -ENOSPC;
+    tp_store_relaxed(&extent->reserved, (uint32_t)wanted);
+    if (tp_load(&shm->header->trim_watch) != TP_TRIM_NOTED)
+        tell_supervisor(shm);
+    return 0;
+}
+
 static int claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length,
                  uint32_t size_class)
 {
@@ -191,25 +212,13 @@ static int claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size
         return -ENOSPC;
     }
     TP_FAULT_POINT("arena.claimed");
-    struct tp_extent *extent = &class_extents(shm, size_class)[number];
-    tp_store_relaxed(&extent->use, TP_EXTENT_USED);
-    if (tp_likely(tp_load_relaxed(&extent->reserved) >= length))
+    tp_store_relaxed(&class_extents(shm, size_class)[number].use, TP_EXTENT_USED);
+    if (tp_likely(reserve(shm, ref_of(size_class, (uint32_t)number), length) == 0))
         return 0;
-
-    size_t wanted = MIN(roundup(length, TP_RESERVE_STEP), class_size(size_class));
-    int rc =
-        tp_reserve(shm->fds[TP_FD_ARENA], tp_extent_offset(ref_of(size_class, (uint32_t)number)), wanted);
-    TP_FAULT_POINT("arena.reserved");
-    if (rc < 0) {
-        if (class_size(size_class) >= TP_MAPPABLE_BYTES)
-            release_memory(shm, size_class, (uint32_t)number, 1);
-        tp_arena_free(shm, index, ref);
-        return -ENOSPC;
-    }
-    tp_store_relaxed(&extent->reserved, (uint32_t)wanted);
-    if (tp_load(&shm->header->trim_watch) != TP_TRIM_NOTED)
-        tell_supervisor(shm);
-    return 0;
+    if (class_size(size_class) >= TP_MAPPABLE_BYTES)
+        release_memory(shm, size_class, (uint32_t)number, 1);
+    tp_arena_free(shm, index, ref);
+    return -ENOSPC;
 }
 
 /* Free extents of other sizes may hold the memory that a claim needs now. */
@@ -236,6 +245,14 @@ int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, si
         return 0;
     reclaim(shm, index, ref);
     return claim(shm, index, ref, length, size_class);
+}
+
+int tp_arena_extend(struct tp_shm *shm, uint32_t index, uint32_t ref, size_t length)
+{
+    if (reserve(shm, ref, length) == 0)
+        return 0;
+    reclaim(shm, index, &shm->slots[index].next_reply_extent);
+    return reserve(shm, ref, length);
 }
 
 /* Trims the extents that share a page, all or none. Returns true if they are free but must wait for the next

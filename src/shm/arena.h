@@ -15,14 +15,20 @@
 #define TP_RESERVE_STEP ((size_t)4096)
 
 /* Gives slot `index` an extent of at least `least_size` with `length` bytes reserved, and names it in *ref,
- * which is that slot's input_extent or reply_extent and must be 0. */
+ * which is one of that slot's three references. */
 int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length,
                    size_t least_size);
+
+/* Reserves `length` bytes of the slot's reply extent, `ref`, which is large enough. */
+int tp_arena_extend(struct tp_shm *shm, uint32_t index, uint32_t ref, size_t length);
 void tp_arena_free(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref);
 
 /* 0 if the reference is not valid. */
 size_t tp_extent_size(uint32_t ref);
-uint64_t tp_extent_offset(uint32_t ref);
+uint64_t tp_extent_offset(const struct tp_shm *shm, uint32_t ref);
+
+/* Whether the arena has grown as far as that extent. */
+bool tp_arena_has(struct tp_shm *shm, uint32_t ref);
 
 /* NULL unless the reference is valid, holds `length` bytes and can be mapped. */
 void *tp_arena_address(struct tp_shm *shm, uint32_t ref, size_t length);

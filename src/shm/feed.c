@@ -2,8 +2,7 @@
 #include "shm/feed.h"
 
 #include "os/fault.h"
-
-enum { TOPS = TP_SLOTS / 64 / 64 / 64 };
+#include "shm/regions.h"
 
 static void mark(_Atomic uint64_t *level, uint32_t bit)
 {
@@ -22,10 +21,10 @@ static void wake_reader(struct tp_shm *shm, struct tp_feed *feed)
 
 void tp_feed_mark(struct tp_shm *shm, uint32_t client, uint32_t index)
 {
-    struct tp_feed *feed = &shm->segment->feeds[client];
-    mark(feed->leaves, index);
-    mark(feed->middle, index / 64);
-    mark(feed->top, index / 64 / 64);
+    struct tp_feed *feed = &shm->segment->clients[client].feed;
+    uint32_t run = index % TP_FEED_SPAN / TP_FEED_RUN;
+    mark(feed->marks, run);
+    mark(&feed->top, run / 64);
     if (tp_load(&feed->arming) != TP_FEED_UNARMED)
         wake_reader(shm, feed);
 }
@@ -38,14 +37,6 @@ void tp_feed_arm(struct tp_shm *shm, struct tp_feed *feed)
         wake_reader(shm, feed);
 }
 
-bool tp_feed_has_marks(const struct tp_feed *feed)
-{
-    for (int i = 0; i < TOPS; i++)
-        if (tp_load(&feed->top[i]))
-            return true;
-    return false;
-}
-
 static uint32_t pop_bit(uint64_t *bits, uint32_t at)
 {
     uint32_t lowest = (uint32_t)__builtin_ctzll(*bits);
@@ -53,26 +44,30 @@ static uint32_t pop_bit(uint64_t *bits, uint32_t at)
     return at * 64 + lowest;
 }
 
-bool tp_feed_take(struct tp_feed *feed, struct tp_feed_reader *reader, uint32_t *index)
+/* The first slot of the next mark's first run, or TP_SLOTS. */
+static uint32_t take_mark(struct tp_feed *feed, struct tp_feed_reader *reader)
 {
-    for (int blank_tops = 0; !reader->leaf;) {
-        if (reader->middle) {
-            reader->leaf_at = pop_bit(&reader->middle, reader->middle_at);
-            reader->leaf = atomic_exchange(&feed->leaves[reader->leaf_at], 0);
-        } else if (reader->top) {
-            reader->middle_at = pop_bit(&reader->top, reader->top_at);
-            reader->middle = atomic_exchange(&feed->middle[reader->middle_at], 0);
-        } else if (blank_tops++ == TOPS) {
-            return false;
-        } else {
-            reader->top_at = (reader->top_at + 1) % TOPS;
-            if (tp_load(&feed->top[reader->top_at])) {
-                reader->top = atomic_exchange(&feed->top[reader->top_at], 0);
-                blank_tops = 0;
-            }
-        }
+    while (!reader->marks) {
+        if (!reader->top && !(tp_feed_has_marks(feed) && (reader->top = atomic_exchange(&feed->top, 0))))
+            return TP_SLOTS;
+        reader->marks_at = pop_bit(&reader->top, 0);
+        reader->marks = atomic_exchange(&feed->marks[reader->marks_at], 0);
     }
     TP_FAULT_POINT("feed.taken");
-    *index = pop_bit(&reader->leaf, reader->leaf_at);
+    return pop_bit(&reader->marks, reader->marks_at) * TP_FEED_RUN;
+}
+
+bool tp_feed_take_run(struct tp_client *client, struct tp_feed_reader *reader)
+{
+    uint32_t first = reader->end ? reader->end - TP_FEED_RUN + TP_FEED_SPAN : TP_SLOTS;
+    reader->next = reader->end = 0;
+    for (;; first += TP_FEED_SPAN) {
+        if (first >= TP_SLOTS && (first = take_mark(&client->feed, reader)) == TP_SLOTS)
+            return false;
+        if (tp_regions_have(&client->regions, first))
+            break;
+    }
+    reader->next = first;
+    reader->end = first + TP_FEED_RUN;
     return true;
 }

@@ -10,7 +10,7 @@
 #include <semaphore.h>
 
 /* Raise it with any change to what is in shared memory, or to how it is used. */
-#define TP_LAYOUT_VERSION 3
+#define TP_LAYOUT_VERSION 4
 
 enum {
     TP_SEATS = 1024, /* a few more than workers: one that has left keeps its seat until it is reaped */
@@ -25,9 +25,11 @@ enum {
     TP_SLOTS = 1 << TP_INDEX_BITS,
     TP_INDEX_MASK = TP_SLOTS - 1,
     TP_INLINE_BYTES = 24,
+    TP_REGION_SLOTS = 1024,
+    TP_REGIONS = TP_SLOTS / TP_REGION_SLOTS,
 
-    TP_SIZE_CLASSES = 25,            /* payloads of 64 bytes to 1 GiB, by powers of two */
-    TP_CLASS_EXTENTS = 2 * TP_SLOTS, /* an input and a reply for each slot */
+    TP_SIZE_CLASSES = 25, /* payloads of 64 bytes to 1 GiB, by powers of two */
+    TP_CLASS_EXTENTS = TP_SLOTS,
 };
 
 /* Two cache lines: processors fetch them in pairs. */
@@ -46,7 +48,10 @@ struct tp_slot {
     _Atomic uint16_t waiter;    /* an index into `waiters`, written before TP_WORD_WAITER is set */
     _Atomic uint8_t signal;
     _Atomic uint8_t cpu; /* where the last writer ran: spinning for a peer on my own CPU only delays it */
-    unsigned char bytes[TP_INLINE_BYTES];
+    union {
+        unsigned char bytes[TP_INLINE_BYTES];
+        _Atomic uint32_t next_reply_extent; /* while a handler's reply moves to a larger one; else junk */
+    };
 };
 _Static_assert(sizeof(struct tp_slot) == 64, "new layout: raise TP_LAYOUT_VERSION");
 
@@ -98,14 +103,25 @@ struct tp_waiter {
     sem_t doorbell;
 };
 
-/* A client's ended tasks, as a bitmap with two levels of summary above it. See feed.h. */
+/* One bit for each run of TP_REGION_SLOTS slots. See regions.h. */
+struct tp_regions {
+    _Atomic uint64_t bits[TP_REGIONS / 64];
+};
+
+/* Where a client's tasks have ended, as a bitmap and a summary of it. See feed.h. */
 enum tp_feed_arming { TP_FEED_UNARMED, TP_FEED_ARMED, TP_FEED_DUE };
 
 struct tp_feed {
     TP_APART _Atomic uint32_t arming;
-    _Atomic uint64_t top[TP_SLOTS / 64 / 64 / 64];
-    TP_APART _Atomic uint64_t middle[TP_SLOTS / 64 / 64];
-    _Atomic uint64_t leaves[TP_SLOTS / 64];
+    _Atomic uint64_t top;
+    _Atomic uint64_t marks[64];
+};
+
+/* All that a handle has of its own. It is small, and passes to the next handle with its number. */
+struct tp_client {
+    struct tp_feed feed;
+    struct tp_regions regions;  /* where it may have a slot */
+    _Atomic uint32_t untallied; /* how many of its threads are between making a hole and counting it */
 };
 
 enum tp_name_state { TP_NAME_UNUSED, TP_NAME_SERVED, TP_NAME_WITHDRAWN };
@@ -138,8 +154,6 @@ struct tp_header {
     /* Hints for the queue's ends. They may lag behind the real positions, and are never ahead of them. */
     TP_APART _Atomic uint64_t head;
     TP_APART _Atomic uint64_t tail;
-    /* The highest position ever cancelled or carried; raised before that happens. */
-    TP_APART _Atomic uint64_t hole;
     TP_APART _Atomic uint64_t handoffs; /* how many were ever made; gives each its ticket */
 
     TP_APART _Atomic uint64_t idle[TP_SEATS / 64];    /* each worker writes its own bit */
@@ -157,7 +171,8 @@ struct tp_header {
     _Atomic uint64_t extent_count[TP_SIZE_CLASSES];
 
     TP_APART _Atomic uint8_t has_feed[TP_CLIENTS];
-    tp_stats final_stats; /* valid in TP_TERMINATED */
+    uint64_t address_limit; /* the supervisor's RLIMIT_AS, for messages */
+    tp_stats final_stats;   /* valid in TP_TERMINATED */
     tp_settings final_settings;
     char load_error[TP_CAUSE_BYTES];          /* from the last worker that could not load the modules */
     char module_paths[TP_MODULE_PATHS_BYTES]; /* for caller-runs: NUL-separated, ending in an empty one */
@@ -172,8 +187,9 @@ _Static_assert(TP_MAX_RING_CELLS >= 2 * TP_MAX_QUEUE, "the ring holds twice the 
 struct tp_segment {
     struct tp_header header;
     _Alignas(4096) _Atomic uint64_t ring[TP_MAX_RING_CELLS];
+    _Atomic uint64_t tally[TP_MAX_RING_CELLS / 4]; /* see tally.h */
     struct tp_slot slots[TP_SLOTS];
-    struct tp_feed feeds[TP_CLIENTS];
+    struct tp_client clients[TP_CLIENTS];
     /* Each class has half the extents of the one below, from the point where it would exceed 64 GiB. */
-    _Alignas(4096) struct tp_extent extents[11 * TP_CLASS_EXTENTS];
+    _Alignas(4096) struct tp_extent extents[12 * TP_CLASS_EXTENTS];
 };

@@ -1,6 +1,8 @@
 /* The queue. Clients push, workers take from the front, and the supervisor closes and drains it. */
 #include "shm/ring.h"
 
+#include "shm/tally.h"
+
 /* Only a stray write makes a loop take this many steps. A survey counts as STEP_LIMIT / 1024 of them. */
 #define STEP_LIMIT (INT64_C(1) << 26)
 #define NOT_LIVE UINT64_MAX
@@ -41,25 +43,18 @@ static uint64_t live_turn(const struct tp_shm *shm, uint64_t cell, uint64_t posi
     return turn_of(shm, cell, position, tp_load(&shm->slots[cell & TP_INDEX_MASK].word));
 }
 
-struct survey {
-    uint64_t count, lowest;
-};
-
-/* Counts the live tasks in [from, limit). All positions below `limit` are filled, so tasks can only leave
- * meanwhile: the count was true or too low when the scan began, and is true or too high when it ends. */
-static struct survey survey(const struct tp_shm *shm, uint64_t from, uint64_t limit)
+/* The lowest turn of a live task in [from, limit), else `limit`. All positions below `limit` are filled, so
+ * tasks can only leave meanwhile. It costs as much as stepping round the ring, and skips any number of laps.
+ */
+static uint64_t survey(const struct tp_shm *shm, uint64_t from, uint64_t limit)
 {
-    struct survey found = {0, limit};
-    uint64_t span = MIN(limit - from, shm->ring_mask + 1);
-    for (uint64_t at = limit - span; at != limit; at++) {
+    uint64_t lowest = limit;
+    for (uint64_t at = limit - MIN(limit - from, shm->ring_mask + 1); at != limit; at++) {
         uint64_t cell = tp_load(&shm->ring[at & shm->ring_mask]);
         uint64_t turn = live_turn(shm, cell, cell_position(shm, cell, at));
-        if (turn < limit) {
-            found.count++;
-            found.lowest = MIN(found.lowest, turn);
-        }
+        lowest = MIN(lowest, turn);
     }
-    return found;
+    return lowest;
 }
 
 void tp_ring_init(struct tp_shm *shm)
@@ -71,7 +66,7 @@ void tp_ring_init(struct tp_shm *shm)
 
 enum tp_ring_status tp_ring_find_front(struct tp_shm *shm, struct tp_front *front)
 {
-    uint64_t head = tp_load_relaxed(&shm->head);
+    uint64_t head = tp_load_relaxed(&shm->head), lapped_steps = 0;
     if (tp_unlikely(head == 0))
         head = tp_load(&shm->header->head);
     for (int64_t steps = 0; steps < STEP_LIMIT; steps++) {
@@ -93,8 +88,9 @@ enum tp_ring_status tp_ring_find_front(struct tp_shm *shm, struct tp_front *fron
         uint64_t hint = tp_load(&shm->header->head);
         if (hint > head) {
             head = hint;
-        } else if (position > head) {
-            head = survey(shm, head, position).lowest;
+        } else if (position > head && ++lapped_steps > shm->ring_mask) {
+            head = survey(shm, head, position);
+            lapped_steps = 0;
             steps += STEP_LIMIT / 1024;
         } else {
             head++;
@@ -112,7 +108,38 @@ static uint64_t refresh_head(struct tp_shm *shm, uint64_t tail)
     if (head > tail || tail - head < shm->capacity)
         return head;
     struct tp_front front;
-    return tp_ring_front(shm, &front) == TP_RING_OK ? front.position : tail;
+    if (tp_ring_front(shm, &front) != TP_RING_OK)
+        return tail;
+    /* While no worker takes tasks, each new client would step over the same cancelled ones. */
+    if (front.position > head)
+        tp_store_max(&shm->header->head, front.position);
+    return front.position;
+}
+
+/* Each task has one cell, in the last lap. A hole that is still being made counts as a task. */
+static bool is_full(const struct tp_shm *shm, uint64_t head, uint64_t tail)
+{
+    uint64_t span = MIN(tail - head, shm->ring_mask + 1);
+    return span >= shm->capacity + tp_tally_count(shm, tail - span, tail);
+}
+
+void tp_ring_note_hole(struct tp_shm *shm, uint64_t position)
+{
+    TP_FAULT_POINT("ring.before_tally");
+    uint64_t cell = tp_load(&shm->ring[position & shm->ring_mask]);
+    position = cell_position(shm, cell, position);
+    if (live_turn(shm, cell, position) == NOT_LIVE)
+        tp_tally_add(shm, position);
+}
+
+static void carry(struct tp_shm *shm, uint64_t cell, uint64_t to)
+{
+    tp_ring_begin_hole(shm);
+    TP_FAULT_POINT("push.before_carry");
+    tp_cas(&shm->ring[to & shm->ring_mask], &cell, tp_cell(shm, to, TP_CELL_CARRY, cell & TP_INDEX_MASK));
+    TP_FAULT_POINT("push.carried");
+    /* The task may have left meanwhile, and whoever saw to that may have counted its old cell. */
+    tp_ring_end_hole(shm, to);
 }
 
 /* Finds the first unfilled position from *tail on, and leaves in *cell what a push there has to replace. */
@@ -139,17 +166,15 @@ static inline enum tp_ring_status find_place(struct tp_shm *shm, uint64_t *tail,
         }
         if (at - head < shm->capacity)
             return TP_RING_OK;
-        /* Without a hole since the head, every position between is a live task. */
-        if (!even_if_full &&
-            (tp_load(&shm->header->hole) < head || survey(shm, head, at).count >= shm->capacity))
-            return TP_RING_FULL;
-        if (live_turn(shm, *cell, position) == NOT_LIVE)
+        if (!even_if_full && is_full(shm, head, at)) {
+            /* Had the tail moved on meanwhile, the tally might have forgotten these holes. */
+            if (tp_load(&shm->ring[at & shm->ring_mask]) == *cell)
+                return TP_RING_FULL;
+        } else if (live_turn(shm, *cell, position) == NOT_LIVE) {
             return TP_RING_OK;
-
-        tp_store_max(&shm->header->hole, at);
-        TP_FAULT_POINT("push.before_carry");
-        tp_cas(&shm->ring[at & shm->ring_mask], cell, tp_cell(shm, at, TP_CELL_CARRY, *cell & TP_INDEX_MASK));
-        TP_FAULT_POINT("push.carried");
+        } else {
+            carry(shm, *cell, at);
+        }
     }
     return TP_RING_DAMAGED;
 }

@@ -47,11 +47,20 @@ bool tp_ring_holds(const struct tp_shm *shm, uint32_t index, uint64_t word);
 /* The full position of a QUEUED word's ticket. */
 uint64_t tp_ring_position(const struct tp_shm *shm, uint64_t word);
 
-/* Call it once the front task has left the queue. */
-static inline void tp_ring_advance(struct tp_shm *shm, const struct tp_front *front)
+/* Counts the cell that has or had this position as a hole, unless it is live. Anyone may, at any time. Those
+ * who may have made a hole must: by a cancel, by a carry, or by taking a task that was carried. */
+void tp_ring_note_hole(struct tp_shm *shm, uint64_t position);
+
+/* A client does that between these two calls. If it dies there, the supervisor notes every hole. */
+static inline void tp_ring_begin_hole(struct tp_shm *shm)
 {
-    tp_store_relaxed(&shm->head, front->position + 1);
-    tp_store_release(&shm->header->head, front->position + 1);
+    atomic_fetch_add(&tp_own_client(shm)->untallied, 1);
+}
+
+static inline void tp_ring_end_hole(struct tp_shm *shm, uint64_t position)
+{
+    tp_ring_note_hole(shm, position);
+    atomic_fetch_sub(&tp_own_client(shm)->untallied, 1);
 }
 
 /* ---- Push and front. The usual case is inline, and the general one, which covers it, is in ring.c. ---- */
@@ -113,6 +122,16 @@ TP_HOT enum tp_ring_status tp_ring_front(struct tp_shm *shm, struct tp_front *fr
             return TP_RING_OK;
     }
     return tp_ring_find_front(shm, front);
+}
+
+/* Call it once the front task has left the queue. */
+TP_HOT void tp_ring_advance(struct tp_shm *shm, const struct tp_front *front)
+{
+    tp_store_relaxed(&shm->head, front->position + 1);
+    tp_store_release(&shm->header->head, front->position + 1);
+    if (tp_unlikely(
+            !tp_cell_is_task_at(shm, tp_load(&shm->ring[front->position & shm->ring_mask]), front->position)))
+        tp_ring_note_hole(shm, front->position);
 }
 
 /* Fetches the slot of a task that is a few places behind the front, while those before it run. */

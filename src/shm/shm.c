@@ -4,29 +4,38 @@
 #include "os/clock.h"
 #include "shm/arena.h"
 #include "shm/ring.h"
+#include "shm/tally.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define GUARD_BYTES ((size_t)64 << 20)
-#define BLOCK_TABLE_BYTES (sizeof(char *) * TP_SIZE_CLASSES * TP_ARENA_BLOCKS)
 
-void *tp_map_guarded(int fd, uint64_t offset, size_t length)
+static uint64_t limit_on(int resource)
 {
-    char *span =
-        mmap(NULL, length + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
+void *tp_map_guarded(const struct tp_shm *shm, int fd, uint64_t offset, size_t length)
+{
+    char *span = mmap(NULL, length + 2 * shm->guard_bytes, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (span == MAP_FAILED)
         return NULL;
-    char *start = span + GUARD_BYTES;
+    char *start = span + shm->guard_bytes;
     int sharing = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
     if (mmap(start, length, PROT_READ | PROT_WRITE, sharing | MAP_FIXED, fd, (off_t)offset) == MAP_FAILED) {
-        tp_unmap_guarded(start, length);
+        tp_unmap_guarded(shm, start, length);
         return NULL;
     }
     /* A core dump would allocate every page of the sparse file. */
@@ -35,10 +44,28 @@ void *tp_map_guarded(int fd, uint64_t offset, size_t length)
     return start;
 }
 
-void tp_unmap_guarded(void *start, size_t length)
+void tp_unmap_guarded(const struct tp_shm *shm, void *start, size_t length)
 {
     if (start)
-        munmap((char *)start - GUARD_BYTES, length + 2 * GUARD_BYTES);
+        munmap((char *)start - shm->guard_bytes, length + 2 * shm->guard_bytes);
+}
+
+int tp_shm_explain(const struct tp_shm *shm, int error)
+{
+    uint64_t ours = limit_on(RLIMIT_AS), pools = shm->header ? shm->header->address_limit : ours;
+    if (error == -ENOMEM && MIN(ours, pools) != RLIM_INFINITY)
+        return tp_fail(ENOMEM, "there is too little address space under %s ulimit -v of %" PRIu64 " KiB",
+                       pools < ours ? "the pool's" : "the", MIN(ours, pools) >> 10);
+    if (error == -ENOMEM)
+        return tp_fail(ENOMEM, "there is too little memory");
+    if (error != -ENOSPC)
+        return error;
+    if (shm->span_shift == TP_CLASS_SPAN_SHIFT)
+        return tp_fail(ENOSPC, "there is no space left in shared memory (/dev/shm)");
+    return tp_fail(ENOSPC,
+                   "there is no space left in shared memory (/dev/shm), where the pool's ulimit -f "
+                   "allows %" PRIu64 " MiB of payloads of each size",
+                   UINT64_C(1) << shm->span_shift >> 20);
 }
 
 int tp_reserve(int fd, uint64_t offset, uint64_t length)
@@ -62,21 +89,31 @@ int tp_shm_reserve(struct tp_shm *shm, const void *start, size_t length)
                       length);
 }
 
-int tp_shm_attach(struct tp_shm *shm, const int fds[TP_SHM_FDS], uint32_t capacity)
+int tp_shm_attach(struct tp_shm *shm, const int fds[TP_SHM_FDS], uint32_t capacity, uint32_t client)
 {
-    *shm = (struct tp_shm){.capacity = capacity, .ring_shift = 10};
+    struct stat arena = {0};
+    fstat(fds[TP_FD_ARENA], &arena);
+    *shm = (struct tp_shm){
+        .capacity = capacity,
+        .ring_shift = 10,
+        .client = client,
+        .span_shift = (uint32_t)__builtin_ctzll((uint64_t)arena.st_size / TP_SIZE_CLASSES |
+                                                UINT64_C(1) << TP_CLASS_SPAN_SHIFT),
+        /* A worker has some 50 mappings, whose guards then take a tenth of its address space. */
+        .guard_bytes = MIN(GUARD_BYTES, roundup(limit_on(RLIMIT_AS) / 1024, TP_MAPPABLE_BYTES)),
+    };
     for (int i = 0; i < TP_SHM_FDS; i++)
         shm->fds[i] = fds[i];
     while ((UINT32_C(1) << shm->ring_shift) < 2 * capacity)
         shm->ring_shift++;
     shm->ring_mask = (UINT64_C(1) << shm->ring_shift) - 1;
 
-    void *blocks = mmap(NULL, BLOCK_TABLE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    shm->blocks = blocks == MAP_FAILED ? NULL : blocks;
-    shm->segment = tp_map_guarded(fds[TP_FD_SEGMENT], 0, sizeof *shm->segment);
-    if (!shm->blocks || !shm->segment) {
+    shm->segment = tp_map_guarded(shm, fds[TP_FD_SEGMENT], 0, sizeof *shm->segment);
+    if (!shm->segment) {
+        tp_shm_explain(shm, -ENOMEM);
         tp_shm_detach(shm);
-        return -ENOMEM;
+        return tp_fail(ENOMEM, "cannot map the %zu MiB of the pool's shared memory: %s",
+                       sizeof *shm->segment >> 20, tp_last_error());
     }
     shm->header = &shm->segment->header;
     shm->ring = shm->segment->ring;
@@ -86,11 +123,8 @@ int tp_shm_attach(struct tp_shm *shm, const int fds[TP_SHM_FDS], uint32_t capaci
 
 void tp_shm_detach(struct tp_shm *shm)
 {
-    if (shm->blocks) {
-        tp_arena_unmap(shm);
-        munmap((void *)shm->blocks, BLOCK_TABLE_BYTES);
-    }
-    tp_unmap_guarded(shm->segment, sizeof *shm->segment);
+    tp_arena_unmap(shm);
+    tp_unmap_guarded(shm, shm->segment, sizeof *shm->segment);
     for (int i = 0; i < TP_SHM_FDS; i++)
         close(shm->fds[i]);
     *shm = (struct tp_shm){0};
@@ -110,29 +144,52 @@ static int open_nameless(void)
     return fd;
 }
 
+static int cannot_create(int error)
+{
+    return tp_fail(error, "cannot create the pool's shared memory in /dev/shm: %s", strerror(error));
+}
+
+/* Both files get their full size here. Only growing a file is subject to ulimit -f, so no client meets it. */
+static int create_files(int fds[TP_SHM_FDS])
+{
+    uint64_t most = limit_on(RLIMIT_FSIZE), arena_bytes = (uint64_t)TP_SIZE_CLASSES << TP_CLASS_SPAN_SHIFT;
+    if (most < sizeof(struct tp_segment))
+        return tp_fail(EFBIG,
+                       "the pool's shared memory is a sparse file of %zu KiB, and ulimit -f allows %" PRIu64
+                       " KiB",
+                       howmany(sizeof(struct tp_segment), 1024), most >> 10);
+    while (arena_bytes > most)
+        arena_bytes /= 2;
+    fds[TP_FD_SEGMENT] = open_nameless();
+    fds[TP_FD_ARENA] = open_nameless();
+    fds[TP_FD_WAKE] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (fds[0] >= 0 && fds[1] >= 0 && fds[2] >= 0 &&
+        ftruncate(fds[TP_FD_SEGMENT], sizeof(struct tp_segment)) == 0 &&
+        ftruncate(fds[TP_FD_ARENA], (off_t)arena_bytes) == 0)
+        return 0;
+    int rc = cannot_create(errno);
+    for (int i = 0; i < TP_SHM_FDS; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    return rc;
+}
+
 int tp_shm_create(struct tp_shm *shm, uint32_t capacity)
 {
-    int fds[TP_SHM_FDS] = {open_nameless(), open_nameless(), eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-    if (fds[0] < 0 || fds[1] < 0 || fds[2] < 0 || ftruncate(fds[TP_FD_SEGMENT], sizeof *shm->segment) < 0) {
-        int error = errno;
-        for (int i = 0; i < TP_SHM_FDS; i++)
-            if (fds[i] >= 0)
-                close(fds[i]);
-        return -error;
-    }
-    int rc = tp_shm_attach(shm, fds, capacity);
-    if (rc < 0)
+    int fds[TP_SHM_FDS], rc = create_files(fds);
+    if (rc < 0 || (rc = tp_shm_attach(shm, fds, capacity, TP_SUPERVISOR_CLIENT)) < 0)
         return rc;
     /* Slot 0 is reserved from the start because blank cells and idle seats name it. */
     if ((rc = tp_shm_reserve(shm, shm->header, sizeof *shm->header)) < 0 ||
         (rc = tp_shm_reserve(shm, shm->ring, sizeof *shm->ring << shm->ring_shift)) < 0 ||
+        (rc = tp_shm_reserve(shm, shm->segment->tally, tp_tally_bytes(shm))) < 0 ||
+        (rc = tp_shm_reserve(shm, tp_own_client(shm), sizeof(struct tp_client))) < 0 ||
         (rc = tp_shm_reserve(shm, shm->slots, sizeof *shm->slots)) < 0) {
-        /* The header may have no memory behind it, and tp_shm_detach would get SIGBUS reading it. */
-        shm->header = NULL;
         tp_shm_detach(shm);
-        return rc;
+        return cannot_create(-rc);
     }
     shm->header->layout_version = TP_LAYOUT_VERSION;
+    shm->header->address_limit = limit_on(RLIMIT_AS);
     tp_store(&shm->header->wake_at, TP_NEVER);
     tp_ring_init(shm);
     return 0;

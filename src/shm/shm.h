@@ -6,7 +6,7 @@
 #include <linux/futex.h>
 #include <sys/types.h>
 
-enum { TP_ARENA_BLOCKS = 1024 };
+enum { TP_ARENA_BLOCKS = 17, TP_CLASS_SPAN_SHIFT = 36 /* 64 GiB */ };
 
 /* In the order in which they travel over the socket. */
 enum { TP_FD_SEGMENT, TP_FD_ARENA, TP_FD_WAKE, TP_SHM_FDS };
@@ -21,19 +21,23 @@ struct tp_shm {
     uint32_t capacity;
     uint32_t ring_shift;
     uint64_t ring_mask;
+    uint32_t client;     /* this handle's number, or TP_SUPERVISOR_CLIENT */
+    uint32_t span_shift; /* how much of the arena each size of extent has */
+    size_t guard_bytes;
     int fds[TP_SHM_FDS];
 
     /* This process's own hints. Its threads may race on them. */
     _Atomic uint64_t head, tail;
     _Atomic uint32_t next_slot;
     _Atomic uint32_t next_extent[TP_SIZE_CLASSES];
-    _Atomic(char *) (*blocks)[TP_ARENA_BLOCKS]; /* by size class: the arena, mapped as it is needed */
+    _Atomic(char *) blocks[TP_SIZE_CLASSES][TP_ARENA_BLOCKS]; /* the arena, mapped as it is needed */
 };
 
+/* These two set tp_last_error. */
 int tp_shm_create(struct tp_shm *shm, uint32_t capacity);
 
 /* Takes over the descriptors, also on failure. */
-int tp_shm_attach(struct tp_shm *shm, const int fds[TP_SHM_FDS], uint32_t capacity);
+int tp_shm_attach(struct tp_shm *shm, const int fds[TP_SHM_FDS], uint32_t capacity, uint32_t client);
 void tp_shm_detach(struct tp_shm *shm);
 
 /* Backs part of a shared file with memory, so that a full /dev/shm is an error here, not SIGBUS later. */
@@ -42,8 +46,11 @@ int tp_shm_reserve(struct tp_shm *shm, const void *start, size_t length);
 
 /* Maps shared memory (private, with fd -1) far from everything else, so that a stray index into some other
  * buffer faults and does not land in it, and one into this mapping lands nowhere. NULL sets errno. */
-void *tp_map_guarded(int fd, uint64_t offset, size_t length);
-void tp_unmap_guarded(void *start, size_t length);
+void *tp_map_guarded(const struct tp_shm *shm, int fd, uint64_t offset, size_t length);
+void tp_unmap_guarded(const struct tp_shm *shm, void *start, size_t length);
+
+/* Sets tp_last_error to what lies behind a -ENOSPC or -ENOMEM from shared memory, and returns that. */
+int tp_shm_explain(const struct tp_shm *shm, int error);
 
 /* Makes the supervisor look at shared memory. It finds out the reason for itself. */
 void tp_wake_supervisor(struct tp_shm *shm);
@@ -54,6 +61,11 @@ void tp_report_damage(struct tp_shm *shm);
 static inline union tp_ctl tp_ctl(const struct tp_shm *shm)
 {
     return (union tp_ctl){.bits = tp_load(&shm->header->published.ctl)};
+}
+
+static inline struct tp_client *tp_own_client(const struct tp_shm *shm)
+{
+    return &shm->segment->clients[shm->client];
 }
 
 static inline bool tp_supervisor_died(const struct tp_shm *shm)

@@ -2,12 +2,21 @@
 #include "shm/slot.h"
 
 #include "shm/arena.h"
+#include "shm/regions.h"
 #include "shm/ring.h"
 
 void tp_slot_free_extents(struct tp_shm *shm, uint32_t index)
 {
     tp_arena_free(shm, index, &shm->slots[index].input_extent);
     tp_arena_free(shm, index, &shm->slots[index].reply_extent);
+}
+
+void tp_slot_free_handlers_extents(struct tp_shm *shm, uint32_t index)
+{
+    struct tp_slot *slot = &shm->slots[index];
+    if (tp_arena_has(shm, tp_load_relaxed(&slot->next_reply_extent)))
+        tp_arena_free(shm, index, &slot->next_reply_extent);
+    tp_slot_free_extents(shm, index);
 }
 
 bool tp_wake_waiter_again(struct tp_shm *shm, uint32_t index)
@@ -20,18 +29,21 @@ bool tp_wake_waiter_again(struct tp_shm *shm, uint32_t index)
     return word & TP_WORD_WAITER || tp_load(&shm->header->has_feed[submitter]);
 }
 
-bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome, uint32_t me)
+bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome)
 {
     uint32_t submitter = tp_word_owner(word);
     bool detached = word & TP_WORD_DETACHED;
-    /* Record the hole first, so that no submitter counts this place as taken once it is free. */
-    if (tp_word_phase(word) == TP_PHASE_QUEUED)
-        tp_store_max(&shm->header->hole, tp_ring_position(shm, word));
-    TP_FAULT_POINT("withdraw.before_end");
-    /* A detached task becomes HELD by the caller, so that recovery frees it if the caller dies. */
+    uint64_t position = tp_ring_position(shm, word);
+    /* If the caller dies, recovery finds the slot there. It frees a detached task, which the caller then
+     * holds, and wakes the waiter of any other. */
+    tp_regions_add(&tp_own_client(shm)->regions, index);
     uint64_t next =
-        detached ? tp_word(TP_PHASE_HELD, me, 0, 0) : tp_word_moved(word, TP_PHASE_ENDED, outcome);
-    if (!tp_slot_cas_counting(shm, index, &word, next, outcome))
+        detached ? tp_word(TP_PHASE_HELD, shm->client, 0, 0) : tp_word_moved(word, TP_PHASE_ENDED, outcome);
+    tp_ring_begin_hole(shm);
+    TP_FAULT_POINT("withdraw.before_end");
+    bool has_ended = tp_slot_cas_counting(shm, index, &word, next, outcome);
+    tp_ring_end_hole(shm, position);
+    if (!has_ended)
         return false;
     TP_FAULT_POINT("withdraw.ended");
     if (detached)

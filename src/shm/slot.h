@@ -30,6 +30,9 @@ TP_HOT void tp_copy(void *to, const void *from, size_t length)
 
 void tp_slot_free_extents(struct tp_shm *shm, uint32_t index);
 
+/* For recovery: the same, for a slot whose owner may have died in a handler, as it was moving its reply. */
+void tp_slot_free_handlers_extents(struct tp_shm *shm, uint32_t index);
+
 /* Frees a slot that nobody else can touch: one that is HELD, or ENDED and the caller's. */
 static inline void tp_slot_free(struct tp_shm *shm, uint32_t index)
 {
@@ -95,7 +98,5 @@ TP_HOT bool tp_slot_finish(struct tp_shm *shm, uint32_t index, uint64_t *word, e
     return true;
 }
 
-/* Ends a QUEUED or HANDED task without running it, as client `me`. Returns false if its word is no longer
- * `word`. */
-bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome,
-                      uint32_t me);
+/* Ends a QUEUED or HANDED task without running it. Returns false if its word is no longer `word`. */
+bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome);

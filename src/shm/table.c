@@ -2,6 +2,7 @@
 #include "shm/table.h"
 
 #include "os/fault.h"
+#include "shm/regions.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -16,6 +17,8 @@ bool tp_table_try(const struct tp_table *table, uint32_t entry)
         return false;
     if (table->intent)
         tp_store_relaxed(table->intent, table->intent_base + entry);
+    if (table->regions)
+        tp_regions_add(table->regions, entry);
     TP_FAULT_POINT("table.before_claim");
     return tp_cas(word, &vacant, table->signature);
 }

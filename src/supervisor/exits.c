@@ -5,6 +5,7 @@
 #include "handler/task.h"
 #include "shm/doorbell.h"
 #include "shm/mailbox.h"
+#include "shm/ring.h"
 #include "shm/slot.h"
 
 #include <errno.h>
@@ -43,7 +44,7 @@ static void end_crashed_task(struct tp_supervisor *sup, uint32_t seat, uint32_t 
     };
     sup->repairs[TP_REPAIR_CRASHED_TASK]++;
 
-    tp_slot_free_extents(&sup->shm, index);
+    tp_slot_free_handlers_extents(&sup->shm, index);
     tp_store_relaxed(&slot->length, 0);
     tp_store_relaxed(&slot->limit_or_code, WIFEXITED(status) ? (uint32_t)WEXITSTATUS(status) : 0);
     tp_store_relaxed(&slot->signal, WIFSIGNALED(status) ? (uint8_t)WTERMSIG(status) : 0);
@@ -167,6 +168,7 @@ void tp_process_worker_exit(struct tp_supervisor *sup, struct tp_worker_record *
     enum exit_kind kind = log_exit(sup, worker, status, in_task ? &sup->shm.slots[index] : NULL);
     worker->pid = 0;
     if (in_task) {
+        tp_ring_note_hole(&sup->shm, tp_ring_position(&sup->shm, tp_load(&sup->shm.slots[index].word)));
         hold_seat(sup, worker, index, status);
         return;
     }

@@ -52,7 +52,7 @@ static int prepare_process(struct tp_supervisor *sup)
     }
     sigprocmask(SIG_SETMASK, &set, NULL);
 
-    prctl(PR_SET_NAME, "tpool");
+    prctl(PR_SET_NAME, "tpool", 0, 0, 0);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     getrlimit(RLIMIT_NOFILE, &sup->inherited_fd_limit);
     struct rlimit raised = sup->inherited_fd_limit;
@@ -93,7 +93,7 @@ static int create_pool(struct tp_supervisor *sup)
         return tp_fail(errno, "cannot open %s: %m", plan->companion->program);
     int rc = tp_shm_create(&sup->shm, plan->settings.queue);
     if (rc < 0)
-        return tp_fail(-rc, "cannot create the pool's shared memory in /dev/shm: %s", strerror(-rc));
+        return rc;
     tp_numbers_add(&sup->kept_fds, sup->lifeline[0]);
     for (int i = 0; i < TP_SHM_FDS; i++)
         tp_numbers_add(&sup->kept_fds, sup->shm.fds[i]);
@@ -226,9 +226,10 @@ int tp_launch(struct tp_plan *plan)
 {
     struct launch_report report = {-ECHILD,
                                    "the pool's supervisor could not be forked, or died as it started"};
-    int pair[2], starter = plan->ends_with_starter ? (int)syscall(SYS_pidfd_open, getpid(), 0) : -1;
-    if ((plan->ends_with_starter && starter < 0) ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0) {
+    int pair[2], starter = -1;
+    if (plan->ends_with_starter && (starter = tp_open_pidfd(getpid())) < 0)
+        return starter;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0) {
         int rc = tp_fail(errno, "cannot start the pool: %m");
         if (starter >= 0)
             close(starter);

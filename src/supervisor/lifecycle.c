@@ -98,7 +98,7 @@ static bool drain_task(struct drain *drain, uint32_t index, uint64_t word)
     const struct tp_slot *slot = &drain->sup->shm.slots[index];
     struct tp_drained entry = {word & TP_WORD_DETACHED ? 0 : tp_load_relaxed(&slot->tag),
                                tp_slot_tag(slot) != 0};
-    if (!tp_slot_withdraw(&drain->sup->shm, index, word, drain->outcome, TP_SUPERVISOR_CLIENT))
+    if (!tp_slot_withdraw(&drain->sup->shm, index, word, drain->outcome))
         return false;
     drain->count++;
     if (drain->list)

@@ -42,7 +42,6 @@ void tp_publish(struct tp_supervisor *sup)
     sup->ctl.max = settings->max;
     sup->ctl.policy = settings->policy;
     sup->ctl.core_timeout = settings->core_timeout;
-    sup->has_discarded_oldest |= settings->policy == TP_POLICY_DISCARD_OLDEST;
 
     /* Only what has changed, since every process has this cache line. The ctl word goes last: it is what
      * makes the others look. */

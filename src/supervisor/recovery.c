@@ -2,6 +2,7 @@
 #include "supervisor/supervisor.h"
 
 #include "shm/mailbox.h"
+#include "shm/regions.h"
 #include "shm/ring.h"
 #include "shm/slot.h"
 
@@ -15,7 +16,7 @@ static bool recover_pending(struct tp_supervisor *sup, uint32_t client, uint32_t
         tp_cas(&shm->slots[index].word, &word, tp_word(TP_PHASE_HELD, client, 0, 0));
     else if (word & TP_WORD_DETACHED || client == TP_COMPANION_CLIENT)
         return true;
-    else if (tp_slot_withdraw(shm, index, word, TP_CANCELLED, TP_SUPERVISOR_CLIENT)) {
+    else if (tp_slot_withdraw(shm, index, word, TP_CANCELLED)) {
         sup->repairs[TP_REPAIR_QUEUED_TASK]++;
         tp_slot_free(shm, index);
     }
@@ -41,6 +42,7 @@ static bool recover_slot(struct tp_supervisor *sup, uint32_t client, uint32_t in
     case TP_PHASE_HELD:
         if (tp_word_owner(word) == client) {
             sup->repairs[TP_REPAIR_HELD_SLOT]++;
+            tp_slot_free_handlers_extents(&sup->shm, index);
             tp_slot_free(&sup->shm, index);
         }
         break;
@@ -53,7 +55,7 @@ static bool recover_slot(struct tp_supervisor *sup, uint32_t client, uint32_t in
         if (is_abandoned) {
             sup->repairs[TP_REPAIR_RESULT]++;
             tp_slot_free(&sup->shm, index);
-        } else if (sup->has_discarded_oldest && tp_word_owner(word) == TP_DISCARDED) {
+        } else if (tp_word_owner(word) == TP_DISCARDED) {
             /* Only discard-oldest ends another client's task, and the client may have died before this. */
             tp_wake_waiter(&sup->shm, index, word, tp_load_relaxed(&slot->submitter));
         }
@@ -67,12 +69,22 @@ static bool recover_slot(struct tp_supervisor *sup, uint32_t client, uint32_t in
 void tp_recover_client(struct tp_supervisor *sup, uint32_t client)
 {
     struct tp_header *header = sup->shm.header;
+    struct tp_client *own = &sup->shm.segment->clients[client];
     tp_store(&header->has_feed[client], 0);
     /* With the client gone a word changes only a few times, unless something keeps overwriting it. */
-    for (uint32_t index = 0, count = tp_slot_count(&sup->shm); index < count; index++)
+    TP_FOR_EACH_SLOT (&sup->shm, &own->regions, index) {
         for (int tries = 0; !recover_slot(sup, client, index); tries++)
             if (tries == 100)
                 tp_abandon_damaged(sup, "a task's word keeps changing");
+        if (tp_load_relaxed(&sup->shm.slots[index].word))
+            tp_regions_add(&sup->left_regions, index);
+    }
+    /* The companion's successor looks for its tasks there. */
+    if (client != TP_COMPANION_CLIENT)
+        own->regions = (struct tp_regions){0};
+    if (atomic_exchange(&own->untallied, 0))
+        for (uint64_t column = 0, tail = tp_ring_tail(&sup->shm); column <= sup->shm.ring_mask; column++)
+            tp_ring_note_hole(&sup->shm, tail + column);
     for (struct tp_waiter *waiter = header->waiters; waiter < header->waiters + TP_WAITERS; waiter++)
         if (tp_load(&waiter->owner) == client + 1)
             tp_store(&waiter->owner, 0);

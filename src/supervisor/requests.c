@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 static int choose_client(struct tp_supervisor *sup, const struct tp_connection *connection, bool as_companion)
@@ -40,12 +39,16 @@ static int attach(struct tp_supervisor *sup, struct tp_connection *connection,
     int client = choose_client(sup, connection, as_companion);
     if (client < 0)
         return client;
+    if (tp_shm_reserve(&sup->shm, &sup->shm.segment->clients[client], sizeof(struct tp_client)) < 0)
+        return tp_shm_explain(&sup->shm, -ENOSPC);
     /* A client in another pid namespace has no pid here, and is watched by its socket alone. */
-    connection->pidfd = (int)syscall(SYS_pidfd_open, connection->pid, 0);
+    connection->pidfd = tp_open_pidfd(connection->pid);
     if (connection->pidfd >= 0)
         tp_watch(sup, connection->pidfd, connection);
-    else if (errno == ESRCH)
+    else if (connection->pidfd == -ESRCH)
         return tp_fail(ESRCH, "the process that connected is gone");
+    else if (connection->pid && !sup->lacks_pidfds++)
+        tp_log(sup, "%s, so a client's death goes unnoticed while a fork of it lives", tp_last_error());
 
     connection->client = client;
     sup->clients[client] = connection;
@@ -60,7 +63,7 @@ static int attach(struct tp_supervisor *sup, struct tp_connection *connection,
 
 static int open_feed(struct tp_supervisor *sup, struct tp_connection *connection, struct tp_answer *answer)
 {
-    struct tp_feed *feed = &sup->shm.segment->feeds[connection->client];
+    struct tp_feed *feed = &sup->shm.segment->clients[connection->client].feed;
     int pair[2];
     if (connection->feed_fd >= 0) {
         /* The client never got the last one. */
@@ -68,8 +71,6 @@ static int open_feed(struct tp_supervisor *sup, struct tp_connection *connection
         connection->feed_fd = -1;
         TAILQ_REMOVE(&sup->with_feed, connection, feed_link);
     }
-    if (tp_shm_reserve(&sup->shm, feed, sizeof *feed) < 0)
-        return tp_fail(ENOSPC, "there is no shared memory left");
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
         return tp_out_of_descriptors();
     if (tp_is_reserve_fd(sup, pair[0]) && connection->client != TP_COMPANION_CLIENT) {
@@ -212,7 +213,7 @@ void tp_tend_clients(struct tp_supervisor *sup)
 
     struct tp_connection *connection;
     TAILQ_FOREACH (connection, &sup->with_feed, feed_link) {
-        _Atomic uint32_t *arming = &sup->shm.segment->feeds[connection->client].arming;
+        _Atomic uint32_t *arming = &sup->shm.segment->clients[connection->client].feed.arming;
         uint32_t due = TP_FEED_DUE;
         if (tp_load(arming) == due && tp_cas(arming, &due, TP_FEED_UNARMED))
             send(connection->feed_fd, "", 1, MSG_NOSIGNAL);

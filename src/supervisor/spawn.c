@@ -38,7 +38,7 @@ static void become_plain_process(struct tp_supervisor *sup, const char *title)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != sup->pid)
         _exit(EXIT_FAILURE);
-    prctl(PR_SET_NAME, title);
+    prctl(PR_SET_NAME, title, 0, 0, 0);
     tp_mark_descendants();
     /* Out of reach of a terminal's Ctrl-C, and of kill(0) in another worker. */
     setpgid(0, 0);

@@ -5,6 +5,7 @@
 #include "handler/task.h"
 #include "shm/doorbell.h"
 #include "shm/mailbox.h"
+#include "shm/regions.h"
 #include "shm/ring.h"
 #include "shm/slot.h"
 
@@ -15,13 +16,27 @@ _Static_assert(TP_SEATS <= (int)TP_STATUS_WORKERS && TP_NAMES == (int)TP_STATUS_
                    TP_MODULE_PATHS_BYTES + TP_NAMES * (TP_MAX_NAME + 1) <= sizeof((struct tp_status){0}.text),
                "the pool must fit the released status");
 
-uint32_t tp_count_queued(const struct tp_supervisor *sup, uint32_t *slots_used)
+static struct tp_regions regions_in_use(const struct tp_supervisor *sup)
+{
+    struct tp_regions all = sup->left_regions;
+    for (int client = 0; client < TP_CLIENTS; client++)
+        for (int i = 0; sup->clients[client] && i < TP_REGIONS / 64; i++)
+            tp_store_relaxed(&all.bits[i], all.bits[i] | sup->shm.segment->clients[client].regions.bits[i]);
+    return all;
+}
+
+uint32_t tp_count_queued(struct tp_supervisor *sup, uint32_t *slots_used)
 {
     uint32_t queued = 0, used = 0;
-    for (uint32_t index = 0, count = tp_slot_count(&sup->shm); index < count; index++) {
+    struct tp_regions regions = regions_in_use(sup);
+    sup->left_regions = (struct tp_regions){0};
+    TP_FOR_EACH_SLOT (&sup->shm, &regions, index) {
         uint64_t word = tp_load_relaxed(&sup->shm.slots[index].word);
+        if (!word)
+            continue;
+        tp_regions_add(&sup->left_regions, index);
         queued += tp_word_phase(word) == TP_PHASE_QUEUED && tp_ring_holds(&sup->shm, index, word);
-        used += word != 0;
+        used++;
     }
     if (slots_used)
         *slots_used = used;
@@ -71,7 +86,7 @@ static void add_text(const struct tp_supervisor *sup, struct tp_status *status)
 }
 
 /* `status` is all zeros. */
-void tp_build_status(const struct tp_supervisor *sup, struct tp_status *status)
+void tp_build_status(struct tp_supervisor *sup, struct tp_status *status)
 {
     const struct tp_header *header = sup->shm.header;
     status->stats = (struct tp_wire_stats){

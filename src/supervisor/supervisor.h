@@ -127,7 +127,8 @@ struct tp_supervisor {
     struct tp_connections connections, closed, with_feed, waiting[TP_AWAITED_KINDS];
     struct tp_connection *clients[TP_CLIENTS];
     uint32_t handles, serial;
-    bool has_discarded_oldest;
+    uint64_t lacks_pidfds;          /* for how many clients */
+    struct tp_regions left_regions; /* where clients that have gone may have left tasks */
 
     uint64_t completed, succeeded; /* by workers that are gone */
     uint64_t replaced, recycled, failed_starts, repairs[TP_REPAIRS];
@@ -292,8 +293,8 @@ void tp_serve_request(struct tp_supervisor *sup, struct tp_connection *connectio
 void tp_tend_clients(struct tp_supervisor *sup);
 
 /* status.c */
-uint32_t tp_count_queued(const struct tp_supervisor *sup, uint32_t *slots_used);
-void tp_build_status(const struct tp_supervisor *sup, struct tp_status *status);
+uint32_t tp_count_queued(struct tp_supervisor *sup, uint32_t *slots_used);
+void tp_build_status(struct tp_supervisor *sup, struct tp_status *status);
 uint32_t tp_list_stragglers(const struct tp_supervisor *sup, struct tp_straggler_status *list);
 
 /* probe.c */
