@@ -24,6 +24,10 @@ static const struct row {
     {"crashes", "tasks that all segfault", measure_crashes, 2, 1, 32, false},
     {"large", "1 MiB echo through tp_submit and tp_reply", measure_large, 2, 1, 4, false},
     {"in-place", "1 MiB echo through in-place buffers", measure_in_place, 2, 1, 4, false},
+    {"full-queue", "with -p and a paused pool: cancel, submit, and be refused", measure_full_queue, 2, 1, 1,
+     false},
+    {"burst", "open and close, before and after 400,000 tasks at once", measure_burst, 2, 1, 1, false},
+    {"hoarders", "echo, before and after others hold a million results", measure_hoarders, 2, 1, 1024, false},
 };
 enum { ROW_COUNT = sizeof rows / sizeof *rows };
 

@@ -28,6 +28,9 @@ void measure_in_place(const struct trial *trial);
 void measure_round_trip(const struct trial *trial);
 void measure_rested(const struct trial *trial);
 void measure_trickle(const struct trial *trial);
+void measure_full_queue(const struct trial *trial);
+void measure_burst(const struct trial *trial);
+void measure_hoarders(const struct trial *trial);
 
 static inline void require(int rc, const char *call)
 {

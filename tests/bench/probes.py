@@ -69,6 +69,15 @@ def trickle(rig: Rig) -> Figures:
     return {"cpu_percent": 100 * spent / own["elapsed_s"]}
 
 
+def full_queue(places: int) -> Probe:
+    def probe(rig: Rig) -> Figures:
+        with rig.pool("--module", rig.module("handlers"), "--queue", places):
+            rig.tpctl("pause")
+            return library("-p", os.environ["TPOOL_NAME"], "full-queue")(rig)
+
+    return probe
+
+
 @cache
 def header_list(most_bytes: int) -> bytes:
     names = []
@@ -163,6 +172,17 @@ def map_handler(rig: Rig) -> Figures:
         )
     expect(sorted(outputs[0].split(), key=int), lines.split(), "replies")
     return figures
+
+
+def map_long_line(megabytes: int) -> Probe:
+    def probe(rig: Rig) -> Figures:
+        line = b"x" * rig.sized(megabytes * 1_000_000) + b"\n"
+        with rig.pool("--module", rig.module("handlers")):
+            return per_second(
+                megabytes, lambda: expect(rig.tpctl("map", "--handler", "echo", stdin=line), line, "reply")
+            )
+
+    return probe
 
 
 def bridge(rig: Rig) -> Figures:
@@ -295,6 +315,9 @@ PROBES: dict[str, Probe] = {
     "200-workers": library("-w", 200, "echo"),
     "20-clients": library("-w", 2, "-c", 20, "-f", 64, "submitters"),
     "200-clients": library("-w", 2, "-c", 200, "-f", 64, "submitters"),
+    **{f"full-{places}": full_queue(places) for places in (500, 5_000, 50_000, 500_000)},
+    "burst": library("burst"),
+    "hoarders": library("hoarders"),
     "true": lambda rig: rig.time_command(TIMED_RUNS, installed("true")),
     "run": run_true,
     "submit": submit,
@@ -309,6 +332,8 @@ PROBES: dict[str, Probe] = {
     "map": map_true,
     "parallel": gnu_parallel,
     "map-handler": map_handler,
+    "10-mb-line": map_long_line(10),
+    "100-mb-line": map_long_line(100),
     "bridge": bridge,
     "100k-records": records_of(100_000),
     "million-records": records_of(1_000_000),

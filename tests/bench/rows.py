@@ -214,6 +214,41 @@ GROUPS: dict[str, list[Row]] = {
             Figure("20-clients", "tasks_per_s", "20 clients"),
             must=0.5,
         ),
+        *(
+            Row(
+                f"full-{places // 1000}k",
+                f"Cancel, submit and be refused, queue of {places:,}",
+                "ns",
+                Figure(f"full-{places}", "each_ns"),
+                Figure("full-500", "each_ns", "queue of 500"),
+                must=2,
+            )
+            for places in (5_000, 50_000, 500_000)
+        ),
+        Row(
+            "burst",
+            "Open and close, after 400,000 tasks at once",
+            "ns",
+            Figure("burst", "after_ns"),
+            Figure("burst", "fresh_ns", "fresh pool"),
+            must=2,
+        ),
+        Row(
+            "hoarders",
+            "Echo through tp_next, beside a million held results",
+            "tasks/s",
+            Figure("hoarders", "after_per_s"),
+            Figure("hoarders", "fresh_per_s", "fresh pool"),
+            must=0.5,
+        ),
+        Row(
+            "long-line",
+            "map --handler on one line of 100 MB",
+            "MB/s",
+            Figure("100-mb-line", "per_s"),
+            Figure("10-mb-line", "per_s", "10 MB"),
+            must=0.5,
+        ),
         Row(
             "environments",
             "Environments stored for 100,000 equal ones",

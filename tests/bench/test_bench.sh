@@ -41,10 +41,11 @@ test_a_quick_run_has_a_figure_for_each_row_and_leaves_nothing() {
     mkdir tmp
     # The JDK and the machine's limits take seconds each, whatever the size.
     TMPDIR=$PWD/tmp expect_exit 0 "${BENCH[@]}" --quick --json submitters trickle zlib submit submit-queued \
-        submit-synced drain drain-synced run map map-handler bridge memory-idle million-list clients environments
+        submit-synced drain drain-synced run map map-handler bridge memory-idle million-list clients environments \
+        full-5k long-line
     cmp out bench.json
     expect_eq "$(jq -c '[.rows[] | select(.ours.median > 0 | not) | .name]' out)" '[]'
-    expect_eq "$(jq '.rows | length' out)" 16
+    expect_eq "$(jq '.rows | length' out)" 18
     expect_eq "$(jq '.rows[] | select(.name == "environments") | .ours.median' out)" 1
     expect_in bench.svg "Compressing C headers with zlib"
     expect_eq "$(ls -A tmp)" ""
@@ -52,7 +53,7 @@ test_a_quick_run_has_a_figure_for_each_row_and_leaves_nothing() {
 
 test_the_other_rows_of_the_library_run() {
     local row
-    for row in echo one-core batch round-trip rested crashes large in-place; do
+    for row in echo one-core batch round-trip rested crashes large in-place burst hoarders; do
         TMPDIR=$PWD expect_exit 0 "$BUILD/tests/bench/bench_pool" -m 20 "$row"
         expect_eq "$row $(jq 'length > 0 and all(. > 0)' out)" "$row true"
     done

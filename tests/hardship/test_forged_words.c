@@ -43,7 +43,7 @@ static tp_id bring_task_to(tp_pool *pool, enum moment moment)
 
 static void forge(tp_pool *pool, tp_id id, struct forgery forgery)
 {
-    uint32_t owner = forgery.owner == OWN_CLIENT ? pool->client : (uint32_t)forgery.owner;
+    uint32_t owner = forgery.owner == OWN_CLIENT ? pool->shm.client : (uint32_t)forgery.owner;
     tp_store(word_of(pool, id), tp_word(forgery.phase, owner, 0, forgery.flags));
 }
 

@@ -34,7 +34,6 @@ static const struct part {
     PART(header.layout_version, 8 + sizeof(struct tp_published)),
     FIELD(header.head),
     FIELD(header.tail),
-    FIELD(header.hole),
     FIELD(header.handoffs),
     FIELD(header.idle[0]),
     FIELD(header.stopped[0]),
@@ -54,7 +53,9 @@ static const struct part {
     FIELD(slots[0].word),
     FIELD(slots[1].word),
     FIELD(slots[2].word),
-    PART(feeds[TP_COMPANION_CLIENT], 40),
+    PART(tally, 2048),
+    FIELD(clients[TP_COMPANION_CLIENT]),
+    FIELD(clients[1]),
     PART(extents[TP_CLASS_EXTENTS], 8 * sizeof(struct tp_extent)),
     FIELD(header),
 };

@@ -66,6 +66,10 @@ plant extent-not-named 'burst' 'submit, ring, arena' src/shm/table.c \
      return true;'
 plant waiter-not-freed 'first tasks' 'cancel running, ring, inline' src/supervisor/recovery.c \
     'tp_store(&waiter->owner, 0);' ';'
+plant holes-not-recounted 'lap' 'cancel pending, ring, inline' src/supervisor/recovery.c \
+    'atomic_exchange(&own->untallied, 0)' 'false'
+plant moving-reply-leaks 'large payloads' 'finish, ring, arena' src/shm/slot.c \
+    'tp_arena_free(shm, index, &slot->next_reply_extent);' ';'
 
 echo "$planted bugs planted, $escaped escaped"
 ((planted > 0 && escaped == 0))

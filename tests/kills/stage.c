@@ -3,6 +3,8 @@
 #include "client/pool.h"
 #include "os/process.h"
 #include "shm/doorbell.h"
+#include "shm/ring.h"
+#include "shm/tally.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -154,6 +156,17 @@ bool all_workers_sleep(const tp_pool *pool)
                     shm->header->seats[seat].stage == TP_STAGE_SERVING &&
                     (shm->header->seats[seat].sleep_state & TP_SLEEP_MASK) == TP_ASLEEP;
     return sleepers == tp_ctl(shm).workers;
+}
+
+bool are_holes_counted(tp_pool *pool)
+{
+    struct tp_shm *shm = &pool->shm;
+    struct tp_front front;
+    if (tp_ring_front(shm, &front) != TP_RING_OK)
+        return true;
+    uint64_t tail = MAX(tp_ring_tail(shm), front.position),
+             span = MIN(tail - front.position, shm->ring_mask + 1);
+    return span - tp_tally_count(shm, tail - span, tail) <= stats_of(pool).queued;
 }
 
 /* The table is sparse, and reading a hole would fill it, so this looks only at the pages that exist. */

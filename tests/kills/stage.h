@@ -53,6 +53,9 @@ char state_of(pid_t pid);
 
 bool all_workers_sleep(const tp_pool *pool);
 
+/* Whether the ring's tally has every cell behind the front that is not live. */
+bool are_holes_counted(tp_pool *pool);
+
 /* Waits for the pool to come to rest by itself, and requires that it then holds no slot, extent, waiter or
  * process too many, and that the ledger shows every promise kept. */
 void require_clean_rest(void);

@@ -28,7 +28,17 @@ static bool is_asked_for(const tp_task *call)
     const struct tp_segment *segment = call->shm->segment;
     uint32_t client = call->slot->submitter;
     return call->slot->word & TP_WORD_WAITER || segment->header.published.room_wanted ||
-           (segment->header.has_feed[client] && segment->feeds[client].arming == TP_FEED_ARMED);
+           (segment->header.has_feed[client] && segment->clients[client].feed.arming == TP_FEED_ARMED);
+}
+
+/* The reply outgrows its first extent. */
+static int reply_in_halves(tp_task *call, const char *reply, size_t bytes)
+{
+    void *out;
+    int rc = tp_reply(call, reply, bytes / 2);
+    if (rc == 0 && (rc = tp_reply_buffer(call, bytes, &out)) == 0)
+        memcpy((char *)out + bytes / 2, reply + bytes / 2, bytes - bytes / 2);
+    return rc;
 }
 
 static int run_task(tp_task *call, const void *in, size_t len, void *arg)
@@ -52,7 +62,8 @@ static int run_task(tp_task *call, const void *in, size_t len, void *arg)
     while (task->traits & ENDLESS && pause() < 0 && (task->traits & STUBBORN || !tp_interrupted(call)))
         continue;
     task->progress = PAST_GATE;
-    int rc = tp_reply(call, reply, task->reply_bytes);
+    int rc = task->reply_bytes > LARGE ? reply_in_halves(call, reply, task->reply_bytes)
+                                       : tp_reply(call, reply, task->reply_bytes);
     if (rc < 0)
         breach("tp_reply: %s", strerror(-rc));
     task->progress = REPLIED;

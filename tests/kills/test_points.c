@@ -85,6 +85,7 @@ static void follow_kill(pid_t victim)
     EVENTUALLY(is_gone(victim), "the victim lives");
     /* Recovery is to find the pool as the death left it. The supervisor answers this after it. */
     tp_get_stats(stage.pool, &(tp_stats){.size = sizeof(tp_stats)});
+    EVENTUALLY(are_holes_counted(stage.pool), "a cancelled task keeps its place in the queue");
     ledger->gates_open = true;
 }
 

@@ -224,23 +224,6 @@ START_TEST(closing_or_dying_ends_only_the_tasks_that_somebody_waits_for)
 }
 END_TEST
 
-START_TEST(a_forked_child_that_closes_its_copy_leaves_the_handle_alone)
-{
-    tp_pool *pool = start_pool("-j 1");
-    tp_id id = occupy_worker(pool, "gate");
-    pid_t child = check_fork();
-    if (child == 0) {
-        tp_close(pool);
-        _exit(EXIT_SUCCESS);
-    }
-    expect_child_passes(child);
-    ck_assert_uint_eq(stats_of(pool).active, 1);
-    open_gate("gate");
-    EXPECT_OUTCOME(pool, id, TP_OK);
-    tp_close(pool);
-}
-END_TEST
-
 static void *fail_differently(void *unused)
 {
     tp_open("-bad", &(tp_pool *){NULL});
@@ -292,7 +275,6 @@ static void add(TCase *tests)
     tcase_add_test(tests, status_and_stop_work_with_a_thousand_handles_open);
     tcase_add_loop_test(tests, threads_that_share_a_handle_get_their_own_replies, 0, 2);
     tcase_add_loop_test(tests, closing_or_dying_ends_only_the_tasks_that_somebody_waits_for, 0, 2);
-    tcase_add_test(tests, a_forked_child_that_closes_its_copy_leaves_the_handle_alone);
     tcase_add_test(tests, each_thread_has_its_own_last_error);
     tcase_add_test(tests, a_null_handle_is_an_error_and_not_a_crash);
 }

@@ -63,6 +63,25 @@ HANDLER(replies_in_place)
     return 0;
 }
 
+/* Its input is two lengths, and whether the first is a buffer's. A failure to grow has to keep the bytes too.
+ */
+HANDLER(grow)
+{
+    static unsigned char bytes[1 << 20];
+    const size_t *lengths = in;
+    void *out;
+    fill(bytes, lengths[0]);
+    if (!lengths[2])
+        tp_reply(task, bytes, lengths[0]);
+    else if (tp_reply_buffer(task, lengths[0], &out) == 0)
+        memcpy(out, bytes, lengths[0]);
+    tp_reply_buffer(task, TP_MAX_PAYLOAD + 1, &out);
+    int rc = tp_reply_buffer(task, lengths[1], &out);
+    if (rc == 0)
+        memset((char *)out + lengths[0], '+', lengths[1] - lengths[0]);
+    return rc;
+}
+
 HANDLER(shorten)
 {
     void *out;
@@ -91,7 +110,7 @@ static int init(tp_module *module)
            tp_register(module, "echo-in-place", echo_in_place, NULL) |
            tp_register(module, "replies", replies, NULL) |
            tp_register(module, "replies-in-place", replies_in_place, NULL) |
-           tp_register(module, "shorten", shorten, NULL) |
+           tp_register(module, "shorten", shorten, NULL) | tp_register(module, "grow", grow, NULL) |
            tp_register(module, "trim-front", trim_front, NULL) | tp_register(module, "starve", starve, NULL);
 }
 
@@ -273,9 +292,31 @@ START_TEST(an_unused_input_buffer_is_freed_by_release_or_close)
 }
 END_TEST
 
+START_TEST(a_reply_keeps_its_bytes_as_it_grows)
+{
+    static const size_t sizes[] = {0,     8,     24,    25,     4096,   4097,   32768,
+                                   32769, 65536, 65537, 100000, 131072, 1 << 20};
+    tp_pool *pool = start_own_pool(1, init);
+    for (size_t from = 0; from < COUNT(sizes); from++) {
+        for (size_t to = from; to < COUNT(sizes); to++) {
+            const size_t input[4] = {sizes[from], sizes[to], (size_t)_i};
+            tp_id id;
+            EXPECT(tp_submit(pool, "grow", input, sizeof input, NULL, &id), 0);
+            tp_result result = await_result(pool, id);
+            ck_assert_uint_eq(result.len, sizes[to]);
+            ck_assert_msg(is_filled(result.data, sizes[from]), "from %zu to %zu", sizes[from], sizes[to]);
+            ck_assert(to == from || ((const char *)result.data)[result.len - 1] == '+');
+            tp_release(pool, id);
+        }
+    }
+    tp_close(pool);
+}
+END_TEST
+
 static void add(TCase *tests)
 {
     tcase_add_loop_test(tests, every_size_around_a_boundary_comes_back_whole, 0, 4);
+    tcase_add_loop_test(tests, a_reply_keeps_its_bytes_as_it_grows, 0, 2);
     tcase_add_test(tests, a_gibibyte_is_the_limit);
     tcase_add_test(tests, many_large_payloads_in_flight_stay_apart);
     tcase_add_loop_test(tests, replying_again_replaces_the_reply_or_its_error, 0, 2);

@@ -18,10 +18,11 @@ function(tpool_add_search model name)
 endfunction()
 
 tpool_add_search(ring two_clients SIZE CLIENTS=2 CATCHES CARRY_REVIVES_TENTATIVE)
-tpool_add_search(ring first_hole SIZE CLIENTS=2 FRESH CATCHES HOLE_AFTER_CANCEL)
-tpool_add_search(ring kill SIZE TASKS=2 KILLS=1 CATCHES NO_CARRY RECOVERY_IGNORES_CARRY)
+tpool_add_search(ring first_hole SIZE CLIENTS=2 FRESH)
+tpool_add_search(ring kill SIZE TASKS=2 KILLS=1 CATCHES NO_CARRY RECOVERY_IGNORES_CARRY HOLES_NOT_RECOUNTED)
 tpool_add_search(ring two_workers SIZE WORKERS=2 COLUMN=1 CATCHES LAPPED_READER_SKIPS_SURVEY)
 tpool_add_search(ring close SIZE CLOSE)
+tpool_add_search(ring two_carried SIZE CLOSE PAIR CATCHES TAKER_LEAVES_HOLE CARRIER_LEAVES_HOLE)
 
 tpool_add_search(wakeups kill SIZE WORKERS=2 TASKS=2 CAPACITY=2 KILLS=1
                  CATCHES MARK_BEFORE_POST NO_EPOCH DUTY_NOT_PASSED_ON NO_WAKE_AFTER_DEATH)

@@ -38,18 +38,21 @@
 
 mtype = { OK, EMPTY, FULL, SHUT };
 
-byte ring[R], words[4], head = R, tail = R, hole;
+byte ring[R], words[4], head = R, tail = R;
+unsigned holes : 16; /* the tally, as a set of positions */
+byte untallied;
 
 unsigned turns : 16;
 byte length, accepted; /* the set of slots in the queue */
-byte saw_full;         /* the processes during whose push it has been full */
+byte owing;            /* the processes that have made a hole and not counted it yet */
+byte saw_full;         /* those during whose push the queue has been full, or a hole uncounted */
 bool closed;
 
-#define LOCALS byte my_head, my_tail, at, cell, seen, word, first, index, count, lowest, scan; mtype status
+#define LOCALS byte my_head, my_tail, at, cell, seen, word, first, index, lowest, scan; mtype status
 
 inline forget()
 {
-    at = 0; cell = 0; seen = 0; word = 0; first = 0; index = 0; count = 0; lowest = 0; scan = 0; status = 0
+    at = 0; cell = 0; seen = 0; word = 0; first = 0; index = 0; lowest = 0; scan = 0; status = 0
 }
 
 inline leave_queue(slot)
@@ -61,12 +64,42 @@ inline leave_queue(slot)
     words[slot] = FREE
 }
 
+inline owe()
+{
+    ADD(owing, me); saw_full = 15
+}
+
+#define IS_UNCOUNTED(cell) (KIND(cell) != CLOSED && !IS_LIVE(cell, words[INDEX(cell)]) && \
+    (turns & (BIT(POSITION(cell)) - 1)) != 0 && !HAS(holes, POSITION(cell)))
+
+inline settle(who)
+{
+    REMOVE(owing, who);
+    assert(owing || !IS_UNCOUNTED(ring[0]) && !IS_UNCOUNTED(ring[1]) && !IS_UNCOUNTED(ring[2]))
+}
+
+/* tp_ring_note_hole. A cell that is not live stays so, which lets the last two steps be one. */
+inline note_hole(position)
+{
+    seen = ring[position % R];
+    atomic {
+        holes = holes | (IS_LIVE(seen, words[INDEX(seen)]) -> 0 : BIT(POSITION(seen)));
+        seen = 0
+    }
+}
+
+inline end_hole(position)
+{
+    note_hole(position);
+    atomic { REMOVE(untallied, me); settle(me) }
+}
+
 inline begin_survey(from, limit)
 {
     scan = MAX(from, limit - R); lowest = limit
 }
 
-/* Into `count` and `lowest`. */
+/* Into `lowest`. */
 inline survey(limit)
 {
     do
@@ -74,7 +107,7 @@ inline survey(limit)
        atomic {
            word = words[INDEX(seen)];
            if
-           :: IS_LIVE(seen, word) && TICKET(word) < limit -> count++; lowest = MIN(lowest, TICKET(word))
+           :: IS_LIVE(seen, word) && TICKET(word) < limit -> lowest = MIN(lowest, TICKET(word))
            :: else
            fi;
            scan++; seen = 0; word = 0;
@@ -113,9 +146,9 @@ inline front()
 #else
        :: atomic { head <= my_head && POSITION(seen) > my_head -> first = POSITION(seen); begin_survey(my_head, first) };
           survey(first);
-          atomic { my_head = lowest; first = 0; count = 0; lowest = 0 }
+          atomic { my_head = lowest; first = 0; lowest = 0 }
 #endif
-       :: atomic { head <= my_head && POSITION(seen) == my_head -> my_head++; seen = 0 }
+       :: atomic { head <= my_head -> my_head++; seen = 0 }
        fi
     od
 }
@@ -127,16 +160,35 @@ inline refresh_head()
     :: atomic { MAX(head, my_head) > at - N -> my_head = MAX(head, my_head); first = my_head }
     :: atomic { MAX(head, my_head) <= at - N -> my_head = MAX(head, my_head) };
        front();
-       atomic { first = (status == OK -> my_head : at); status = 0; seen = 0; word = 0 }
+       atomic { first = (status == OK -> my_head : at); head = (status == OK -> MAX(head, first) : head); status = 0; seen = 0; word = 0 }
     fi
 }
 
 inline carry()
 {
-    hole = MAX(hole, at);
-    atomic { ring[at % R] = (ring[at % R] == cell -> CELL(at, CARRY, INDEX(cell)) : ring[at % R]); cell = 0 }
+    atomic {
+        ADD(untallied, me);
+        if
+        :: ring[at % R] == cell ->
+           ring[at % R] = CELL(at, CARRY, INDEX(cell));
+           if
+           :: !IS_LIVE(cell, words[INDEX(cell)]) -> owe()
+           :: else
+           fi
+        :: else
+        fi;
+        cell = 0
+    };
+#ifdef BUG_CARRIER_LEAVES_HOLE
+    atomic { REMOVE(untallied, me); settle(me) }
+#else
+    end_hole(at)
+#endif
 }
 
+/* is_full. The window is at most R positions. */
+#define HOLDS_TASK(n) (at - (n) >= first && !HAS(holes, at - (n)))
+#define IS_FULL (HOLDS_TASK(1) + HOLDS_TASK(2) + HOLDS_TASK(3) >= N)
 #define IS_FILLED (POSITION(ring[at % R]) >= at)
 #define SEEMS_TO_FIT (my_head <= at && at - my_head < N)
 
@@ -151,20 +203,17 @@ inline find_place(even_if_full)
        if
        :: atomic { first > at -> at = first; first = 0; cell = 0 }
        :: atomic { first <= at && at - first < N -> status = OK; first = 0; break }
-       :: atomic { at - first >= N && !even_if_full && hole < first -> status = FULL; first = 0; break }
-       :: atomic { at - first >= N && (even_if_full || hole >= first) -> begin_survey(first, at); first = 0 };
+       :: atomic { at - first >= N && !even_if_full && IS_FULL -> first = 0 };
           if
-          :: !even_if_full -> survey(at)
-          :: else -> scan = 0
-          fi;
+          :: atomic { ring[at % R] == cell -> status = FULL; break }
+          :: atomic { ring[at % R] != cell -> cell = 0 }
+          fi
+       :: atomic { at - first >= N && (even_if_full || !IS_FULL) -> first = 0 };
           if
-          :: atomic { count >= N -> status = FULL; count = 0; lowest = 0; break }
 #ifndef BUG_NO_CARRY
-          :: atomic { count < N && IS_LIVE(cell, words[INDEX(cell)]) -> count = 0; lowest = 0 }; carry()
-          :: atomic { count < N && !IS_LIVE(cell, words[INDEX(cell)]) -> status = OK; count = 0; lowest = 0; break }
-#else
-          :: atomic { count < N -> status = OK; count = 0; lowest = 0; break }
+          :: IS_LIVE(cell, words[INDEX(cell)]) -> carry()
 #endif
+          :: atomic { else -> status = OK; break }
           fi
        fi
     od
@@ -178,7 +227,7 @@ inline push()
         assert(words[index] == FREE);
         words[index] = WORD(HELD, me, 0)
     };
-    atomic { at = MAX(tail, my_tail); saw_full = (length == N -> saw_full | BIT(me) : saw_full & ~BIT(me)) };
+    atomic { at = MAX(tail, my_tail); saw_full = (length == N || owing -> saw_full | BIT(me) : saw_full & ~BIT(me)) };
     do
     :: find_place(false);
        if
@@ -207,18 +256,14 @@ inline push()
 
 inline withdraw(slot, expected)
 {
-#ifndef BUG_HOLE_AFTER_CANCEL
-    hole = MAX(hole, TICKET(expected));
-#endif
     atomic {
+        ADD(untallied, me);
         if
-        :: words[slot] == expected -> leave_queue(slot)
+        :: words[slot] == expected -> leave_queue(slot); owe()
         :: else
         fi
-    }
-#ifdef BUG_HOLE_AFTER_CANCEL
-    ; hole = MAX(hole, TICKET(expected))
-#endif
+    };
+    end_hole(TICKET(expected))
 }
 
 proctype client(byte me) provided (CAN_RUN)
@@ -243,9 +288,21 @@ proctype client(byte me) provided (CAN_RUN)
     } unless { atomic { DOOMED -> die(); forget(); my_head = 0; my_tail = 0; tasks = 0 } }
 }
 
+/* The rest of tp_ring_advance, which the supervisor does for a worker that died. */
+inline advance()
+{
+    if
+#ifndef BUG_TAKER_LEAVES_HOLE
+    :: atomic { taken && POSITION(ring[taken % R]) != taken -> skip }; note_hole(taken); atomic { taken = 0; settle(me) }
+#endif
+    :: atomic { else -> taken = 0; settle(me) }
+    fi
+}
+
 proctype worker(byte me) provided (CAN_RUN)
 {
     LOCALS;
+    byte taken;
     do
     :: {
            do
@@ -255,14 +312,20 @@ proctype worker(byte me) provided (CAN_RUN)
                      status == OK && words[INDEX(seen)] == word ->
                      assert((turns & (BIT(my_head) - 1)) == 0);
                      leave_queue(INDEX(seen));
-                     my_head++; forget()
+                     if
+                     :: POSITION(ring[my_head % R]) != my_head -> owe()
+                     :: else
+                     fi;
+                     taken = my_head; my_head++; forget()
                  };
-                 head = my_head
+                 head = my_head;
+                 advance()
               :: atomic { status == OK && words[INDEX(seen)] != word -> forget() }
               :: atomic { status == EMPTY && (length > 0 || closed) -> forget() }
               fi
            od
-       } unless { atomic { DOOMED -> REMOVE(doomed, me); forget(); my_head = 0 } } /* and its replacement begins */
+       } unless { atomic { DOOMED -> REMOVE(doomed, me); forget(); my_head = 0 } };
+       advance() /* and its replacement begins */
     od
 }
 
@@ -298,11 +361,15 @@ inline recover_slot(gone)
 proctype supervisor() provided (CAN_RUN)
 {
     LOCALS;
+    byte me = 3;
     do
     :: dead ->
        do
        :: index < 4 -> recover_slot(LOWEST(dead)); atomic { index++; word = 0; status = 0 }
-       :: atomic { index == 4 -> REMOVE(dead, LOWEST(dead)); forget(); break }
+#ifndef BUG_HOLES_NOT_RECOUNTED
+       :: atomic { index >= 4 && index < 4 + R && HAS(untallied, LOWEST(dead)) -> index++ }; note_hole(index)
+#endif
+       :: atomic { else -> REMOVE(untallied, LOWEST(dead)); settle(LOWEST(dead)); REMOVE(dead, LOWEST(dead)); forget(); break }
        od
 #ifdef CLOSE
     :: atomic { !closed -> at = tail }; /* tp_ring_close */
@@ -327,10 +394,13 @@ init {
         /* One of client 0's tasks waits, and others have been cancelled, so the tail is about to lap it. */
         for (n : 0 .. R - 1) { ring[n] = CELL(R + n, TASK, (n == COLUMN -> 0 : 1)) };
         words[0] = WORD(QUEUED, 0, R + COLUMN); ADD(turns, R + COLUMN); ADD(accepted, 0); length = 1;
-        tail = 2 * R; hole = tail - 1;
+        tail = 2 * R; holes = (BIT(2 * R) - BIT(R)) & ~BIT(R + COLUMN);
+#ifdef PAIR
+        words[1] = WORD(QUEUED, 0, R + 1); ADD(turns, R + 1); ADD(accepted, 1); length = 2; REMOVE(holes, R + 1);
+#endif
 #ifdef FRESH
         for (n : 1 .. R - 1) { ring[n] = CELL(n, TASK, 0) };
-        tail = R + 1; hole = 0;
+        tail = R + 1; holes = 0;
 #endif
 
         for (n : 0 .. CLIENTS - 1) { ADD(alive, n); run client(n) };

@@ -85,7 +85,7 @@ START_TEST(a_push_that_has_not_reached_its_cell_is_not_counted_as_queued)
     ck_assert_int_eq(tp_input_buffer(pool, 0, &(void *){NULL}, &draft), 0);
 
     tp_store(&pool->shm.slots[tp_id_slot(draft)].word,
-             tp_word(TP_PHASE_QUEUED, pool->client, tp_ring_tail(&pool->shm), 0));
+             tp_word(TP_PHASE_QUEUED, pool->shm.client, tp_ring_tail(&pool->shm), 0));
     ck_assert_uint_eq(stats_of(pool).queued, 1);
     tp_close(pool);
 }

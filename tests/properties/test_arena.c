@@ -31,8 +31,8 @@ static uint64_t bytes_backed(void)
 
 static void require_apart(uint32_t ref, uint32_t other)
 {
-    REQUIRE(tp_extent_offset(ref) + tp_extent_size(ref) <= tp_extent_offset(other) ||
-            tp_extent_offset(other) + tp_extent_size(other) <= tp_extent_offset(ref));
+    REQUIRE(tp_extent_offset(&shm, ref) + tp_extent_size(ref) <= tp_extent_offset(&shm, other) ||
+            tp_extent_offset(&shm, other) + tp_extent_size(other) <= tp_extent_offset(&shm, ref));
 }
 
 static void claim(uint32_t use)
@@ -106,11 +106,13 @@ START_TEST(no_two_references_overlap_whatever_their_bits)
 {
     seed_choices(0);
     int valid = 0;
+    shm.span_shift = TP_CLASS_SPAN_SHIFT;
     for (uint32_t round = 0, last = 0; round < 1000000; round++) {
         uint32_t ref = below(TP_SIZE_CLASSES + 3) << 24 | (uint32_t)any_magnitude(24);
         if (!tp_extent_size(ref))
             continue;
-        REQUIRE(tp_extent_size(ref) <= TP_MAX_PAYLOAD && tp_extent_offset(ref) % tp_extent_size(ref) == 0);
+        REQUIRE(tp_extent_size(ref) <= TP_MAX_PAYLOAD &&
+                tp_extent_offset(&shm, ref) % tp_extent_size(ref) == 0);
         if (last && last != ref)
             require_apart(ref, last);
         last = ref;

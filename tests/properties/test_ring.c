@@ -81,8 +81,10 @@ static void take(struct tp_shm *view)
     REQUIRE(front.index == queue[0] && front.word == word_of(queue[0]));
     REQUIRE(front.position == tp_ring_position(view, front.word));
     remove_at(0);
-    /* A taker may be killed short of it. */
-    if (!one_in(8))
+    /* A taker may be killed short of it, and recovery then does only this. */
+    if (one_in(8))
+        tp_ring_note_hole(view, front.position);
+    else
         tp_ring_advance(view, &front);
 }
 
@@ -92,8 +94,8 @@ static void cancel(struct tp_shm *view, uint32_t place)
     uint64_t word = word_of(index);
     REQUIRE(tp_ring_holds(view, index, word));
     REQUIRE(!tp_ring_holds(view, SLOTS, word));
-    REQUIRE(tp_slot_withdraw(view, index, word, TP_CANCELLED, 1));
-    REQUIRE(!tp_slot_withdraw(view, index, word, TP_CANCELLED, 1));
+    REQUIRE(tp_slot_withdraw(view, index, word, TP_CANCELLED));
+    REQUIRE(!tp_slot_withdraw(view, index, word, TP_CANCELLED));
     remove_at(place);
 }
 

@@ -16,6 +16,10 @@ ulimit -c 0
 
 PATIENCE_S=30
 
+# Debian's knows no pidfd_open, so scripts/setup puts conda-forge's here.
+# shellcheck disable=SC2034
+VALGRIND=${XDG_CACHE_HOME:-${HOME-}/.cache}/tpool/tools/bin/valgrind
+
 # Inside a test the message goes to its list of failures, since `exit` may end only a subshell.
 fail() {
     if [[ ${FAILURES-} ]]; then printf '%s\n' "$*" >>"$FAILURES"; else printf '%s\n' "$*" >&2; fi
