@@ -1,13 +1,12 @@
 /* Settings. Runs in the supervisor, and in whoever starts or reconfigures a pool. */
 #include "control/settings.h"
 
+#include "os/cpus.h"
 #include "os/error.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sched.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #define ROW(is_fixed, field, bit, name, unit, initial, least, most, help) \
     {#field,                                                              \
@@ -49,14 +48,6 @@ void tp_settings_merge(tp_settings *settings, const tp_settings *changes)
     settings->given |= changes->given;
 }
 
-static uint32_t usable_cpus(void)
-{
-    cpu_set_t cpus;
-    long count =
-        sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : sysconf(_SC_NPROCESSORS_ONLN);
-    return (uint32_t)MIN(count, TP_MAX_WORKERS);
-}
-
 void tp_settings_complete(tp_settings *settings)
 {
     uint32_t given = settings->given;
@@ -64,8 +55,10 @@ void tp_settings_complete(tp_settings *settings)
     TP_FOR_EACH_SETTING (setting)
         if (!(given & setting->bit))
             tp_setting_put(settings, setting, setting->initial);
-    if (!(given & TP_SET_CORE))
-        settings->core = given & TP_SET_MAX ? MIN(usable_cpus(), settings->max) : usable_cpus();
+    if (!(given & TP_SET_CORE)) {
+        long cpus = tp_usable_cpus(), most = given & TP_SET_MAX ? settings->max : TP_MAX_WORKERS;
+        settings->core = (uint32_t)MIN(cpus, MIN(most, TP_MAX_WORKERS));
+    }
     if (!(given & TP_SET_MAX))
         settings->max = MAX(settings->core, 1);
 }
