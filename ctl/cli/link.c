@@ -94,9 +94,9 @@ void require_handler(const char *pool, int dir, const tp_pool *handle, const cha
     die(STATUS_MISUSE, "pool \"%s\" has no handler \"%.200s\"", pool, handler);
 }
 
-int ask_pool(int dir, struct tp_request request, struct tp_answer *answer, uint64_t deadline)
+/* Closes the socket, which may be an error instead. */
+static int ask_once(int socket, struct tp_request request, struct tp_answer *answer, uint64_t deadline)
 {
-    int socket = tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET);
     if (socket < 0)
         return socket;
     int rc = tp_request_send(socket, request);
@@ -108,17 +108,34 @@ int ask_pool(int dir, struct tp_request request, struct tp_answer *answer, uint6
     return rc == -EPIPE ? -ENOENT : rc;
 }
 
+int ask_pool(int dir, struct tp_request request, struct tp_answer *answer, uint64_t deadline)
+{
+    return ask_once(tp_reach_supervisor(dir, deadline), request, answer, deadline);
+}
+
 uint64_t request_deadline(void)
 {
     return tp_deadline(REQUEST_TIMEOUT_MS);
 }
 
-int read_status(int dir, const struct tp_status **status)
+static int ask_for_status(int socket, const struct tp_status **status)
 {
     static struct tp_status latest;
     *status = &latest;
-    return ask_pool(dir, (struct tp_request){.verb = TP_ASK_STATUS}, &(struct tp_answer){.status = &latest},
+    return ask_once(socket, (struct tp_request){.verb = TP_ASK_STATUS}, &(struct tp_answer){.status = &latest},
                     request_deadline());
+}
+
+int read_status(int dir, const struct tp_status **status)
+{
+    return ask_for_status(tp_reach_supervisor(dir, TP_NEVER), status);
+}
+
+bool is_keeperless(int dir)
+{
+    const struct tp_status *status;
+    return ask_for_status(tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET), &status) == 0 &&
+           !status->has_companion;
 }
 
 const char *status_module_paths(const struct tp_status *status)

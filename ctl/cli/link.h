@@ -21,7 +21,7 @@ tp_pool *open_pool(const char *pool, int dir);
 void require_handler(const char *pool, int dir, const tp_pool *handle, const char *handler);
 
 /* One request, on a connection of its own, which needs none of the pool's handles. Returns an error instead
- * of dying: -ENOENT if the pool is not running, -ETIMEDOUT at the deadline. */
+ * of dying: -ENOENT if the pool is not running, -ETIMEDOUT at the deadline. It waits for one that is starting. */
 int ask_pool(int dir, struct tp_request request, struct tp_answer *answer, uint64_t deadline);
 
 /* The deadline for a request that a supervisor answers at once, unless it has been stopped. */
@@ -29,6 +29,9 @@ uint64_t request_deadline(void);
 
 /* As ask_pool. *status is valid until the next call. */
 int read_status(int dir, const struct tp_status **status);
+
+/* Whether a pool answers, and was started by a program. It ends the validity of that status too. */
+bool is_keeperless(int dir);
 
 /* Parts of a status's text. The name is "" where no handler is served. */
 const char *status_module_paths(const struct tp_status *status);

@@ -31,7 +31,7 @@ static int visit(const char *pool, struct tp_status *status)
 {
     int rc = -ENOTDIR, dir = tp_open_pool_dir(pool, false);
     if (dir < 0)
-        return rc;
+        return dir == -ENOENT || dir == -EACCES || dir == -ELOOP ? rc : dir;
     if (faccessat(dir, TP_LOCK_FILE, F_OK, 0) == 0)
         rc = ask_pool(dir, (struct tp_request){.verb = TP_ASK_STATUS}, &(struct tp_answer){.status = status},
                       tp_deadline(ANSWER_TIMEOUT_MS));

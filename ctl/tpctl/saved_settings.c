@@ -2,8 +2,11 @@
 
 #include "cli/report.h"
 #include "cli/settings.h"
+#include "control/home.h"
+#include "os/error.h"
 #include "tpctl/own_settings.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,11 +14,16 @@
 #include <unistd.h>
 
 #define SETTINGS_FILE "settings"
+#define CUT_SHORT "it has been cut short"
 
 /* It marks the end that needs a sign, since a pool that is killed can leave none. */
 #define ENDED_FILE "stopped"
 
+/* Every release saves these. */
+enum { ALWAYS_SAVED = 2 * TP_SET_MEMORY - 1 };
+
 static const struct arguments *start_arguments;
+static char settings_path[PATH_MAX];
 static struct buffer own_words;
 
 static struct arguments saved;
@@ -27,9 +35,8 @@ bool pool_syncs(void)
     return !has_own_setting(bytes_of(own_words), "--no-sync");
 }
 
-static void add_plan_options(const struct tp_plan *plan, tp_settings settings, struct buffer *words)
+static void add_modules_and_own_settings(const struct tp_plan *plan, struct buffer *words)
 {
-    settings_to_options(&settings, words);
     for (const char *path = plan->sources.module_paths; *path; path += strlen(path) + 1) {
         buffer_add_string(words, "--module");
         buffer_add_string(words, path);
@@ -38,30 +45,38 @@ static void add_plan_options(const struct tp_plan *plan, tp_settings settings, s
         buffer_add(words, own_words.at, own_words.length);
 }
 
+/* EINVAL: the file system has no way to sync a directory. */
 static bool sync_if_wanted(int fd)
 {
-    return !pool_syncs() || fsync(fd) == 0;
+    return !pool_syncs() || fsync(fd) == 0 || errno == EINVAL;
 }
 
-/* The file is a `start` command line. Options never change their meaning, so later releases can read it. */
-void save_settings(const struct tp_plan *plan)
+/* The file is a `start` command line. Options never change their meaning, so later releases can read it.
+ * Those that are always there come last, so that a file which was cut short lacks one. */
+int save_settings(const struct tp_plan *plan)
 {
     struct buffer words = {0};
     buffer_add_string(&words, "start");
-    add_plan_options(plan, plan->settings, &words);
-    int fd = openat(plan->dir, SETTINGS_FILE ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (fd >= 0 && write_all(fd, words.at, words.length) && sync_if_wanted(fd) &&
-        renameat(plan->dir, SETTINGS_FILE ".new", plan->dir, SETTINGS_FILE) == 0) {
-        unlinkat(plan->dir, ENDED_FILE, 0);
-        sync_if_wanted(plan->dir);
+    add_modules_and_own_settings(plan, &words);
+    settings_to_options(&plan->settings, &words);
+    int rc = 0, fd = tp_create(plan->dir, SETTINGS_FILE ".new", O_WRONLY | O_TRUNC);
+    if (fd < 0 || !write_all(fd, words.at, words.length) || !sync_if_wanted(fd) ||
+        renameat(plan->dir, SETTINGS_FILE ".new", plan->dir, SETTINGS_FILE) < 0 ||
+        (unlinkat(plan->dir, ENDED_FILE, 0) < 0 && errno != ENOENT) || !sync_if_wanted(plan->dir)) {
+        rc = tp_fail(EIO,
+                     "the settings are in force, but could not be saved in %.700s for the next start (%m): "
+                     "the next `tpctl set` tries again",
+                     settings_path);
+        unlinkat(plan->dir, SETTINGS_FILE ".new", 0);
     }
     close_fd(&fd);
     buffer_free(&words);
+    return rc;
 }
 
 void note_end_for_good(const struct tp_plan *plan)
 {
-    int fd = openat(plan->dir, ENDED_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    int fd = tp_create(plan->dir, ENDED_FILE, O_WRONLY);
     close_fd(&fd);
     sync_if_wanted(plan->dir);
 }
@@ -73,37 +88,72 @@ bool has_ended_for_good(int dir)
 
 void suggest_starting_afresh(void)
 {
-    suggest("that comes from the last pool: give --fresh, or remove the file \"" SETTINGS_FILE
-            "\" in its directory");
+    suggest("that comes from the last pool: give --fresh, or remove the file \"" SETTINGS_FILE "\" (%s)",
+            settings_path);
 }
 
-/* Leaves `arguments` as it is if there is no such file. They point into `words`. */
-static void read_settings_file(int dir, struct buffer *words, struct arguments *arguments)
+static const struct option_spec *find_start_option(const char *word)
 {
-    int fd = openat(dir, SETTINGS_FILE, O_RDONLY | O_CLOEXEC);
-    bool is_whole =
-        fd >= 0 && buffer_read(words, fd, 1 << 20) && words->length && bytes_are_strings(bytes_of(*words));
+    size_t length = strcspn(word, "=");
+    for (size_t group = 0; group < 2 && strncmp(word, "--", 2) == 0; group++)
+        for (const struct option_spec *spec = start_arguments->command->options[group]; spec && spec->name; spec++)
+            if (strlen(spec->name) == length - 2 && strncmp(word + 2, spec->name, length - 2) == 0)
+                return spec;
+    return NULL;
+}
+
+/* Returns what is wrong with the words, or NULL. The parser would blame the command line for it. */
+static const char *find_damage(char **words)
+{
+    if (strcmp(*words++, "start") != 0)
+        return "it is not a file of settings";
+    for (; *words; words++) {
+        const struct option_spec *spec = find_start_option(*words);
+        const char *equals = strchr(*words, '=');
+        if (!spec || (equals && !spec->value))
+            return "it holds an option that this release does not know";
+        const char *value = !spec->value ? "on" : equals ? equals + 1 : *++words;
+        if (!value || !*value)
+            return "an option in it has no value";
+    }
+    return NULL;
+}
+
+/* Returns why the file cannot be used, or NULL. Then `arguments` point into `words`, unless there is none. */
+static const char *read_settings_file(int dir, struct buffer *words, struct arguments *arguments)
+{
+    int fd = openat(dir, SETTINGS_FILE, O_RDONLY | O_CLOEXEC), argc = 0;
+    int error = fd >= 0 && buffer_read(words, fd, 1 << 20) ? 0 : errno;
     close_fd(&fd);
-    if (!is_whole)
-        return;
+    if (error)
+        return error == ENOENT ? NULL : strerror(error);
+    if (!words->length || !bytes_are_strings(bytes_of(*words)))
+        return CUT_SHORT;
     char **argv = bytes_to_vector(bytes_of(*words));
-    int argc = 0;
+    const char *damage = find_damage(argv);
     while (argv[argc])
         argc++;
-    parse_arguments(start_arguments->command, argc, argv, arguments);
+    if (!damage)
+        parse_arguments(start_arguments->command, argc, argv, arguments);
     free(argv);
+    return damage;
 }
 
 void load_saved_settings(int dir, const struct arguments *start)
 {
     static struct buffer saved_words;
     start_arguments = start;
+    tp_path_in(dir, SETTINGS_FILE, settings_path);
     merge_own_settings(start, start, &own_words);
     if (option(start, "fresh"))
         return;
     suggest_starting_afresh();
-    read_settings_file(dir, &saved_words, &saved);
+    const char *problem = read_settings_file(dir, &saved_words, &saved);
     saved_settings = settings_from_options(&saved);
+    if (saved.command && (saved_settings.given & ALWAYS_SAVED) != ALWAYS_SAVED)
+        problem = CUT_SHORT;
+    if (problem)
+        die(STATUS_FAILED, "cannot use the saved settings in %s: %s", settings_path, problem);
     modules_from_options(&saved, &saved_paths);
     suggest("%s", "");
 }
@@ -142,7 +192,8 @@ void announce_restored_settings(const struct tp_plan *plan)
     TP_FOR_EACH_SETTING (setting)
         if (tp_setting_get(&shown, setting) == setting->initial)
             shown.given &= ~setting->bit;
-    add_plan_options(plan, shown, &words);
+    settings_to_options(&shown, &words);
+    add_modules_and_own_settings(plan, &words);
     suggest("`start --fresh` forgets them");
     complain("starting with the last pool's settings, except any that were given: %s", as_line(&words));
     buffer_free(&words);

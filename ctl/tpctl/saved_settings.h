@@ -14,8 +14,8 @@ bool restore_saved_settings(struct tp_plan *plan);
 /* Whether the pool is to wait for the disk. */
 bool pool_syncs(void);
 
-/* These run in the supervisor. A failure to save is not worth failing the pool for. */
-void save_settings(const struct tp_plan *plan);
+/* These run in the supervisor. -EIO sets tp_last_error. */
+int save_settings(const struct tp_plan *plan);
 void note_end_for_good(const struct tp_plan *plan);
 
 /* Whether the last pool ended by `stop` or `stop --now`. */

@@ -26,14 +26,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Longer than another start can take: the job store's lock, then the modules' time limit. */
-enum { OTHER_START_MS = 120000 };
-
 enum { KEEPER_NAME_AT = 2, KEEPER_OPTION_AT };
 static char *keeper_argv[] = {"tpool-keeper", CALL_KEEP, [KEEPER_OPTION_AT + 1] = NULL};
 
-/* Shared with a detached supervisor, which decides this under the pool's lock and has no stderr. */
-static bool *has_restored;
+/* Shared with a detached supervisor, which learns these under the pool's lock and has no stderr. */
+static struct {
+    bool has_restored;
+    char save_error[TP_CAUSE_BYTES];
+} *news;
 
 /* Returns the helper's exit status, or an error. */
 static int prepare_store(const struct tp_plan *plan)
@@ -76,8 +76,8 @@ static int prepare(struct tp_plan *plan)
 {
     int rc = prepare_store(plan);
     if (rc == PREPARED_WITH_JOBS || (rc == STATUS_OK && !has_ended_for_good(plan->dir)))
-        *has_restored = restore_saved_settings(plan);
-    if (*has_restored && !plan->detached)
+        news->has_restored = restore_saved_settings(plan);
+    if (news->has_restored && !plan->detached)
         announce_restored_settings(plan);
     keeper_argv[KEEPER_OPTION_AT] = pool_syncs() ? NULL : KEEP_WITHOUT_SYNCS;
     empty_scratch_dir(plan->dir);
@@ -85,6 +85,16 @@ static int prepare(struct tp_plan *plan)
     if (rc >= 0 && plan->detached && chdir("/") < 0)
         return tp_fail(errno, "cannot leave the current directory: %m");
     return MIN(rc, 0);
+}
+
+static int save_or_warn(const struct tp_plan *plan)
+{
+    int rc = save_settings(plan);
+    if (rc < 0 && plan->detached)
+        snprintf(news->save_error, sizeof news->save_error, "%s", tp_last_error());
+    else if (rc < 0)
+        complain("warning: %s", tp_last_error());
+    return rc;
 }
 
 /* systemd's readiness protocol: a datagram to the socket that it names. SHUTDOWN is not announced, since
@@ -150,8 +160,10 @@ static _Noreturn void die_of_launch_error(int error)
 {
     if (error == -ENOEXEC && !has_own_modules)
         explain_saved_module(tp_last_error());
-    if (error == -EINVAL && *has_restored)
+    if (error == -EINVAL && news->has_restored)
         suggest_starting_afresh();
+    if (error == -EMFILE)
+        suggest("raise the limit with `ulimit -n`");
     die(error == -EINVAL ? STATUS_MISUSE : STATUS_FAILED, "%s", tp_last_error());
 }
 
@@ -169,48 +181,57 @@ static void await_keeper(int dir)
     }
 }
 
-static int start_detached(struct tp_plan *plan)
+/* Returns the status of a pool that was running already, or else NULL once `start` has succeeded. */
+static const struct tp_status *start_unless_running(struct tp_plan *plan, int (*start)(struct tp_plan *plan))
 {
     const struct tp_status *status;
-    /* Whoever has the lock is about to answer, or about to give it up. */
-    for (uint64_t deadline = tp_deadline(OTHER_START_MS);; poll(NULL, 0, 10)) {
+    for (struct tp_lock_wait wait = {0};;) {
         int rc = read_status(plan->dir, &status);
         if (rc == 0 && status->stats.state < TP_TIDYING)
-            return compare_with_running(plan, status);
-        if (rc == 0 || rc == -ENOENT)
-            rc = tp_lock_holder(plan->dir, TP_LOCK_FILE) < 0
-                     ? tp_launch(plan)
-                     : tp_fail(EEXIST, "another process holds the pool's lock");
-        if (rc == 0)
-            break;
-        if (rc != -EEXIST || tp_now() > deadline)
+            return status;
+        if (rc == -ENOENT && (rc = start(plan)) == 0)
+            return NULL;
+        /* The last pool is about to give up the lock, or another start has just taken it. */
+        if (rc == 0 || rc == -EEXIST)
+            rc = tp_await_supervisor(plan->dir, &wait, TP_NEVER);
+        else
+            die_of_launch_error(rc);
+        if (rc < 0 && rc != -ENOENT)
             die_of_launch_error(rc);
     }
+}
+
+static int start_detached(struct tp_plan *plan)
+{
+    const struct tp_status *status = start_unless_running(plan, tp_launch);
+    if (status)
+        return compare_with_running(plan, status);
     await_keeper(plan->dir);
     if (read_status(plan->dir, &status) == 0)
         warn_if_max_has_no_effect(&plan->settings, settings_of(status));
-    if (*has_restored && restore_saved_settings(plan))
+    if (news->has_restored && restore_saved_settings(plan))
         announce_restored_settings(plan);
+    if (news->save_error[0])
+        complain("warning: %s", news->save_error);
     return STATUS_OK;
+}
+
+static int supervise_here(struct tp_plan *plan)
+{
+    tp_settings complete = plan->settings;
+    tp_settings_complete(&complete);
+    warn_if_max_has_no_effect(&plan->settings, complete);
+    plan->state_changed = notify_service_manager;
+    return tp_supervise(plan);
 }
 
 static int start_in_foreground(struct tp_plan *plan)
 {
-    const struct tp_status *status;
-    tp_settings complete = plan->settings;
-    if (read_status(plan->dir, &status) == 0) {
-        int result = compare_with_running(plan, status);
-        if (result == STATUS_OK)
-            complain("pool \"%s\" is already running, as pid %d", plan->name, status->pid);
-        return result;
-    }
-    tp_settings_complete(&complete);
-    warn_if_max_has_no_effect(&plan->settings, complete);
-    plan->state_changed = notify_service_manager;
-    int rc = tp_supervise(plan);
-    if (rc < 0)
-        die_of_launch_error(rc);
-    return STATUS_OK;
+    const struct tp_status *status = start_unless_running(plan, supervise_here);
+    int result = status ? compare_with_running(plan, status) : STATUS_OK;
+    if (status && result == STATUS_OK)
+        complain("pool \"%s\" is already running, as pid %d", plan->name, status->pid);
+    return result;
 }
 
 int command_start(const struct arguments *arguments)
@@ -232,13 +253,12 @@ int command_start(const struct arguments *arguments)
         .detached = !option(arguments, "foreground"),
         .companion = &keeper,
         .prepare = prepare,
-        .settings_changed = save_settings,
+        .settings_changed = save_or_warn,
         .ended_for_good = note_end_for_good,
     };
     keeper_argv[KEEPER_NAME_AT] = (char *)arguments->pool;
-    has_restored =
-        mmap(NULL, sizeof *has_restored, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (has_restored == MAP_FAILED)
+    news = mmap(NULL, sizeof *news, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (news == MAP_FAILED)
         die(STATUS_FAILED, "out of memory");
     /* The supervisor checks them again with any saved ones. This check leaves nothing behind. */
     tp_settings complete = plan.settings;

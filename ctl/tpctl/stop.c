@@ -11,7 +11,6 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -47,9 +46,11 @@ int command_stop(const struct arguments *arguments)
         misuse(arguments, "--now cancels the jobs and --keep keeps them: give one of the two");
 
     int dir = tp_open_pool_dir(arguments->pool, false);
-    int watch = dir < 0 ? dir : tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET);
+    int watch = dir < 0 ? dir : tp_reach_supervisor(dir, deadline);
     if (watch == -ENOENT)
         return STATUS_OK;
+    if (watch == -ETIMEDOUT)
+        die(STATUS_TIMED_OUT, "%s", tp_last_error());
     if (watch < 0)
         die_of_pool_error(arguments->pool, watch);
     /* Asked first, since an idle pool ends at once, and silence then could not be told from a death. */
@@ -64,6 +65,10 @@ int command_stop(const struct arguments *arguments)
                  deadline == TP_NEVER ? request_deadline() : MAX(deadline, tp_deadline(LEAST_ANSWER_MS)));
     if (rc == -ETIMEDOUT && deadline != TP_NEVER)
         die(STATUS_TIMED_OUT, "%s", tp_last_error());
+    /* Only the supervisor's hanging up shows that it has gone, since its files may just have been removed. */
+    if (rc == -ENOENT && !tp_await_fd(watch, POLLIN, tp_deadline(EXIT_TIMEOUT_MS)))
+        die(STATUS_FAILED, "the supervisor of pool \"%s\" (pid %d) can no longer be reached: SIGTERM ends it",
+            arguments->pool, tp_peer(watch));
     if (rc < 0 && rc != -ENOENT)
         die_of_pool_error(arguments->pool, rc);
     if (now)

@@ -1,4 +1,4 @@
-/* Pool directories, sockets and locks. Runs in every process. */
+/* Pool directories, and the files and sockets in them. Runs in every process. */
 #include "control/home.h"
 
 #include "bounds.h"
@@ -40,11 +40,14 @@ int tp_home_path(char path[PATH_MAX])
     char buffer[4096];
     struct passwd entry, *user = NULL;
     if (!base || !*base) {
-        /* Not $HOME, which cron, su and env -i each see differently. */
-        getpwuid_r(geteuid(), &entry, buffer, sizeof buffer, &user);
-        if (!user)
-            return tp_fail(ENOTDIR, "user %u has no home directory: set TPOOL_HOME", geteuid());
-        base = user->pw_dir;
+        /* $HOME comes second, since cron, su and env -i each see it differently. */
+        int error = getpwuid_r(geteuid(), &entry, buffer, sizeof buffer, &user);
+        if (error && error != ENOENT && error != ESRCH)
+            return tp_fail(error, "cannot look up the home directory of user %u (%s): set TPOOL_HOME", geteuid(),
+                           strerror(error));
+        base = user && *user->pw_dir ? user->pw_dir : getenv("HOME");
+        if (!base || *base != '/')
+            return tp_fail(ENOTDIR, "user %u has no home directory: set HOME or TPOOL_HOME", geteuid());
         suffix = "/.local/state/tpool";
     }
     /* Room is left for a pool's name. */
@@ -64,11 +67,26 @@ static int make_directories(char *path)
         if (mkdir(path, 0700) == 0)
             chmod(path, 0700);
         else if (errno != EEXIST)
-            return tp_fail(errno == ENOENT ? ENOTDIR : errno, "cannot create %s: %m", path);
+            return tp_fail(errno == ENOENT ? ENOTDIR : errno, 
+"cannot create %s: %m; TPOOL_HOME says where pools go", path);
         *end = kept;
         if (kept == '\0')
             return 0;
     }
+}
+
+static int close_failing(int fd, int rc)
+{
+    if (fd >= 0)
+        close(fd);
+    return rc;
+}
+
+int tp_require_proc(void)
+{
+    if (access("/proc/self/fd", F_OK) == 0)
+        return 0;
+    return tp_fail(ENOTSUP, "cannot use /proc/self/fd (%m): tpool needs /proc, as from `mount -t proc proc /proc`");
 }
 
 int tp_open_pool_dir(const char *name, bool create)
@@ -87,13 +105,34 @@ int tp_open_pool_dir(const char *name, bool create)
         return errno == ENOENT ? tp_fail(ENOENT, "pool \"%s\" is not running", name)
                                : tp_fail(errno, "cannot open %s: %m", path);
     struct stat about;
-    if (fstat(dir, &about) < 0 || about.st_uid != geteuid()) {
-        close(dir);
-        return tp_fail(EACCES, "%s belongs to another user", path);
-    }
+    if (fstat(dir, &about) < 0 || about.st_uid != geteuid())
+        return close_failing(dir, tp_fail(EACCES, "%s belongs to another user", path));
     if (create && (about.st_mode & 0777) != 0700)
         fchmod(dir, 0700);
-    return dir;
+    rc = tp_require_proc();
+    return rc < 0 ? close_failing(dir, rc) : dir;
+}
+
+const char *tp_path_in(int dir, const char *name, char path[PATH_MAX])
+{
+    char link[32];
+    int error = errno;
+    snprintf(link, sizeof link, "/proc/self/fd/%d", dir);
+    ssize_t length = readlink(link, path, PATH_MAX - 1);
+    size_t used = length < 0 ? 0 : (size_t)length;
+    snprintf(path + used, PATH_MAX - used, "%s%s", used ? "/" : "", name);
+    errno = error;
+    return path;
+}
+
+int tp_create(int dir, const char *name, int flags)
+{
+    /* Before as well as after, in case whoever made it did not get that far. */
+    fchmodat(dir, name, 0600, 0);
+    int fd = openat(dir, name, flags | O_CREAT | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        fchmod(fd, 0600);
+    return fd;
 }
 
 /* Through /proc, because the directory's own path may be too long for a socket address. */
@@ -102,13 +141,6 @@ static struct sockaddr_un address_in(int dir, const char *name)
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", dir, name);
     return address;
-}
-
-static int close_failing(int fd, int rc)
-{
-    if (fd >= 0)
-        close(fd);
-    return rc;
 }
 
 int tp_listen(int dir, const char *name, int type)
@@ -141,24 +173,5 @@ int tp_connect(int dir, const char *name, int type)
                                      : tp_fail(errno, "cannot connect to the pool: %m"));
     if (tp_peer(fd) < 0)
         return close_failing(fd, tp_fail(EACCES, "the pool belongs to another user"));
-    return fd;
-}
-
-pid_t tp_lock_holder(int dir, const char *name)
-{
-    struct flock lock = {.l_type = F_WRLCK};
-    int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
-    bool held = fd >= 0 && fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-    return close_failing(fd, held ? lock.l_pid : -1);
-}
-
-int tp_lock(int dir, const char *name)
-{
-    struct flock lock = {.l_type = F_WRLCK};
-    int fd = openat(dir, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return tp_fail(errno, "cannot create the pool's lock file: %m");
-    if (fcntl(fd, F_SETLK, &lock) < 0)
-        return close_failing(fd, tp_fail(errno == EACCES ? EAGAIN : errno, "cannot lock the pool: %m"));
     return fd;
 }

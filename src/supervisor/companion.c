@@ -44,6 +44,16 @@ static void note_failure(struct tp_supervisor *sup)
     companion->finished = sup->ctl.state == TP_TIDYING;
 }
 
+/* A companion gets its socket only when it starts, so one that is running has to start again. */
+void tp_give_companion_listener(struct tp_supervisor *sup, int listener)
+{
+    if (sup->companion.listener >= 0)
+        close(sup->companion.listener);
+    sup->companion.listener = listener;
+    if (sup->companion.pid)
+        kill(sup->companion.pid, SIGKILL);
+}
+
 void tp_tend_companion(struct tp_supervisor *sup)
 {
     struct tp_companion *companion = &sup->companion;

@@ -19,6 +19,9 @@
 /* Every fork copies the descriptor table, so it is not allowed to grow for ever. */
 enum { MOST_FDS = 16384 };
 
+/* Beside those that it inherits: the supervisor's own, its reserve, and a few clients'. */
+enum { LEAST_FDS = 60 };
+
 struct launch_report {
     int error;
     char cause[TP_CAUSE_BYTES];
@@ -54,12 +57,6 @@ static int prepare_process(struct tp_supervisor *sup)
 
     prctl(PR_SET_NAME, "tpool");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    getrlimit(RLIMIT_NOFILE, &sup->inherited_fd_limit);
-    struct rlimit raised = sup->inherited_fd_limit;
-    raised.rlim_cur = MIN(raised.rlim_max, MOST_FDS);
-    setrlimit(RLIMIT_NOFILE, &raised);
-    sup->fd_limit = (int)raised.rlim_cur;
-
     sup->epoll = epoll_create1(EPOLL_CLOEXEC);
     sup->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
     sup->spare_fd = fcntl(sup->plan->dir, F_DUPFD_CLOEXEC, 0);
@@ -81,6 +78,23 @@ static void choose_kept_fds(struct tp_supervisor *sup)
         if (open.at[i] != sup->launcher && open.at[i] != sup->starter)
             tp_numbers_add(&sup->kept_fds, open.at[i]);
     tp_numbers_free(&open);
+}
+
+/* Raises the limit first, since even listing descriptors takes one. */
+static int provide_fds(struct tp_supervisor *sup)
+{
+    struct rlimit *inherited = &sup->inherited_fd_limit;
+    getrlimit(RLIMIT_NOFILE, inherited);
+    sup->fd_limit = (int)MIN(inherited->rlim_max, MOST_FDS);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)sup->fd_limit, inherited->rlim_max});
+    choose_kept_fds(sup);
+    size_t needed = sup->kept_fds.count + LEAST_FDS;
+    if ((size_t)sup->fd_limit < needed)
+        return tp_fail(EMFILE, "the limit on open files (ulimit -n) is %d, and the pool needs at least %zu",
+                       sup->fd_limit, needed);
+    /* Workers go back to the inherited limit, but need a few descriptors too. */
+    inherited->rlim_cur = MAX(inherited->rlim_cur, needed);
+    return 0;
 }
 
 static int create_pool(struct tp_supervisor *sup)
@@ -112,14 +126,7 @@ static int create_pool(struct tp_supervisor *sup)
 void tp_open_for_work(struct tp_supervisor *sup)
 {
     struct tp_plan *plan = sup->plan;
-    if (plan->companion &&
-        (sup->companion.listener = tp_listen(plan->dir, plan->companion->socket, SOCK_STREAM)) < 0)
-        sup->failure = sup->companion.listener;
-    else if ((sup->listener = tp_listen(plan->dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET)) < 0)
-        sup->failure = sup->listener;
-    else if (tp_watch(sup, sup->listener, &sup->listener) < 0)
-        sup->failure = tp_fail(errno, "cannot watch the pool's socket: %m");
-    if (sup->failure)
+    if ((sup->failure = tp_open_directory(sup)) < 0)
         return;
 
     sup->is_open = true;
@@ -127,33 +134,25 @@ void tp_open_for_work(struct tp_supervisor *sup)
            plan->settings.max, plan->settings.queue);
     if (plan->prestart)
         tp_add_core_workers(sup, TP_MAX_WORKERS, "prestart");
-    if (plan->settings_changed)
-        plan->settings_changed(plan);
+    tp_pass_on_settings(sup);
     if (plan->state_changed)
         plan->state_changed(plan, TP_RUNNING);
     tell_launcher(sup, 0);
 }
 
-void tp_close_for_work(struct tp_supervisor *sup)
-{
-    if (sup->lock < 0)
-        return;
-    unlinkat(sup->plan->dir, TP_SUPERVISOR_SOCKET, 0);
-    if (sup->plan->companion)
-        unlinkat(sup->plan->dir, sup->plan->companion->socket, 0);
-    close(sup->lock);
-    sup->lock = -1;
-}
-
 static int run(struct tp_supervisor *sup)
 {
     struct tp_plan *plan = sup->plan;
-    choose_kept_fds(sup);
-    sup->lock = tp_lock(plan->dir, TP_LOCK_FILE);
-    if (sup->lock < 0)
-        return sup->lock == -EAGAIN ? tp_fail(EEXIST, "pool \"%s\" is running already", plan->name)
-                                    : sup->lock;
-    int rc = prepare_process(sup);
+    int rc;
+    if ((rc = tp_require_proc()) < 0)
+        return rc;
+    if ((rc = provide_fds(sup)) < 0 || (rc = tp_claim_directory(sup)) < 0) {
+        /* The caller may try again. */
+        setrlimit(RLIMIT_NOFILE, &sup->inherited_fd_limit);
+        tp_numbers_free(&sup->kept_fds);
+        return rc;
+    }
+    rc = prepare_process(sup);
     if (rc == 0 && plan->prepare)
         rc = plan->prepare(plan);
     if (rc == 0 && (rc = create_pool(sup)) == 0) {
@@ -163,7 +162,7 @@ static int run(struct tp_supervisor *sup)
     if (rc < 0) {
         sup->probe.pid = 0;
         tp_kill_all_orphans(sup);
-        tp_close_for_work(sup);
+        tp_leave_directory(sup);
         if (plan->state_changed)
             plan->state_changed(plan, TP_TERMINATED);
     }
@@ -183,6 +182,7 @@ static int supervise(struct tp_plan *plan, int launcher, int starter)
     sup->wake_at = TP_NEVER;
     sup->launcher = launcher;
     sup->starter = starter;
+    sup->listener = sup->companion.listener = -1;
     sup->log = (struct tp_log_file){TP_LOG_FILE, -1};
     sup->output = (struct tp_log_file){TP_OUTPUT_FILE, -1};
     TAILQ_INIT(&sup->connections);

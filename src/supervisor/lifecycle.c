@@ -13,6 +13,14 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+int tp_pass_on_settings(struct tp_supervisor *sup)
+{
+    int rc = sup->plan->settings_changed ? sup->plan->settings_changed(sup->plan) : 0;
+    if (rc < 0)
+        tp_log(sup, "%s", tp_last_error());
+    return rc;
+}
+
 int tp_apply_settings(struct tp_supervisor *sup, const struct tp_wire_settings *changes)
 {
     tp_settings before = sup->plan->settings, after = before, given;
@@ -37,9 +45,7 @@ int tp_apply_settings(struct tp_supervisor *sup, const struct tp_wire_settings *
     /* A submitter that is blocked has to meet the new policy. */
     tp_answer_waiting(sup, TP_AWAITS_ROOM, 0);
     tp_log(sup, "settings changed: core %u, max %u", after.core, after.max);
-    if (sup->plan->settings_changed)
-        sup->plan->settings_changed(sup->plan);
-    return 0;
+    return tp_pass_on_settings(sup);
 }
 
 int tp_set_paused(struct tp_supervisor *sup, bool paused)
@@ -63,6 +69,8 @@ static void advance_state(struct tp_supervisor *sup, enum tp_state state)
 {
     bool was_running = sup->ctl.state == TP_RUNNING;
     sup->ctl.state = state;
+    if (state >= TP_STOP)
+        tp_mark_directory_ending(sup);
     sup->companion.needs_signal = true;
     tp_publish(sup);
     tp_log(sup, "pool is in %s", tp_state_name(state));
@@ -164,7 +172,7 @@ static void terminate(struct tp_supervisor *sup)
     if (sup->plan->ended_for_good && sup->stop_mode != TP_STOPPED_TO_RESUME)
         sup->plan->ended_for_good(sup->plan);
     /* Whoever learns that the pool has terminated can start the next one at once. */
-    tp_close_for_work(sup);
+    tp_leave_directory(sup);
     advance_state(sup, TP_TERMINATED);
     int rc = sup->given_up_on ? tp_fail(EBUSY, "the pool has ended, but could not end process %d (%s)",
                                         sup->given_up_on, tp_read_process(sup->given_up_on).name)

@@ -46,7 +46,7 @@ static void process_child_event(struct tp_supervisor *sup, pid_t pid, int status
         sup->companion.stopped = WIFSTOPPED(status);
 }
 
-static void quit(struct tp_supervisor *sup, const char *why)
+void tp_quit(struct tp_supervisor *sup, const char *why)
 {
     tp_log(sup, "pool quits: %s", why);
     if (sup->is_open)
@@ -62,7 +62,7 @@ static void read_signals(struct tp_supervisor *sup)
     for (ssize_t i = 0; i < bytes / (ssize_t)sizeof *signals; i++) {
         int number = (int)signals[i].ssi_signo;
         if (number == SIGTERM || number == SIGINT || number == SIGHUP)
-            quit(sup, strsignal(number));
+            tp_quit(sup, strsignal(number));
     }
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED | __WALL)) > 0;)
@@ -75,7 +75,7 @@ static void process_starter_exit(struct tp_supervisor *sup)
     sup->plan->settings.grace_ms = MIN(sup->plan->settings.grace_ms, ORPHANED_GRACE_MS);
     TP_FOR_EACH_WORKER (sup, worker)
         worker->interrupted_ticket = 0;
-    quit(sup, "the process that started it has ended");
+    tp_quit(sup, "the process that started it has ended");
 }
 
 /* While the arena is large, gives back the memory of extents that have been free for a whole period. */
@@ -106,6 +106,7 @@ static void do_due_work(struct tp_supervisor *sup)
     tp_tend_probe(sup);
     if (!sup->is_open)
         return;
+    tp_tend_directory(sup);
     tp_deliver_interrupts(sup);
     tp_tend_held_seats(sup);
     tp_tend_clients(sup);
@@ -126,6 +127,8 @@ static bool handle_own_event(struct tp_supervisor *sup, const void *source)
         tp_collect_output(sup);
     else if (source == &sup->starter)
         process_starter_exit(sup);
+    else if (source == &sup->directory)
+        tp_check_directory(sup);
     else if (source == &sup->listener)
         tp_accept_connections(sup);
     else

@@ -77,6 +77,13 @@ struct tp_log_file {
     int fd;
 };
 
+struct tp_directory {
+    int lock, watch;
+    ino_t own_socket, companion_socket; /* 0 until they are made */
+    uint64_t mend_at;
+    uint32_t failures;
+};
+
 struct tp_probe {
     pid_t pid;
     uint64_t kill_at;
@@ -138,12 +145,13 @@ struct tp_supervisor {
     uint64_t give_up_at; /* on processes that cannot be killed, once the pool is ending */
     pid_t given_up_on;
 
+    struct tp_directory directory;
     struct tp_probe probe;
     bool has_terminated_hook;
     struct tp_companion companion;
     struct tp_log_file log, output;
 
-    int epoll, signals, listener, lock, starter, spare_fd, output_pipe[2], lifeline[2];
+    int epoll, signals, listener, starter, spare_fd, output_pipe[2], lifeline[2];
     int launcher; /* a socket to tp_launch, which waits to hear whether the pool started */
     int fd_limit;
     struct rlimit inherited_fd_limit;
@@ -198,9 +206,20 @@ enum { TP_LOAD_LIMIT_MS = 60000 };
 void tp_run_loop(struct tp_supervisor *sup);
 int tp_watch(struct tp_supervisor *sup, int fd, void *source);
 
+/* Ends the pool as SIGTERM does. */
+void tp_quit(struct tp_supervisor *sup, const char *why);
+
 /* launch.c */
 void tp_open_for_work(struct tp_supervisor *sup);
-void tp_close_for_work(struct tp_supervisor *sup);
+
+/* directory.c, in the order of a pool's life. Claiming takes the lock, or gives -EEXIST; opening makes the
+ * sockets; checking follows an event of the watch. */
+int tp_claim_directory(struct tp_supervisor *sup);
+int tp_open_directory(struct tp_supervisor *sup);
+void tp_check_directory(struct tp_supervisor *sup);
+void tp_tend_directory(struct tp_supervisor *sup);
+void tp_mark_directory_ending(struct tp_supervisor *sup);
+void tp_leave_directory(struct tp_supervisor *sup);
 
 /* spawn.c: forks, and makes the child a plain process that dies with the supervisor. */
 pid_t tp_spawn(struct tp_supervisor *sup, const char *title);
@@ -263,6 +282,7 @@ void tp_deliver_interrupts(struct tp_supervisor *sup);
 void tp_recover_client(struct tp_supervisor *sup, uint32_t client);
 
 /* lifecycle.c */
+int tp_pass_on_settings(struct tp_supervisor *sup);
 int tp_apply_settings(struct tp_supervisor *sup, const struct tp_wire_settings *changes);
 int tp_set_paused(struct tp_supervisor *sup, bool paused);
 void tp_begin_shutdown(struct tp_supervisor *sup);
@@ -302,6 +322,7 @@ void tp_tend_probe(struct tp_supervisor *sup);
 void tp_process_probe_exit(struct tp_supervisor *sup, int status);
 
 /* companion.c */
+void tp_give_companion_listener(struct tp_supervisor *sup, int listener);
 void tp_tend_companion(struct tp_supervisor *sup);
 void tp_process_companion_exit(struct tp_supervisor *sup, int status);
 
