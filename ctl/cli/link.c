@@ -122,8 +122,8 @@ static int ask_for_status(int socket, const struct tp_status **status)
 {
     static struct tp_status latest;
     *status = &latest;
-    return ask_once(socket, (struct tp_request){.verb = TP_ASK_STATUS}, &(struct tp_answer){.status = &latest},
-                    request_deadline());
+    return ask_once(socket, (struct tp_request){.verb = TP_ASK_STATUS},
+                    &(struct tp_answer){.status = &latest}, request_deadline());
 }
 
 int read_status(int dir, const struct tp_status **status)

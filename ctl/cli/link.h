@@ -21,7 +21,8 @@ tp_pool *open_pool(const char *pool, int dir);
 void require_handler(const char *pool, int dir, const tp_pool *handle, const char *handler);
 
 /* One request, on a connection of its own, which needs none of the pool's handles. Returns an error instead
- * of dying: -ENOENT if the pool is not running, -ETIMEDOUT at the deadline. It waits for one that is starting. */
+ * of dying: -ENOENT if the pool is not running, -ETIMEDOUT at the deadline. It waits for one that is
+ * starting. */
 int ask_pool(int dir, struct tp_request request, struct tp_answer *answer, uint64_t deadline);
 
 /* The deadline for a request that a supervisor answers at once, unless it has been stopped. */

@@ -96,7 +96,8 @@ static const struct option_spec *find_start_option(const char *word)
 {
     size_t length = strcspn(word, "=");
     for (size_t group = 0; group < 2 && strncmp(word, "--", 2) == 0; group++)
-        for (const struct option_spec *spec = start_arguments->command->options[group]; spec && spec->name; spec++)
+        for (const struct option_spec *spec = start_arguments->command->options[group]; spec && spec->name;
+             spec++)
             if (strlen(spec->name) == length - 2 && strncmp(word + 2, spec->name, length - 2) == 0)
                 return spec;
     return NULL;

@@ -33,7 +33,7 @@ static char *keeper_argv[] = {"tpool-keeper", CALL_KEEP, [KEEPER_OPTION_AT + 1] 
 static struct {
     bool has_restored;
     char save_error[TP_CAUSE_BYTES];
-} *news;
+} * news;
 
 /* Returns the helper's exit status, or an error. */
 static int prepare_store(const struct tp_plan *plan)

@@ -43,8 +43,8 @@ int tp_home_path(char path[PATH_MAX])
         /* $HOME comes second, since cron, su and env -i each see it differently. */
         int error = getpwuid_r(geteuid(), &entry, buffer, sizeof buffer, &user);
         if (error && error != ENOENT && error != ESRCH)
-            return tp_fail(error, "cannot look up the home directory of user %u (%s): set TPOOL_HOME", geteuid(),
-                           strerror(error));
+            return tp_fail(error, "cannot look up the home directory of user %u (%s): set TPOOL_HOME",
+                           geteuid(), strerror(error));
         base = user && *user->pw_dir ? user->pw_dir : getenv("HOME");
         if (!base || *base != '/')
             return tp_fail(ENOTDIR, "user %u has no home directory: set HOME or TPOOL_HOME", geteuid());
@@ -67,8 +67,8 @@ static int make_directories(char *path)
         if (mkdir(path, 0700) == 0)
             chmod(path, 0700);
         else if (errno != EEXIST)
-            return tp_fail(errno == ENOENT ? ENOTDIR : errno, 
-"cannot create %s: %m; TPOOL_HOME says where pools go", path);
+            return tp_fail(errno == ENOENT ? ENOTDIR : errno,
+                           "cannot create %s: %m; TPOOL_HOME says where pools go", path);
         *end = kept;
         if (kept == '\0')
             return 0;
@@ -86,7 +86,8 @@ int tp_require_proc(void)
 {
     if (access("/proc/self/fd", F_OK) == 0)
         return 0;
-    return tp_fail(ENOTSUP, "cannot use /proc/self/fd (%m): tpool needs /proc, as from `mount -t proc proc /proc`");
+    return tp_fail(ENOTSUP,
+                   "cannot use /proc/self/fd (%m): tpool needs /proc, as from `mount -t proc proc /proc`");
 }
 
 int tp_open_pool_dir(const char *name, bool create)
@@ -125,13 +126,21 @@ const char *tp_path_in(int dir, const char *name, char path[PATH_MAX])
     return path;
 }
 
+/* Only for a plain file, since a log may be a link to a device. */
+static void undo_umask(int dir, const char *name)
+{
+    struct stat file;
+    if (fstatat(dir, name, &file, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(file.st_mode) && ~file.st_mode & 0600)
+        fchmodat(dir, name, 0600, 0);
+}
+
 int tp_create(int dir, const char *name, int flags)
 {
     /* Before as well as after, in case whoever made it did not get that far. */
-    fchmodat(dir, name, 0600, 0);
+    undo_umask(dir, name);
     int fd = openat(dir, name, flags | O_CREAT | O_CLOEXEC, 0600);
     if (fd >= 0)
-        fchmod(fd, 0600);
+        undo_umask(dir, name);
     return fd;
 }
 

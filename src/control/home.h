@@ -27,7 +27,7 @@ int tp_open_pool_dir(const char *name, bool create);
 /* The full path of a file in a directory, for a message. It keeps errno. */
 const char *tp_path_in(int dir, const char *name, char path[PATH_MAX]);
 
-/* As openat with O_CREAT and O_CLOEXEC, but the file has mode 0600 whatever the umask is or was. */
+/* As openat with O_CREAT and O_CLOEXEC, but the owner can read and write it whatever the umask is or was. */
 int tp_create(int dir, const char *name, int flags);
 
 /* Replaces whatever has that name. The socket is non-blocking. */

@@ -21,7 +21,7 @@
 enum {
     LOOK_AGAIN_MS = 10,
     MENDING_MS = 2000,   /* longer than a supervisor takes to make a socket again */
-    STARTING_MS = 120000 /* longer than the job store's lock and then the modules' time limit */
+    STARTING_MS = 120000 /* longer than a plan's `prepare` and then the modules' time limit */
 };
 
 enum { MACHINE_BYTES = 128 };
@@ -34,7 +34,7 @@ struct holder {
     char host[MACHINE_BYTES]; /* empty if it has not said */
 };
 
-/* "BOOT_ID HOST". The id tells apart two hosts of one name. */
+/* "BOOT_ID HOST". The id tells apart two hosts of one name, and is "-" if it cannot be read. */
 static void name_this_machine(char machine[MACHINE_BYTES])
 {
     char boot_id[37] = "", host[HOST_NAME_MAX + 1] = "";
@@ -44,6 +44,14 @@ static void name_this_machine(char machine[MACHINE_BYTES])
         close(fd);
     gethostname(host, sizeof host - 1);
     snprintf(machine, MACHINE_BYTES, "%s %s", has_id ? boot_id : "-", host);
+}
+
+static bool is_this_machine(const char *machine)
+{
+    char here[MACHINE_BYTES];
+    name_this_machine(here);
+    bool lacks_id = *machine == '-' || *here == '-';
+    return lacks_id ? strcmp(strchr(machine, ' '), strchr(here, ' ')) == 0 : strcmp(machine, here) == 0;
 }
 
 /* False: nobody holds it. */
@@ -57,16 +65,15 @@ static bool read_holder(int fd, struct holder *holder)
                               .said_pid = abs(lock.l_pid),
                               .phase = lock.l_len <= TP_LOCK_STARTING ? lock.l_len : TP_LOCK_UNTOLD,
                               .is_elsewhere = lock.l_pid < 0};
-    char line[MACHINE_BYTES + 16] = "", here[MACHINE_BYTES], *machine;
+    char line[MACHINE_BYTES + 16] = "", *machine;
     if (holder->phase == TP_LOCK_UNTOLD || pread(fd, line, sizeof line - 1, 0) <= 0)
         return true;
     pid_t pid = (pid_t)strtol(line, &machine, 10);
     char *end = strchr(machine, '\n'), *host = *machine == ' ' ? strchr(++machine, ' ') : NULL;
-    if (!end || !host)
+    if (!end || !host || host > end)
         return true;
     *end = '\0';
-    name_this_machine(here);
-    holder->is_elsewhere = strcmp(machine, here) != 0;
+    holder->is_elsewhere = !is_this_machine(machine);
     holder->said_pid = holder->is_elsewhere || !holder->pid ? pid : holder->pid;
     snprintf(holder->host, sizeof holder->host, "%s", host + 1);
     return true;
@@ -98,8 +105,9 @@ static int blame(int error, int dir, const char *name, const struct holder *hold
 
 static int blame_other_host(int dir, const char *name, const struct holder *holder)
 {
-    return blame(EBUSY, dir, name, holder,
-                 ", and a pool works on one host only: use it there, or give this host a TPOOL_HOME of its own");
+    return blame(
+        EBUSY, dir, name, holder,
+        ", and a pool works on one host only: use it there, or give this host a TPOOL_HOME of its own");
 }
 
 pid_t tp_lock_holder(int dir, const char *name)
@@ -160,7 +168,8 @@ int tp_await_supervisor(int dir, struct tp_lock_wait *wait, uint64_t deadline)
         return rc == -ENOENT ? tp_fail(ENOENT, "the pool is not running") : rc;
     if (holder.is_elsewhere)
         return blame_other_host(dir, TP_LOCK_FILE, &holder);
-    bool is_starting = holder.phase == TP_LOCK_STARTING, is_passing = is_starting || holder.phase == TP_LOCK_ENDING;
+    bool is_starting = holder.phase == TP_LOCK_STARTING,
+         is_passing = is_starting || holder.phase == TP_LOCK_ENDING;
     if (!wait->until || wait->pid != holder.said_pid || wait->phase != holder.phase) {
         if (is_starting && is_ancestor(holder.pid))
             return tp_fail(EDEADLK, "the pool is not running yet, and its start waits for this process");

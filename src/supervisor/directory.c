@@ -54,7 +54,8 @@ static int make_missing_sockets(struct tp_supervisor *sup)
 {
     struct tp_directory *directory = &sup->directory;
     if (lacks_companion_socket(sup)) {
-        int listener = listen_at(sup, sup->plan->companion->socket, SOCK_STREAM, &directory->companion_socket);
+        int listener =
+            listen_at(sup, sup->plan->companion->socket, SOCK_STREAM, &directory->companion_socket);
         if (listener < 0)
             return listener;
         tp_give_companion_listener(sup, listener);

@@ -40,8 +40,11 @@ test_start_on_a_running_pool_compares_what_is_given() {
 
 test_defaults() {
     tpctl start
+    # A quota may allow fewer than nproc shows; tests/home/test_mounts.sh has the exact numbers.
+    cpus=$(status_of .core)
+    ((cpus >= 1 && cpus <= $(nproc)))
     expect_eq "$(status_of '[.core, .max, .queue, .keep_alive_ms, .core_timeout, .policy, .grace_ms, .workers]')" \
-        "[$(nproc),$(nproc),131072,60000,false,\"abort\",5000,0]"
+        "[$cpus,$cpus,131072,60000,false,\"abort\",5000,0]"
     tpctl -p small start --max 1
     expect_eq "$(TPOOL_NAME=small status_of '[.name, .core]')" '["small",1]'
     tpctl -p lazy start --core 0

@@ -56,6 +56,14 @@ test_the_log_escapes_what_a_terminal_would_act_on() {
     expect_in "$TPOOL_HOME/default/log" "$escaped"
 }
 
+test_a_log_that_is_a_link_leaves_its_targets_mode_alone() {
+    mkdir -p "$TPOOL_HOME/default"
+    install -m 244 /dev/null target
+    ln -s "$PWD/target" "$TPOOL_HOME/default/log"
+    tpctl start
+    expect_eq "$(stat -c %a target)" 244
+}
+
 # start_under ULIMIT_OPTION LIMIT: it must give a pool that works, or a message and no process.
 start_under() {
     local result=0
@@ -73,10 +81,12 @@ start_under() {
 }
 
 test_a_start_short_of_descriptors_works_or_says_so() {
-    for limit in {3..66}; do
+    # The sanitizers need descriptors of their own.
+    least=$(grep -q __asan_init "$BUILD/bin/tpctl" && echo 16 || echo 3)
+    for limit in $(seq "$least" 66); do
         start_under -n "$limit"
     done
-    for limit in {3..12}; do
+    for limit in $(seq "$least" 16); do
         start_under -Sn "$limit"
     done
     prlimit --nofile=100 tpctl start

@@ -11,7 +11,7 @@ fi
 shift
 
 test_a_missing_proc_is_named() {
-    if ldd "$BUILD/bin/tpctl" | grep -q libasan; then
+    if grep -q __asan_init "$BUILD/bin/tpctl"; then
         echo "SKIPPED: the sanitizers need /proc themselves"
         return
     fi

@@ -4,7 +4,7 @@
 source "$(dirname "$0")/../hardship/lib.sh"
 
 start_with_a_job() {
-    tpctl start -j 1 "$@"
+    tpctl start -j 1
     supervisor=$(status_of .pid)
     tpctl submit "${GATE[@]}" gate >/dev/null
     await test -s gate.started

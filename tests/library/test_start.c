@@ -1,7 +1,7 @@
 /* A pool that a program starts for itself, and registering handlers. */
 #include "library/fixtures.h"
+#include "os/cpus.h"
 
-#include <sched.h>
 #include <sys/wait.h>
 
 static tp_module *loaded;
@@ -47,13 +47,11 @@ static const int *ask_for_report(tp_pool *pool)
 
 START_TEST(a_started_pool_serves_its_starter_and_others)
 {
-    cpu_set_t cpus;
     tp_pool *pool;
     tp_settings settings = {.size = sizeof settings};
     EXPECT(tp_start("own", NULL, init, &pool), 0);
     EXPECT(tp_get_settings(pool, &settings), 0);
-    EXPECT(sched_getaffinity(0, sizeof cpus, &cpus), 0);
-    EXPECT(settings.core, CPU_COUNT(&cpus));
+    EXPECT(settings.core, tp_usable_cpus());
     EXPECT_REPLY(pool, submit_text(pool, "hello", ""), "hello");
     EXPECT_REPLY(pool, submit_text(pool, "h\xc3\xa9", ""), "salut");
     EXPECT(shell("test \"$(tpctl -p own call hello </dev/null)\" = hello"), 0);
