@@ -88,7 +88,8 @@ typedef struct {
 } tp_task_options;
 
 /* A NULL name means $TPOOL_NAME, else "default".
- *   -ENOENT   not running
+ *   -ENOENT   not running; a pool that is starting is waited for
+ *   -EBUSY    its lock is held, as on another host, but nobody answers
  *   -EINVAL   not a valid name
  *   -EACCES   another user's pool
  *   -EPROTO   started by a release with another shared-memory layout
@@ -205,14 +206,15 @@ typedef struct {
 
 /* Starts a pool whose workers call `init` in place of a module's tp_module_init, and opens it. It forks, so
  * call it before any thread exists. The pool ends with the calling process. `settings` may be NULL.
- *   -EEXIST   a pool of that name is running
+ *   -EEXIST   a pool of that name is running; one that is ending is waited for
  *   -EINVAL   a bad name or setting
  *   -ENOEXEC  `init` failed or crashed */
 int tp_start(const char *name, const tp_settings *settings, int (*init)(tp_module *module), tp_pool **pool);
 
 int tp_get_settings(tp_pool *pool, tp_settings *settings);
 
-/* Changes the given settings together, or none of them (-EINVAL). -ESHUTDOWN: the pool has terminated. */
+/* Changes the given settings together, or none of them (-EINVAL). -ESHUTDOWN: the pool has terminated.
+ * -EIO: they are in force, but a pool of tpctl's could not save them for its next start. */
 int tp_set_settings(tp_pool *pool, const tp_settings *settings);
 
 /* Starts up to `limit` idle core workers. `started` may be NULL. */

@@ -50,8 +50,8 @@ struct tp_plan {
     bool ends_with_starter;
 
     /* These run in the supervisor, and may be NULL. */
-    int (*prepare)(struct tp_plan *plan); /* once it holds the pool's lock */
-    void (*settings_changed)(const struct tp_plan *plan);
+    int (*prepare)(struct tp_plan *plan);                /* once it holds the pool's lock */
+    int (*settings_changed)(const struct tp_plan *plan); /* an error is reported, and undoes nothing */
     void (*state_changed)(const struct tp_plan *plan, enum tp_state state);
     void (*ended_for_good)(const struct tp_plan *plan); /* not to resume; it still holds the lock */
 };

@@ -2,6 +2,7 @@
 
 #include "cli/job_options.h"
 #include "cli/report.h"
+#include "control/home.h"
 #include "control/settings.h"
 
 #include <limits.h>
@@ -193,6 +194,8 @@ int run_entry(const struct command_entry *entries, const struct arguments *argum
 const char *helper_path(const char *helper)
 {
     static char path[2 * PATH_MAX];
+    if (tp_require_proc() < 0)
+        die(STATUS_FAILED, "%s", tp_last_error());
     if (!realpath("/proc/self/exe", path))
         die(STATUS_FAILED, "cannot find this program's own file: %m");
     snprintf(strrchr(path, '/'), PATH_MAX, "/%s/%s", BIN_TO_HELPERS, helper);

@@ -54,10 +54,21 @@ static int transfer(const struct keeper_link *link, short direction, char *bytes
     return 0;
 }
 
+static int reach_keeper(const struct keeper_link *link, uint64_t deadline)
+{
+    struct tp_lock_wait wait = {0};
+    int rc;
+    while ((rc = tp_connect(link->dir, KEEPER_SOCKET, SOCK_STREAM)) == -ENOENT && !is_keeperless(link->dir) &&
+           (rc = tp_await_supervisor(link->dir, &wait, deadline)) == 0 &&
+           (rc = check_patience(link, TP_NEVER)) == 0)
+        continue;
+    return rc;
+}
+
 static int exchange(struct keeper_link *link, struct keeper_head request, struct bytes body,
                     uint64_t deadline)
 {
-    if (link->socket < 0 && (link->socket = tp_connect(link->dir, KEEPER_SOCKET, SOCK_STREAM)) < 0)
+    if (link->socket < 0 && (link->socket = reach_keeper(link, deadline)) < 0)
         return link->socket;
     /* In one piece, so that the keeper wakes once. */
     link->body.length = 0;
@@ -133,8 +144,7 @@ void close_keeper_link(struct keeper_link *link)
 
 void refuse_keeperless_pool(const char *pool, int dir)
 {
-    const struct tp_status *status;
-    if (tp_lock_holder(dir, STORE_LOCK) < 0 && read_status(dir, &status) == 0 && !status->has_companion)
+    if (tp_lock_holder(dir, STORE_LOCK) < 0 && is_keeperless(dir))
         die_of_submit_error(pool, -ENOENT);
 }
 

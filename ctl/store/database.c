@@ -423,7 +423,10 @@ int store_open_to_write(int dir, bool verify, uint64_t lock_deadline)
 
 int store_open_to_read(int dir)
 {
-    int rc;
+    /* The index of SQLite's log is shared memory, which two hosts cannot share. */
+    int rc = tp_refuse_other_host(dir, STORE_LOCK);
+    if (rc < 0)
+        return rc;
     uint64_t deadline = tp_deadline(BUSY_MS);
     /* A pool of this release migrates the store before it listens. So if a pool was listening and the store
      * is still old, that pool is from an older release. */

@@ -2,6 +2,7 @@
 #include "client/pool.h"
 
 #include "control/home.h"
+#include "os/clock.h"
 #include "os/error.h"
 #include "os/process.h"
 #include "shm/names.h"
@@ -48,7 +49,9 @@ static int attach(tp_pool *pool, int dir, bool as_companion)
     pool->dir = fcntl(dir, F_DUPFD_CLOEXEC, 3);
     if (pool->dir < 0)
         return tp_fail(errno, "cannot open the pool: %m");
-    pool->socket = tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET);
+    /* A companion has no use for a later supervisor than its own. */
+    pool->socket = as_companion ? tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET)
+                                : tp_reach_supervisor(dir, TP_NEVER);
     if (pool->socket < 0)
         return pool->socket;
 
