@@ -37,7 +37,7 @@ struct flow {
 
     struct inputs unsent, outstanding;
     size_t outstanding_count, outstanding_bytes;
-    bool needs_lines, has_pool_ended;
+    bool needs_lines, has_pool_ended, lacks_stdout;
     bool lets_tasks_finish; /* though map is halting, since only reading or submitting has failed */
     int ended_fd;           /* readable when a task has ended */
     int room;               /* while the queue is full, readable when it may not be */
@@ -76,7 +76,7 @@ static void note_refusal(struct flow *flow, int error)
     const struct map_pool *map_pool = flow->map_pool;
     bool is_stopping = tp_pool_info(map_pool->handle).state != TP_RUNNING;
     int status = STATUS_FAILED;
-    hide_progress();
+    start_own_line();
     if (error != -EPIPE && error != -ESHUTDOWN) {
         complain("cannot submit a task: %s", error == -ENOSPC   ? "there is no space left in /dev/shm"
                                              : error == -ENOENT ? "the pool no longer has the handler"
@@ -113,7 +113,7 @@ static bool submit(struct flow *flow, struct input *input)
     TAILQ_REMOVE(&flow->unsent, input, in_flow);
     TAILQ_INSERT_TAIL(&flow->outstanding, input, in_flow);
     flow->outstanding_count++;
-    flow->outstanding_bytes += input->length;
+    flow->outstanding_bytes += input->task_bytes = task.length;
     return true;
 }
 
@@ -163,7 +163,7 @@ static void collect(struct flow *flow)
             continue;
         TAILQ_REMOVE(&flow->outstanding, input, in_flow);
         flow->outstanding_count--;
-        flow->outstanding_bytes -= input->length;
+        flow->outstanding_bytes -= input->task_bytes;
         /* Somebody else's submit pushed it out of the queue, unstarted, so it waits for room again. */
         if (result.outcome == TP_DISCARDED)
             TAILQ_INSERT_TAIL(&flow->unsent, input, in_flow);
@@ -234,7 +234,7 @@ static void read_stdin(struct flow *flow)
     if (read_lines(flow->lines))
         return;
     int error = errno;
-    hide_progress();
+    start_own_line();
     complain("cannot read the list: %s", strerror(error));
     flow->lets_tasks_finish = true;
     halt_with_status(STATUS_FAILED);
@@ -258,7 +258,7 @@ static void await_event(struct flow *flow, bool is_busy)
     bool sleeps = !is_busy && !await_batch(flow) && rearm_ended_fd(flow);
     struct pollfd fds[WATCHES] = {
         [LIST] = {.fd = wants_stdin(flow) ? STDIN_FILENO : -1, .events = POLLIN},
-        [READER] = {.fd = is_halting() ? -1 : STDOUT_FILENO},
+        [READER] = {.fd = is_halting() || flow->lacks_stdout ? -1 : STDOUT_FILENO},
         [ENDS] = {.fd = sleeps && !flow->has_pool_ended ? flow->ended_fd : -1, .events = POLLIN},
         [ROOM] = {.fd = flow->room, .events = POLLIN},
     };
@@ -275,8 +275,11 @@ static void await_event(struct flow *flow, bool is_busy)
         name_stragglers(flow);
     if (fds[LIST].revents)
         read_stdin(flow);
-    /* A closed stdout is detected here, since the next write may be a long way off. */
-    if (fds[READER].revents)
+    /* A reader that has gone is noticed here, since the next write may be a long way off. Having no stdout at
+     * all matters only if there is something to write. */
+    if (fds[READER].revents & POLLNVAL)
+        flow->lacks_stdout = true;
+    else if (fds[READER].revents)
         halt_for_closed_output();
     if (fds[ROOM].revents)
         close_fd(&flow->room);

@@ -17,19 +17,16 @@ enum {
     MOST_BUFFERED_SPOOL_BYTES = 1 << 30,
 };
 
-/* A reader that has gone did not want the rest. After any other error, output is missing that it did want. */
-static bool has_lost_output(const struct output *output)
-{
-    return output->errors[STREAM_OUT] && output->errors[STREAM_OUT] != EPIPE;
-}
-
+/* A reader that has gone did not want the rest, and nor did a caller that closed stderr. After any other
+ * error, output is missing that somebody did want. */
 static void note_error(struct output *output, enum stream stream, int error)
 {
     output->errors[stream] = error;
-    hide_progress();
+    start_own_line();
     if (error == EPIPE) {
         halt_for_closed_output();
-    } else if (stream == STREAM_OUT) {
+    } else if (stream == STREAM_OUT || error != EBADF) {
+        output->has_lost_some = true;
         if (error != EINTR)
             complain("cannot write the output: %s", strerror(error));
         halt_with_status(STATUS_FAILED);
@@ -52,7 +49,7 @@ void flush_output(struct output *output)
 {
     write_stream(output, STREAM_OUT, bytes_of(output->waiting));
     output->waiting.length = 0;
-    if (output->results && has_lost_output(output))
+    if (output->results && output->has_lost_some)
         drop_unflushed_results(output->results);
     else if (output->results)
         flush_results(output->results);

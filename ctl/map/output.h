@@ -13,6 +13,7 @@ struct output {
     uint64_t buffered_count, buffered_bytes, buffered_spool_bytes;
     struct buffer waiting; /* for stdout */
     int errors[STREAMS];   /* after one, that stream gets nothing more */
+    bool has_lost_some;    /* then no more inputs are recorded */
     bool is_abandoning;    /* map has cancelled its own tasks */
 };
 

@@ -63,7 +63,7 @@ void remark_on(uint64_t line, struct bytes input, const char *remark)
 {
     char name[SHOWN_BYTES + 64];
     name_input(name, sizeof name, line, input);
-    hide_progress();
+    start_own_line();
     complain("%s: %s", name, remark);
 }
 
@@ -75,7 +75,7 @@ void count_bad(const struct record *record, struct bytes input)
         memcpy(progress.recalled[progress.bad], name, sizeof name);
     progress.bad++;
     progress.outcomes[record->state]++;
-    hide_progress();
+    start_own_line();
     complain("%s: %s", name, describe_outcome(record->state, record->code, record->signal, record->reason));
 }
 
@@ -123,18 +123,24 @@ static void replace_progress(const char *text)
     progress.shown_columns = columns;
 }
 
+static void end_unfinished_line(void)
+{
+    if (progress.is_mid_line && progress.is_terminal[STDERR_FILENO])
+        fputc('\n', stderr);
+    progress.is_mid_line = false;
+}
+
 void show_progress(int64_t left)
 {
     char text[160] = "";
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
     progress.due = tp_deadline(PROGRESS_MS);
-    FILE *out = progress.is_mid_line || (foreground > 0 && foreground != getpgrp())
-                    ? NULL
-                    : fmemopen(text, sizeof text, "w");
+    FILE *out = foreground > 0 && foreground != getpgrp() ? NULL : fmemopen(text, sizeof text, "w");
     if (!out)
         return;
     describe_progress(out, left);
     fclose(out);
+    end_unfinished_line();
     replace_progress(text);
     progress.has_shown_progress = true;
 }
@@ -143,6 +149,12 @@ void hide_progress(void)
 {
     if (progress.shown_columns)
         replace_progress("");
+}
+
+void start_own_line(void)
+{
+    hide_progress();
+    end_unfinished_line();
 }
 
 void note_written(int fd, char last_byte)
@@ -182,6 +194,7 @@ bool summarise(void)
         FILE *out = must(open_memstream(&text, &length));
         describe_counts(out);
         fclose(out);
+        start_own_line();
         complain("%s", text);
         free(text);
     }

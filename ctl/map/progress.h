@@ -22,10 +22,11 @@ uint64_t progress_due(void);
 /* `left` is how many inputs have not been counted yet, or negative if that is not known. */
 void show_progress(int64_t left);
 
-/* Before anything else is written to the terminal. */
+/* The first comes before a command's output is written, and the second before a message of map's. */
 void hide_progress(void);
+void start_own_line(void);
 
-/* Call after writing output. Progress is not drawn over a line that a command has left unfinished. */
+/* Call after writing output. Progress and messages go below a line that a command has left unfinished. */
 void note_written(int fd, char last_byte);
 
 /* Returns whether every input that was counted is ok or skipped. */

@@ -14,6 +14,7 @@
 #include <sys/param.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 /* How every line that map writes begins. */
@@ -162,6 +163,23 @@ static bool is_open_as(int fd, const struct stat *file)
     return fstat(fd, &other) == 0 && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
 }
 
+static bool has_acl(int fd)
+{
+    return fgetxattr(fd, "system.posix_acl_access", NULL, 0) > 0;
+}
+
+/* Always a new file, since an old one may be open elsewhere, or a link. It is private, unless the original's
+ * mode would mean the same readers for it. */
+static int create_backup(const char *path, int original, const struct stat *about)
+{
+    unlink(path);
+    int backup = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (backup >= 0 && fchown(backup, about->st_uid, about->st_gid) == 0 && !has_acl(original) &&
+        !has_acl(backup))
+        fchmod(backup, about->st_mode & 0666);
+    return backup;
+}
+
 /* Copies the file to FILE~ and empties it, in case --resume was forgotten. A rename would lose the file's
  * lock, links and mode. */
 static void start_afresh(const struct results *results, const struct stat *file)
@@ -169,7 +187,7 @@ static void start_afresh(const struct results *results, const struct stat *file)
     char backup[PATH_MAX + 1];
     snprintf(backup, sizeof backup, "%s~", results->path);
     int from = open(results->path, O_RDONLY | O_CLOEXEC);
-    int to = from < 0 ? -1 : open(backup, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, file->st_mode & 0666);
+    int to = from < 0 ? -1 : create_backup(backup, from, file);
     ssize_t copied = -1;
     while (to >= 0 && (copied = sendfile(to, from, NULL, INT_MAX)) > 0)
         continue;

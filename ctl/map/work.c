@@ -28,6 +28,16 @@ const struct command *command_template(char *const *words)
     return &command;
 }
 
+/* How long an input can be, if the text must fit in `room` with it in place of each {}. */
+static size_t longest_within(struct bytes text, size_t room)
+{
+    size_t count = 0, fixed = text.length;
+    for (const char *found; (found = find_placeholder(text)); count++)
+        bytes_take(&text, (size_t)(found - text.at) + PLACEHOLDER_BYTES, &(struct bytes){0});
+    fixed -= count * PLACEHOLDER_BYTES;
+    return count ? (room - MIN(fixed, room)) / count : SIZE_MAX;
+}
+
 size_t longest_input(const struct work *work)
 {
     if (!work->command)
@@ -35,14 +45,10 @@ size_t longest_input(const struct work *work)
     /* The kernel's MAX_ARG_STRLEN, which includes the NUL. */
     const size_t argument_bytes = 32 * (size_t)getpagesize() - 1;
     struct bytes words = work->command->argv;
-    size_t longest = argument_bytes;
-    for (const char *word = words.at; word < words.at + words.length; word += strlen(word) + 1) {
-        size_t count = 0;
-        for (const char *found = word; (found = strstr(found, PLACEHOLDER)); found += PLACEHOLDER_BYTES)
-            count++;
-        if (count)
-            longest = MIN(longest, (argument_bytes - (strlen(word) - count * PLACEHOLDER_BYTES)) / count);
-    }
+    /* ARG_MAX follows the stack's limit, and the command's is at most this process's. */
+    size_t longest = longest_within(words, (size_t)sysconf(_SC_ARG_MAX));
+    for (const char *word = words.at; word < words.at + words.length; word += strlen(word) + 1)
+        longest = MIN(longest, longest_within((struct bytes){word, strlen(word)}, argument_bytes));
     return longest;
 }
 
@@ -52,7 +58,7 @@ static const char *refusal_of(const struct work *work, const struct line *line)
         return "the line holds a NUL byte, which no argument can (a list from find -print0 needs -0)";
     if (!line->is_too_long)
         return NULL;
-    return work->command ? "the line is too long for a command's argument"
+    return work->command ? "the line is too long for a command's arguments"
                          : "the line is too long for a task, whose limit is 1 GiB";
 }
 

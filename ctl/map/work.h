@@ -20,6 +20,7 @@ struct input {
     STAILQ_ENTRY(input) in_order;
     uint64_t line;
     tp_id task;
+    size_t task_bytes;
     int64_t submitted_ms, ended_ms;
     const char *refusal; /* why it cannot be run, or NULL */
     bool has_named_straggler;
@@ -41,6 +42,7 @@ static inline struct bytes text_of(const struct input *input)
 /* The words, with {} added if none of them holds one. It lasts until exit. */
 const struct command *command_template(char *const *words);
 
+/* A longer one could not be run, so its task is never built. */
 size_t longest_input(const struct work *work);
 
 /* To be freed. */
