@@ -7,8 +7,9 @@
 #include <stdint.h>
 #include <stdio.h>
 
-/* Control characters and bytes that are not UTF-8 come out as \n or \x1b. */
-void print_visibly(FILE *out, const char *bytes, size_t length);
+/* Control characters and bytes that are not UTF-8 come out as \n or \x1b. Returns how many columns
+ * it all takes. */
+int print_visibly(FILE *out, const char *bytes, size_t length);
 
 /* A list of strings, quoted so that bash would read the same words back. */
 void print_words(FILE *out, struct bytes words);
