@@ -193,9 +193,10 @@ const struct address *read_address(const struct arguments *arguments)
     buffer_add_string(&pieces, url);
     parse_url(pieces.at, &address);
     address.password = find_password(option(arguments, "password-file"), address.password);
-    if (address.user && !address.password) {
-        suggest("give it with --password-file or $" PASSWORD_VARIABLE);
-        die(STATUS_MISUSE, "the Redis URL has a user name, but there is no password");
+    /* A user is no use without a password, so redis://WORD@HOST then means what it does to redis-cli. */
+    if (!address.password) {
+        address.password = address.user;
+        address.user = NULL;
     }
     if (!address.user && address.password && !*address.password)
         address.password = NULL;

@@ -29,6 +29,10 @@ test_a_password_comes_from_a_file_the_url_or_the_environment() {
     done
     TPOOL_REDIS_PASSWORD=$PASSWORD$'\r' expect_echo --redis "$URL"
     TPOOL_REDIS_PASSWORD=wrong expect_echo --redis "redis://:$ENCODED@127.0.0.1:$PORT"
+    expect_echo --redis "redis://$ENCODED@127.0.0.1:$PORT"
+    TPOOL_REDIS_PASSWORD="" expect_echo --redis "redis://$ENCODED@127.0.0.1:$PORT"
+    TPOOL_REDIS_PASSWORD=$PASSWORD expect_echo --redis "redis://default@127.0.0.1:$PORT"
+    expect_refusal 1 "wrong user name or password" call --redis "redis://s3cret@127.0.0.1:$PORT" echo
     expect_echo "--redis=redis://default:s3cret p@ss:/%25@127.0.0.1:$PORT"
     TPOOL_REDIS_URL=" redis://:$ENCODED@127.0.0.1:$PORT/"$'\r' expect_echo
 }
@@ -96,7 +100,6 @@ test_acl_users_need_only_the_documented_rights() {
     expect_echo --redis "redis://caller@127.0.0.1:$PORT"
     redis ACL SETUSER bridge -hset >/dev/null
     expect_refusal 1 "may not run HSET" serve --redis "redis://bridge@127.0.0.1:$PORT" echo
-    TPOOL_REDIS_PASSWORD="" expect_refusal 2 "no password" call --redis "redis://s3cret@127.0.0.1:$PORT" echo
 }
 
 test_a_url_may_name_a_database() {
