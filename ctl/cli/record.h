@@ -13,6 +13,11 @@ static inline bool state_has_ended(int state)
     return state < JOB_QUEUED;
 }
 
+/* As a straggler's pid, which no process can have: the command is waiting until one can be made for it. */
+enum { PID_TO_COME = INT32_MAX };
+#define AWAITING_A_PROCESS \
+    "waiting to start, since no more processes can be made (ulimit -u, or a cgroup's pids.max)"
+
 struct record {
     uint64_t id, token;
     int state;

@@ -1,12 +1,15 @@
 #include "runner/guardian.h"
 
 #include "cli/link.h"
+#include "cli/record.h"
 #include "cli/report.h"
+#include "control/home.h"
 #include "os/clock.h"
 #include "runner/place.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -141,6 +144,19 @@ static _Noreturn void follow_guardian(pid_t guardian, struct tree *tree)
         tp_describe_exit(status));
 }
 
+/* While it waits for a process, signals do what they would to any program. */
+static pid_t fork_when_possible(void)
+{
+    const struct timespec pause = tp_timespec(FORK_AGAIN_MS * TP_NS_PER_MS);
+    pid_t pid;
+    for (bool has_told = false; (pid = fork()) < 0 && errno == EAGAIN; has_told = true) {
+        if (!has_told)
+            complain(AWAITING_A_PROCESS);
+        ppoll(NULL, 0, &pause, &caller_mask);
+    }
+    return pid;
+}
+
 void fork_guardian(void)
 {
     /* Static, since tpctl exits with it open. */
@@ -153,7 +169,8 @@ void fork_guardian(void)
     sigaction(SIGCHLD, NULL, &caller_on_child);
     caller_group = getpgrp();
     tree_open(&tree, NULL, &ending);
-    pid_t guardian = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ? -1 : fork();
+    pid_t guardian =
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ? -1 : fork_when_possible();
     if (guardian < 0)
         die(STATUS_FAILED, "cannot start a process: %m");
     control = pair[guardian == 0];
@@ -215,17 +232,34 @@ int await_before_start(struct pollfd fds[2], int timeout_ms)
     return 0;
 }
 
-/* The child is forked in the caller's process group, and waits until the guardian has left that. So no kill
- * of the group can take the guardian and leave a descendant. */
-static void spawn_as_typed(struct tree *tree, const struct guard *guard)
+/* A pool that was started under chrt -b or -i passes that policy on, unless the caller's is humbler still. A
+ * supervisor in another pid namespace cannot be asked. */
+static void adopt_pool_policy(const struct place *place)
 {
-    int gate[2];
+    pid_t worker = tp_peer(place->worker), supervisor = worker > 0 ? tp_read_process(worker).parent : 0;
+    int policy = supervisor ? sched_getscheduler(supervisor) : SCHED_OTHER;
+    if (policy == SCHED_IDLE || (policy == SCHED_BATCH && sched_getscheduler(0) == SCHED_OTHER))
+        sched_setscheduler(0, policy, &(struct sched_param){0});
+}
+
+/* The child is forked in the caller's process group, and waits until the guardian has left that. So no kill
+ * of the group can take the guardian and leave a descendant. Returns as tree_spawn does. */
+static bool spawn_as_typed(struct tree *tree, const struct guard *guard)
+{
+    int gate[2] = {-1, -1};
     pid_t session = getsid(0),
           pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) < 0 ? -1 : fork();
-    if (pid < 0)
+    if (pid < 0 && errno != EAGAIN)
         die(STATUS_CANNOT_EXECUTE, "cannot start a process: %m");
+    if (pid < 0) {
+        close_fd(&gate[0]);
+        close_fd(&gate[1]);
+        return false;
+    }
     if (pid == 0) {
         close(gate[1]);
+        if (guard->place)
+            adopt_pool_policy(guard->place);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         if (recv(gate[0], &(char){0}, 1, 0) != 1)
             _exit(STATUS_CANNOT_EXECUTE);
@@ -245,6 +279,26 @@ static void spawn_as_typed(struct tree *tree, const struct guard *guard)
     close(gate[0]);
     close(gate[1]);
     tree_follow(tree, pid, session);
+    return true;
+}
+
+/* Waits for a process if need be. False if the command was cancelled meanwhile. */
+static bool start_command(struct tree *tree, const struct guard *guard)
+{
+    struct pollfd fds[] = {{guard->place ? guard->place->worker : -1, POLLIN, 0}, {.fd = -1}};
+    if (guard->run.capture)
+        setsid();
+    while (guard->run.capture ? !tree_spawn(tree, (struct pool_terms){.memory_bytes = guard->memory_bytes})
+                              : !spawn_as_typed(tree, guard)) {
+        report_straggler(guard->place, (struct tp_straggler){.pid = PID_TO_COME});
+        int signal = await_before_start(fds, FORK_AGAIN_MS);
+        if (signal && !guard->run.capture)
+            exit_for_signal(signal);
+        if (signal || fds[0].revents)
+            return false;
+    }
+    report_straggler(guard->place, (struct tp_straggler){0});
+    return true;
 }
 
 static bool is_in_tree(pid_t pid)
@@ -283,11 +337,9 @@ enum tp_outcome guard_command(const struct guard *guard, struct ending *ending)
     struct tree tree;
     tree_open(&tree, &guard->run, ending);
     tree.grace_ms = guard->grace_ms;
-    if (guard->run.capture) {
-        setsid();
-        tree_spawn(&tree, guard->memory_bytes);
-    } else {
-        spawn_as_typed(&tree, guard);
+    if (!start_command(&tree, guard)) {
+        tree_close(&tree);
+        return TP_CANCELLED;
     }
     tree.deadline = guard->run.limit_ms ? tp_deadline(guard->run.limit_ms) : TP_NEVER;
 

@@ -1,9 +1,27 @@
 #include "runner/in_worker.h"
 
+#include "cli/record.h"
 #include "cli/report.h"
 
+#include <sched.h>
 #include <string.h>
 #include <unistd.h>
+
+/* Waits for a process if need be, until the task is interrupted or the supervisor dies. */
+static void start_command(tp_task *task, struct tree *tree, struct pollfd supervisor)
+{
+    bool is_batch_by_itself =
+        sched_getscheduler(0) == SCHED_BATCH && sched_getscheduler(getppid()) == SCHED_OTHER;
+    do {
+        /* The supervisor keeps the time, since a worker can be stopped. */
+        tp_task_set_limit(task, tree->run->limit_ms);
+        if (tree_spawn(tree, (struct pool_terms){tp_task_info(task).memory_bytes, is_batch_by_itself}))
+            break;
+        tp_task_set_limit(task, 0);
+        tp_task_set_straggler(task, (struct tp_straggler){.pid = PID_TO_COME});
+    } while (poll(&supervisor, 1, FORK_AGAIN_MS) <= 0 && !tp_interrupted(task));
+    tp_task_set_straggler(task, (struct tp_straggler){0});
+}
 
 enum tp_outcome run_in_worker(tp_task *task, const struct run *run, struct ending *ending)
 {
@@ -14,9 +32,7 @@ enum tp_outcome run_in_worker(tp_task *task, const struct run *run, struct endin
     struct tree tree;
     tree_open(&tree, run, ending);
     tree.grace_ms = tp_task_info(task).grace_ms;
-    /* The supervisor keeps the time, since a worker can be stopped. */
-    tp_task_set_limit(task, run->limit_ms);
-    tree_spawn(&tree, tp_task_info(task).memory_bytes);
+    start_command(task, &tree, supervisor);
     while (tree_await(&tree, &supervisor, 1) && !(supervisor.fd < 0 && tree.straggler.is_unkillable)) {
         tree.grace_ms = tp_task_info(task).grace_ms;
         if (supervisor.revents) {

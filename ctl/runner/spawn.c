@@ -4,6 +4,7 @@
 
 #include "cli/report.h"
 #include "os/process.h"
+#include "runner/exec_failure.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,7 +25,7 @@ struct launch {
     const struct command *command;
     char **argv;
     const int *output;
-    uint64_t memory_bytes;
+    struct pool_terms terms;
     pid_t parent;
     volatile enum step step;
     volatile int error;
@@ -71,7 +72,7 @@ static _Noreturn void become_command(struct launch *launch)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != launch->parent)
         _exit(STATUS_CANNOT_EXECUTE);
-    if (sched_getscheduler(0) == SCHED_BATCH)
+    if (launch->terms.leaves_batch_policy)
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
     umask(launch->command->umask);
     tp_reset_signals();
@@ -81,7 +82,7 @@ static _Noreturn void become_command(struct launch *launch)
         launch->step = STEP_DIRECTORY;
         if (chdir(launch->command->cwd.at) == 0) {
             adopt_limits(launch->command->limits);
-            limit_memory(launch->memory_bytes);
+            limit_memory(launch->terms.memory_bytes);
             launch->step = STEP_EXEC;
             execvp(launch->argv[0], launch->argv);
         }
@@ -90,19 +91,16 @@ static _Noreturn void become_command(struct launch *launch)
     _exit(STATUS_CANNOT_EXECUTE);
 }
 
-static void explain_exec_failure(const char *program, int error, struct ending *ending)
+static void explain(const struct launch *launch, char *const *environment, struct ending *ending)
 {
-    ending->code = error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE;
-    snprintf(ending->reason, REASON_BYTES, "cannot run \"%.300s\": %s", program, strerror(error));
-}
-
-static void explain(const struct launch *launch, struct ending *ending)
-{
-    explain_exec_failure(launch->argv[0], launch->error, ending);
-    if (launch->step == STEP_DIRECTORY)
-        snprintf(ending->reason, REASON_BYTES, "cannot enter the directory %.300s: %s",
-                 launch->command->cwd.at, strerror(launch->error));
-    else if (launch->step != STEP_EXEC)
+    const char *cwd = launch->command->cwd.at;
+    ending->code = launch->error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE;
+    if (launch->step == STEP_EXEC)
+        explain_exec_failure(launch->argv[0], launch->error, cwd, environment, ending);
+    else if (launch->step == STEP_DIRECTORY)
+        snprintf(ending->reason, REASON_BYTES, "cannot enter the directory %.300s: %s", cwd,
+                 strerror(launch->error));
+    else
         snprintf(ending->reason, REASON_BYTES, "cannot %s: %s",
                  launch->step == STEP_FORK ? "start a process" : "connect its input and output",
                  strerror(launch->error));
@@ -118,14 +116,14 @@ static __attribute__((noinline)) pid_t fork_and_exec(struct launch *launch)
     return pid;
 }
 
-pid_t spawn_command(const struct command *command, const int output[STREAMS], uint64_t memory_bytes,
+pid_t spawn_command(const struct command *command, const int output[STREAMS], struct pool_terms terms,
                     struct ending *ending)
 {
     struct launch launch = {
         .command = command,
         .argv = bytes_to_vector(command->argv),
         .output = output,
-        .memory_bytes = memory_bytes,
+        .terms = terms,
         .parent = getpid(),
     };
     char **ours = environ, **theirs = bytes_to_vector(command->environment);
@@ -141,10 +139,10 @@ pid_t spawn_command(const struct command *command, const int output[STREAMS], ui
     sigprocmask(SIG_SETMASK, &before, NULL);
 
     if (launch.error)
-        explain(&launch, ending);
+        explain(&launch, theirs, ending);
     free(launch.argv);
     free(theirs);
-    return launch.error ? -1 : pid;
+    return launch.error ? -launch.error : pid;
 }
 
 void exec_command(char *const *words, uint64_t memory_bytes)
@@ -152,7 +150,7 @@ void exec_command(char *const *words, uint64_t memory_bytes)
     struct ending ending;
     limit_memory(memory_bytes);
     execvp(words[0], words);
-    explain_exec_failure(words[0], errno, &ending);
+    explain_exec_failure(words[0], errno, ".", environ, &ending);
     complain("%s", ending.reason);
     _exit(ending.code);
 }

@@ -15,9 +15,18 @@ struct ending {
     char reason[REASON_BYTES];
 };
 
-/* Its stdin is /dev/null, and `output` its only other descriptors. `memory_bytes` is the pool's --memory.
- * Returns its pid, or -1 with 126 or 127 and why in *ending. */
-pid_t spawn_command(const struct command *command, const int output[STREAMS], uint64_t memory_bytes,
+/* What the pool asks for a command. */
+struct pool_terms {
+    uint64_t memory_bytes;    /* its --memory */
+    bool leaves_batch_policy; /* SCHED_BATCH is only the worker's own */
+};
+
+/* A fork fails with EAGAIN at RLIMIT_NPROC or a cgroup's pids.max. Nothing tells when that has passed. */
+enum { FORK_AGAIN_MS = 100 };
+
+/* Its stdin is /dev/null, and `output` its only other descriptors. Returns its pid, or a negative errno with
+ * 126 or 127 and why in *ending. */
+pid_t spawn_command(const struct command *command, const int output[STREAMS], struct pool_terms terms,
                     struct ending *ending);
 
 /* Replaces this process with the command, as it is apart from that limit. If it cannot, it says why and

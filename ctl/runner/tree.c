@@ -167,6 +167,7 @@ static void advance(struct tree *tree)
 {
     switch (tree->phase) {
     case TREE_RUNNING:
+        look_again_soon(tree);
         break;
     case TREE_AWAITING: {
         /* Twice, since one look can miss a process whose parent exits meanwhile. */
@@ -255,12 +256,14 @@ void tree_follow(struct tree *tree, pid_t command, pid_t session)
     TP_FAULT_POINT("runner.spawned");
     tree->command = command;
     tree->session = session;
-    /* SIGCHLD alone would do, if a module's thread could not take it. */
-    if (!__libc_single_threaded)
-        tree->fds[WATCH_COMMAND].fd = (int)syscall(SYS_pidfd_open, command, 0);
+    *tree->ending = (struct ending){0};
+    /* SIGCHLD alone would do, if a module's thread could not take it. With no pidfd either, look often. */
+    if (!__libc_single_threaded &&
+        (tree->fds[WATCH_COMMAND].fd = (int)syscall(SYS_pidfd_open, command, 0)) < 0)
+        enter(tree, TREE_RUNNING, SHORTEST_LOOK_MS);
 }
 
-void tree_spawn(struct tree *tree, uint64_t memory_bytes)
+bool tree_spawn(struct tree *tree, struct pool_terms terms)
 {
     int output[STREAMS] = {-1, -1};
     for (enum stream stream = 0; stream < STREAMS; stream++) {
@@ -271,11 +274,15 @@ void tree_spawn(struct tree *tree, uint64_t memory_bytes)
             output[stream] = ends[1];
         }
     }
-    pid_t pid = spawn_command(tree->run->command, output, memory_bytes, tree->ending);
-    for (enum stream stream = 0; stream < STREAMS; stream++)
+    pid_t pid = spawn_command(tree->run->command, output, terms, tree->ending);
+    for (enum stream stream = 0; stream < STREAMS; stream++) {
         close_fd(&output[stream]);
+        if (pid < 0)
+            close_fd(&tree->fds[stream].fd);
+    }
     if (pid > 0)
         tree_follow(tree, pid, pid);
+    return pid != -EAGAIN;
 }
 
 enum tp_outcome tree_close(struct tree *tree)

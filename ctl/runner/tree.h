@@ -54,8 +54,9 @@ struct tree {
 
 void tree_open(struct tree *tree, const struct run *run, struct ending *ending);
 
-/* Starts the command with spawn_command, and captures its output. */
-void tree_spawn(struct tree *tree, uint64_t memory_bytes);
+/* Starts the command with spawn_command, and captures its output. False: there is no process to be had for
+ * it now, so try again or close the tree. */
+bool tree_spawn(struct tree *tree, struct pool_terms terms);
 
 /* Or follows a child that the driver has started, in that session. */
 void tree_follow(struct tree *tree, pid_t command, pid_t session);
