@@ -5,9 +5,8 @@ endif()
 
 find_program(TPOOL_LOWDOWN lowdown)
 
-# Makes and installs <name>.<section> from docs/<name>.md.
-function(add_man_page name section)
-  set(source ${PROJECT_SOURCE_DIR}/docs/${name}.md)
+# Makes and installs <name>.<section> from a page of the docs.
+function(add_man_page source name section)
   set(page ${PROJECT_BINARY_DIR}/man/man${section}/${name}.${section})
   add_custom_command(OUTPUT ${page} DEPENDS ${source} man_page.cmake VERBATIM
                      COMMAND ${CMAKE_COMMAND} -Dlowdown=${TPOOL_LOWDOWN} -Dsource=${source} -Dpage=${page}
@@ -34,7 +33,7 @@ if(TPOOL_LOWDOWN)
   foreach(document ${documents})
     file(STRINGS ${document} title LIMIT_COUNT 1)
     if(title MATCHES "^# ([a-z-]+)\\(([1-8])\\)$")
-      add_man_page(${CMAKE_MATCH_1} ${CMAKE_MATCH_2})
+      add_man_page(${document} ${CMAKE_MATCH_1} ${CMAKE_MATCH_2})
     endif()
   endforeach()
   if(TARGET man_libtpool)
@@ -50,9 +49,11 @@ configure_file(install_for_prefix.cmake.in install_for_prefix.cmake @ONLY)
 install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/install_for_prefix.cmake)
 
 set(CPACK_GENERATOR DEB)
-set(CPACK_PACKAGE_CONTACT "The tpool project" CACHE STRING "The maintainer that the .deb names")
-set(CPACK_PACKAGE_DESCRIPTION "Runs commands and C handlers in worker processes, so that a crash ends one task.
-This package has tpctl, tpool-bridge, and libtpool with its header.")
+# Debian wants an address, and the project has none.
+set(CPACK_PACKAGE_CONTACT "The tpool project <maintainer@tpool.invalid>" CACHE STRING "The maintainer that the .deb names")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "process pool for Linux that follows Java's ThreadPoolExecutor")
+set(CPACK_PACKAGE_DESCRIPTION "Runs commands and C handlers in worker processes, so that a crash ends one
+task. This package has tpctl, tpool-bridge, and libtpool with its header.")
 # Staged with DESTDIR, so that the unit names /usr/bin/tpctl and not the staging directory.
 set(CPACK_SET_DESTDIR ON)
 set(CPACK_INSTALL_PREFIX /usr)
@@ -64,4 +65,8 @@ set(CPACK_DEBIAN_PACKAGE_SECTION utils)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+file(CONFIGURE OUTPUT triggers CONTENT "activate-noawait ldconfig\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_BINARY_DIR}/triggers)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_SOURCE_DIR}/finish_deb.cmake)
 include(CPack)

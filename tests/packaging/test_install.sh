@@ -126,10 +126,18 @@ test_the_deb_runs_the_main_job_and_names_what_it_needs() {
     expect_in control/postinst ldconfig
     expect_eq "$(cut -d' ' -f1-3 control/shlibs)" 'libtpool 1 tpool'
     expect_in root/usr/share/systemd/user/tpool@.service 'ExecStart="/usr/bin/tpctl" '
-    ls root/usr/share/{man/man1/tpctl.1,bash-completion/completions/tpctl,zsh/vendor-completions/_tpctl} >/dev/null
+    ls root/usr/share/{man/man1/tpctl.1.gz,bash-completion/completions/tpctl,zsh/vendor-completions/_tpctl} >/dev/null
     use_prefix "$PWD/root/usr"
     build_with_pkg_config
     run_main_job shout.so ./client
+}
+
+# The licence is for the project's owner to choose.
+test_lintian_finds_no_error_in_the_deb() {
+    expect_exit 0 lintian --fail-on error --suppress-tags no-copyright-file "$STAGE"/tpool_*.deb
+    dpkg-deb --extract "$STAGE"/tpool_*.deb root
+    MANPATH=$PWD/root/usr/share/man man tp_submit >page
+    expect_in page tp_wait_all
 }
 
 test_systemd_accepts_the_installed_unit() {
@@ -142,7 +150,7 @@ test_systemd_accepts_the_installed_unit() {
 
 test_man_finds_each_page_with_its_examples() {
     export MANPATH=$PREFIX/share/man MANWIDTH=100 LC_ALL=C.UTF-8
-    for page in tpctl tpool-bridge libtpool; do
+    for page in tpctl tpctl-map tpool-bridge libtpool; do
         lexgrog "$(man --where $page)" >summary
         expect_in summary "\"$page - "
         expect_exit 0 man $page
