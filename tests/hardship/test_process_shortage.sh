@@ -17,7 +17,7 @@ allow_forks() { prlimit --pid "$1" --nproc="$(ulimit -u):"; }
 says_waiting() { "$@" >said && grep -qF "$WAITING" said; }
 
 start_short_of_processes() {
-    tpctl start -j 1 --prestart --grace 1h "$@"
+    tpctl start -j 1 --prestart --grace 1h
     worker=$(status_of '.worker_list[0].pid')
     forbid_forks "$worker"
 }
