@@ -15,7 +15,7 @@ build_and_install() {
     cd "$STAGE"
     copy_source source
     mkdir tools libraries
-    for tool in cc as ld ar ranlib make cmake pkg-config uname; do
+    for tool in cc as ld ar ranlib strip make cmake pkg-config uname; do
         ln -s "$(command -v $tool)" tools
     done
     for library in jansson sqlite3 ncursesw hiredis; do
