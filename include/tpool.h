@@ -1,7 +1,7 @@
 /* tpool: a process pool that follows Java's ThreadPoolExecutor.
  *
  * Functions return 0 or a negative errno, never -EINTR. A tp_pool may be shared by threads, but in a forked
- * child every call gives -ECHILD. A timeout_ms of -1 means no limit. A struct that begins with `size` can
+ * child every call gives -ECHILD. A negative timeout_ms means no limit. A struct that begins with `size` can
  * gain fields: set it to the struct's sizeof. The library reads and writes no further, and takes the fields
  * beyond as zero. */
 #ifndef TPOOL_H

@@ -1,6 +1,7 @@
 #include "cli/link.h"
 
 #include "cli/bytes.h"
+#include "cli/record.h"
 #include "cli/report.h"
 #include "control/home.h"
 #include "os/clock.h"
@@ -230,6 +231,8 @@ size_t read_stragglers(int dir, const struct tp_straggler_status **list)
 const char *describe_straggler(struct tp_straggler straggler)
 {
     static char text[160];
+    if (straggler.pid == PID_TO_COME)
+        return AWAITING_A_PROCESS;
     snprintf(text, sizeof text, "waiting for process %d (%s), which %s", straggler.pid,
              tp_read_process(straggler.pid).name,
              straggler.is_unkillable ? "the pool cannot kill"

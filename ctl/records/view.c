@@ -132,10 +132,9 @@ static void print_row(FILE *out, const struct record *record)
         snprintf(code, sizeof code, "%d", record->code);
     fprintf(out, "%-7" PRIu64 " %-9s %-7s %8s  ", record->id, state_name(record->state), code,
             run_time(record, time));
-    long label_start = ftell(out);
-    print_visibly(out, record->options.label ? record->options.label : "-",
-                  record->options.label ? strlen(record->options.label) : 1);
-    fprintf(out, "%*s ", (int)MAX(10 - (ftell(out) - label_start), 0), "");
+    const char *label = record->options.label ? record->options.label : "-";
+    int columns = print_visibly(out, label, strlen(label));
+    fprintf(out, "%*s ", MAX(10 - columns, 0), "");
     print_command(out, record->argv);
     fputc('\n', out);
 }
