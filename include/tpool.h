@@ -1,8 +1,9 @@
 /* tpool: a process pool that follows Java's ThreadPoolExecutor.
  *
- * Functions return 0 or a negative errno, never -EINTR. A tp_pool may be shared by threads, but not across
- * fork. A timeout_ms of -1 means no limit. A struct that begins with `size` can gain fields: set it to the
- * struct's sizeof. The library reads and writes no further, and takes the fields beyond as zero. */
+ * Functions return 0 or a negative errno, never -EINTR. A tp_pool may be shared by threads, but in a forked
+ * child every call gives -ECHILD. A negative timeout_ms means no limit. A struct that begins with `size` can
+ * gain fields: set it to the struct's sizeof. The library reads and writes no further, and takes the fields
+ * beyond as zero. */
 #ifndef TPOOL_H
 #define TPOOL_H
 
@@ -52,11 +53,12 @@ int tp_register_hooks(tp_module *module, const tp_hooks *hooks);
 
 /* Copies the reply, replacing an earlier one. Unless a later reply succeeds, these errors fail the task:
  *   -EMSGSIZE   over TP_MAX_PAYLOAD
- *   -ENOSPC     no shared memory left */
+ *   -ENOSPC     no shared memory left
+ *   -ENOMEM     no address space left */
 int tp_reply(tp_task *task, const void *out, size_t len);
 
-/* As tp_reply, but the handler writes the len bytes at *out itself. Calling it again with a smaller len
- * shortens the reply and keeps its bytes. */
+/* As tp_reply, but the handler writes the len bytes at *out itself. Like realloc, it keeps the bytes of
+ * the reply so far, and may move them. */
 int tp_reply_buffer(tp_task *task, size_t len, void **out);
 
 /* True once the task is cancelled or out of time. Blocking system calls then fail with EINTR. */
@@ -86,7 +88,8 @@ typedef struct {
 } tp_task_options;
 
 /* A NULL name means $TPOOL_NAME, else "default".
- *   -ENOENT   not running
+ *   -ENOENT   not running; a pool that is starting is waited for
+ *   -EBUSY    its lock is held, as on another host, but nobody answers
  *   -EINVAL   not a valid name
  *   -EACCES   another user's pool
  *   -EPROTO   started by a release with another shared-memory layout
@@ -102,7 +105,8 @@ void tp_close(tp_pool *pool);
  *   -ESHUTDOWN  the pool takes no more tasks
  *   -ENOENT     no such handler
  *   -EMSGSIZE   over TP_MAX_PAYLOAD
- *   -ENOSPC     no shared memory left
+ *   -ENOSPC     no shared memory left; tp_last_error names the limit
+ *   -ENOMEM     no address space left; likewise
  *   -ENOBUFS    too many ended tasks have not been released
  *   -EPIPE      the supervisor is gone */
 int tp_submit(tp_pool *pool, const char *handler, const void *in, size_t len, const tp_task_options *options,
@@ -202,14 +206,15 @@ typedef struct {
 
 /* Starts a pool whose workers call `init` in place of a module's tp_module_init, and opens it. It forks, so
  * call it before any thread exists. The pool ends with the calling process. `settings` may be NULL.
- *   -EEXIST   a pool of that name is running
+ *   -EEXIST   a pool of that name is running; one that is ending is waited for
  *   -EINVAL   a bad name or setting
  *   -ENOEXEC  `init` failed or crashed */
 int tp_start(const char *name, const tp_settings *settings, int (*init)(tp_module *module), tp_pool **pool);
 
 int tp_get_settings(tp_pool *pool, tp_settings *settings);
 
-/* Changes the given settings together, or none of them (-EINVAL). -ESHUTDOWN: the pool has terminated. */
+/* Changes the given settings together, or none of them (-EINVAL). -ESHUTDOWN: the pool has terminated.
+ * -EIO: they are in force, but a pool of tpctl's could not save them for its next start. */
 int tp_set_settings(tp_pool *pool, const tp_settings *settings);
 
 /* Starts up to `limit` idle core workers. `started` may be NULL. */

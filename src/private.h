@@ -50,8 +50,8 @@ struct tp_plan {
     bool ends_with_starter;
 
     /* These run in the supervisor, and may be NULL. */
-    int (*prepare)(struct tp_plan *plan); /* once it holds the pool's lock */
-    void (*settings_changed)(const struct tp_plan *plan);
+    int (*prepare)(struct tp_plan *plan);                /* once it holds the pool's lock */
+    int (*settings_changed)(const struct tp_plan *plan); /* an error is reported, and undoes nothing */
     void (*state_changed)(const struct tp_plan *plan, enum tp_state state);
     void (*ended_for_good)(const struct tp_plan *plan); /* not to resume; it still holds the lock */
 };
@@ -107,6 +107,9 @@ struct tp_pool_info {
 
 /* Unlike tp_get_stats, it asks nothing of the supervisor. */
 struct tp_pool_info tp_pool_info(const tp_pool *pool);
+
+/* For a task that failed as one does whose payload finds no room: what may have run out. Else NULL. */
+const char *tp_shortage(const tp_pool *pool, const tp_result *result);
 
 /* Whether tp_submit would find the handler. */
 bool tp_pool_serves(const tp_pool *pool, const char *handler);

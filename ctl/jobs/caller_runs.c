@@ -3,6 +3,7 @@
 #include "cli/link.h"
 #include "cli/report.h"
 #include "cli/tpctl_spec.h"
+#include "control/home.h"
 #include "jobs/helper_calls.h"
 #include "jobs/log_files.h"
 #include "runner/guardian.h"
@@ -23,7 +24,7 @@ static struct flock *lock_for(uint64_t token)
 
 void become_caller(int dir, uint64_t token)
 {
-    int callers = openat(dir, CALLERS_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int callers = tp_create(dir, CALLERS_FILE, O_RDWR);
     if (callers < 0 || fcntl(callers, F_SETLK, lock_for(token)) < 0)
         die(STATUS_FAILED, "the pool is full, and this process cannot run the job itself: %m");
     fork_guardian();

@@ -9,7 +9,6 @@
 #include "keeper/keeper.h"
 #include "os/clock.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -32,7 +31,7 @@ static int prepare(void)
     }
     store_close();
     if (rc < 0)
-        fputs(rc == -EAGAIN ? "the last pool's keeper still holds the job store" : tp_last_error(), stdout);
+        fputs(tp_last_error(), stdout);
     return rc < 0 ? STATUS_FAILED : has_unfinished ? PREPARED_WITH_JOBS : STATUS_OK;
 }
 
