@@ -39,13 +39,11 @@ function(tpool_add_tools suffix core root)
   file(GLOB commands CONFIGURE_DEPENDS ${tpool_SOURCE_DIR}/ctl/tpctl/*.c)
   file(GLOB records CONFIGURE_DEPENDS ${tpool_SOURCE_DIR}/ctl/records/*.c)
 
-  # Workers are forks of tpctl, so it stands in for the shared library: a module needs none installed.
+  # Workers are forks of tpctl.
   add_executable(tpctl${suffix} ${commands})
   tpool_ctl_may_include(tpctl${suffix} tpctl map jobs runner cli)
   target_link_libraries(tpctl${suffix} PRIVATE ctl_map${suffix} ctl_jobs${suffix} ${core})
-  target_link_options(tpctl${suffix} PRIVATE LINKER:--export-dynamic
-                      LINKER:--version-script=${tpool_SOURCE_DIR}/src/tpool.map
-                      LINKER:-soname,libtpool.so.${tpool_VERSION_MAJOR})
+  tpool_stand_in(tpctl${suffix})
   set_target_properties(tpctl${suffix} PROPERTIES OUTPUT_NAME tpctl RUNTIME_OUTPUT_DIRECTORY ${root}/bin)
 
   # SQLite is in a program of its own, since loading it would double the cost of `tpctl submit`.

@@ -74,17 +74,21 @@ typedef struct {
     uint32_t flags;   /* 0 */
     const void *data; /* the reply, aligned to 8 bytes; valid until tp_release */
     size_t len;
-    uint64_t reserved[4];
+    uint64_t user; /* from its tp_task_options */
+    uint64_t reserved[3];
 } tp_result;
 
-/* When the pool is full, whatever its policy: TP_TRY fails, TP_BLOCK waits. */
+/* When the pool is full, whatever its policy: TP_TRY fails, and TP_BLOCK waits. TP_POLL gives -EAGAIN too,
+ * but counts no rejection, since the caller will wait on tp_room_fd. */
 #define TP_TRY 0x1U
 #define TP_BLOCK 0x2U
+#define TP_POLL 0x4U
 
 typedef struct {
     size_t size;
     uint32_t timeout_ms; /* counted from the task's start; 0: none */
-    uint32_t flags;
+    uint32_t flags;      /* 0, or one of those three */
+    uint64_t user;       /* comes back in the result */
 } tp_task_options;
 
 /* A NULL name means $TPOOL_NAME, else "default".
@@ -96,7 +100,8 @@ typedef struct {
  *   -EMFILE   the pool has 1,000 open handles, or descriptors ran out */
 int tp_open(const char *name, tp_pool **pool);
 
-/* Cancels the handle's unfinished tasks and frees its results. No other thread may be using it. */
+/* Cancels the handle's unfinished tasks and frees its results. No other thread may be using it. If it came
+ * from tp_create, this ends the pool, and returns when the pool's processes are gone. */
 void tp_close(tp_pool *pool);
 
 /* Copies the input and hands the task to the pool. `options` may be NULL. With a NULL `id` nobody waits,
@@ -158,6 +163,23 @@ int tp_poll_fd(tp_pool *pool, int *fd);
 /* Removes a queued task or interrupts a running one, without waiting. -EALREADY: it has ended. */
 int tp_cancel(tp_pool *pool, tp_id id);
 
+/* As tp_cancel, but only if the task has not started. -EBUSY: it is running. */
+int tp_withdraw(tp_pool *pool, tp_id id);
+
+enum tp_progress { TP_QUEUED, TP_STARTED, TP_ENDED };
+
+/* Makes no system call. */
+int tp_get_progress(tp_pool *pool, tp_id id, enum tp_progress *progress);
+
+/* A new descriptor, which becomes readable when a submit may find room or will be refused for good. Poll it,
+ * then close it. */
+int tp_room_fd(tp_pool *pool, int *fd);
+
+/* For a TP_CRASHED task: the signal, the faulting address and the stack, a frame a line. The text is valid
+ * until tp_release.
+ *   -ENODATA  there is none, as after SIGKILL, exit or any other outcome */
+int tp_crash_report(tp_pool *pool, tp_id id, const char **text);
+
 /* Frees the id and its reply. An unfinished task goes on with nobody waiting. */
 void tp_release(tp_pool *pool, tp_id id);
 
@@ -204,11 +226,35 @@ typedef struct {
     uint64_t completed, crashed, rejected;
 } tp_stats;
 
-/* Starts a pool whose workers call `init` in place of a module's tp_module_init, and opens it. It forks, so
- * call it before any thread exists. The pool ends with the calling process. `settings` may be NULL.
- *   -EEXIST   a pool of that name is running; one that is ending is waited for
- *   -EINVAL   a bad name or setting
- *   -ENOEXEC  `init` failed or crashed */
+#define TP_PRELOAD 0x1U  /* the inits run once, in a template that workers are forked from */
+#define TP_PRESTART 0x2U /* start the core workers now */
+
+/* The workers serve `modules`, and are forks of:
+ *   with `init`   the caller as it is now, and call `init`. Threads are at the caller's risk, as with any
+ * fork with `argv`   that program, started afresh. It calls tp_serve else          this program, started
+ * afresh, if it has called tp_serve; or a small installed one */
+typedef struct {
+    size_t size;
+    const char *name;               /* NULL: private, with no name, no file and no need of a home */
+    const tp_settings *settings;    /* may be NULL */
+    int (*init)(tp_module *module); /* may be NULL */
+    const char *const *argv;        /* may be NULL; not together with init */
+    const char *const *modules;     /* paths, ending in NULL; may be NULL */
+    uint64_t flags;
+} tp_pool_options;
+
+/* Starts a pool and opens it. The pool ends with the handle or the calling process, and ignores SIGTERM.
+ *   -EEXIST   a pool of that name is running
+ *   -EINVAL   a bad name, setting or option, or no source of handlers
+ *   -ENOEXEC  an init failed or crashed, or the program cannot be run or does not call tp_serve */
+int tp_create(const tp_pool_options *options, tp_pool **pool);
+
+/* Call it first in main. It returns at once, unless tp_create started this process: then it becomes the pool,
+ * whose workers call `init`, and never returns. `init` may be NULL. */
+void tp_serve(int (*init)(tp_module *module));
+
+/* As tp_create with a name and `init`, but a NULL name means what it does to tp_open, SIGTERM ends the pool,
+ * and tp_close does not. */
 int tp_start(const char *name, const tp_settings *settings, int (*init)(tp_module *module), tp_pool **pool);
 
 int tp_get_settings(tp_pool *pool, tp_settings *settings);

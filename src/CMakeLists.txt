@@ -55,6 +55,20 @@ foreach(library tpool tpool_static)
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()
 
+# Lets a program that has the library's objects stand in for the shared library: its modules need none installed.
+function(tpool_stand_in target)
+  target_link_options(${target} PRIVATE LINKER:--export-dynamic LINKER:--version-script=${tpool_SOURCE_DIR}/src/tpool.map
+                      LINKER:-soname,libtpool.so.${tpool_VERSION_MAJOR})
+endfunction()
+
+# The shared library finds it in a folder beside itself, in a build tree as in an install.
+add_executable(tpool-host host/main.c)
+tpool_may_include(tpool-host)
+tpool_stand_in(tpool-host)
+target_link_libraries(tpool-host PRIVATE tpool_core)
+set_target_properties(tpool-host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/tpool)
+add_dependencies(tpool tpool-host)
+
 if(NOT TPOOL_INSTALL)
   return()
 endif()
@@ -66,6 +80,7 @@ file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_
 configure_file(tpool.pc.in tpool.pc @ONLY)
 
 install(TARGETS tpool tpool_static EXPORT tpool)
+install(TARGETS tpool-host DESTINATION ${CMAKE_INSTALL_LIBDIR}/tpool)
 install(FILES ${PROJECT_SOURCE_DIR}/include/tpool.h TYPE INCLUDE)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tpool.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 install(EXPORT tpool NAMESPACE tpool:: FILE tpoolConfig.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/tpool)

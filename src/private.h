@@ -39,15 +39,28 @@ struct tp_companion_plan {
 
 enum { TP_COMPANION_DIR_FD = 3, TP_COMPANION_LISTENER_FD };
 
+/* What a pool does not outlive. */
+enum tp_tie {
+    TP_TIED_TO_NOTHING,
+    TP_TIED_TO_STARTER,
+    TP_TIED_TO_HANDLE, /* and the starter. Signals are then the starter's to handle */
+};
+
 struct tp_plan {
     const char *name;
-    int dir;
+    int dir;              /* -1 for a private pool */
     tp_settings settings; /* those not given get their defaults, after `prepare` */
     struct tp_sources sources;
     const struct tp_companion_plan *companion; /* or NULL */
-    bool prestart, paused;
+    enum tp_tie tie;
+    bool prestart, paused, preload;
     bool detached; /* it keeps none of the caller's descriptors, and what workers print goes to a file */
-    bool ends_with_starter;
+    bool skips_exit_handlers; /* in workers, since those that are registered are the caller's own */
+
+    /* If set, the supervisor is this program, started afresh. Its tp_serve gives the init, and of the rest it
+     * gets only what tp_create can ask for. */
+    const char *program;
+    const char *const *argv;
 
     /* These run in the supervisor, and may be NULL. */
     int (*prepare)(struct tp_plan *plan);                /* once it holds the pool's lock */
@@ -60,8 +73,24 @@ struct tp_plan {
  * forks first, and the parent only reaps and passes signals on. */
 int tp_supervise(struct tp_plan *plan);
 
-/* Starts the supervisor in a process of its own, and returns when the pool takes work. */
-int tp_launch(struct tp_plan *plan);
+/* The starter's ends of a pool that is tied to it. */
+struct tp_launched {
+    int socket; /* a connection to the supervisor */
+    int pidfd;
+};
+
+/* Starts the supervisor in a process of its own, and returns when the pool takes work. `launched` is for a
+ * pool with a tie. */
+int tp_launch(struct tp_plan *plan, struct tp_launched *launched);
+
+/* Returns when the supervisor is gone, having reaped it if it has come back as a child. Closes the pidfd. */
+void tp_await_exit(int pidfd);
+
+/* tp_launch, and a handle. */
+int tp_launch_and_open(struct tp_plan *plan, tp_pool **pool);
+
+/* The init that this process gave tp_serve. False if it has not called that. */
+bool tp_served_init(int (**init)(tp_module *module));
 
 /* ---- A task, as its handler and its submitter both see it ---- */
 
@@ -119,24 +148,12 @@ tp_id tp_task_in_slot(const tp_pool *pool, uint32_t slot);
 
 struct tp_offer {
     const char *handler;
-    const void *in;
-    size_t len;
-    uint32_t timeout_ms;
-    uint64_t tag;      /* only for a companion. The pool's status and log show it */
+    uint64_t tag;      /* the pool's status and log show it */
     bool meets_policy; /* else a full pool means TP_MUST_WAIT */
 };
 
 enum tp_verdict { TP_ACCEPTED, TP_MUST_WAIT, TP_RUN_HERE, TP_DISCARD };
 
-/* As tp_submit, but it never waits and runs nothing: it returns a verdict, which the caller carries out. */
+/* A companion's tp_submit, with no input. It never waits and runs nothing: it returns a verdict, which the
+ * caller carries out. */
 int tp_offer(tp_pool *pool, const struct tp_offer *offer, tp_id *id);
-
-/* As tp_cancel, but only if the task has not started. */
-bool tp_withdraw(tp_pool *pool, tp_id id);
-
-/* A descriptor, to be closed, that becomes readable when a submit may find room or will be refused. */
-int tp_watch_for_room(tp_pool *pool);
-
-/* Looks for what can leave a task queued: a frozen worker, or a stray write. A client that waits in its own
- * poll calls this about once a second. */
-void tp_check_progress(tp_pool *pool);

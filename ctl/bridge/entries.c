@@ -122,7 +122,7 @@ void entries_add(struct entries *entries, const struct delivery *delivery)
 void entries_withdraw(struct entries *entries, struct entry *entry)
 {
     if (entry->state == ENTRY_WAITING ||
-        (entry->state == ENTRY_SUBMITTED && tp_withdraw(entries->pool, entry->task))) {
+        (entry->state == ENTRY_SUBMITTED && tp_withdraw(entries->pool, entry->task) == 0)) {
         release_task(entries, entry);
         move(entries, entry, ENTRY_WITHDRAWN);
     }
@@ -175,7 +175,7 @@ static bool submit(struct entries *entries, struct entry *entry)
     if (rc == 0) {
         move(entries, entry, ENTRY_SUBMITTED);
     } else if (rc == -EAGAIN) {
-        entries->room_fd = tp_watch_for_room(entries->pool);
+        tp_room_fd(entries->pool, &entries->room_fd);
     } else if (rc == -ESHUTDOWN || rc == -EPIPE || rc == -ENOENT) {
         move(entries, entry, ENTRY_WITHDRAWN);
     } else if (rc == -EMSGSIZE) {
@@ -250,7 +250,6 @@ void entries_withdraw_excess(struct entries *entries)
          entry = TAILQ_PREV(entry, entry_list, link))
         if (tp_now() > tp_after_ms(entry->taken_at, OVERDUE_MS))
             entries_withdraw(entries, entry);
-    tp_check_progress(entries->pool);
 }
 
 void entries_withdraw_all(struct entries *entries)

@@ -24,7 +24,7 @@ static struct flock *lock_for(uint64_t token)
 
 void become_caller(int dir, uint64_t token)
 {
-    int callers = tp_create(dir, CALLERS_FILE, O_RDWR);
+    int callers = tp_create_file(dir, CALLERS_FILE, O_RDWR);
     if (callers < 0 || fcntl(callers, F_SETLK, lock_for(token)) < 0)
         die(STATUS_FAILED, "the pool is full, and this process cannot run the job itself: %m");
     fork_guardian();

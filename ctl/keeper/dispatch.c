@@ -15,9 +15,8 @@
 
 enum {
     LAST_OUTCOMES_MS = 200, /* for a backlog of them, once the supervisor has died */
-    AGAIN_MS = 500, /* after a failure to write or to submit */
+    AGAIN_MS = 500,         /* after a failure to write or to submit */
     CALLER_CHECK_MS = 200,
-    CHECK_PROGRESS_MS = 1000,
 };
 
 static void wake_in(uint64_t ms)
@@ -53,17 +52,10 @@ bool job_of(tp_id task, struct job *job)
     return store_read_job(tp_id_info(keeper.pool, task).tag, job) && task_of(job) == task;
 }
 
-/* A task that has ended may be abandoned while it is in `unsaved`. */
-static void release_task(tp_id task)
-{
-    keeper.tasks -= tp_task_in_slot(keeper.pool, slot_of(task)) == task;
-    tp_release(keeper.pool, task);
-}
-
 void abandon_task(tp_id task)
 {
     tp_cancel(keeper.pool, task);
-    release_task(task);
+    tp_release(keeper.pool, task);
 }
 
 static const char *reason_for(const struct job *job, const tp_result *result)
@@ -116,7 +108,7 @@ static bool save_slice_of_outcomes(void)
     if (!commit_slice())
         return false;
     FOR_EACH_ID (task, saved)
-        release_task(task);
+        tp_release(keeper.pool, task);
     keeper.unsaved.length -= saved.length;
     memmove(keeper.unsaved.at, keeper.unsaved.at + saved.length, keeper.unsaved.length);
     return true;
@@ -152,8 +144,10 @@ static bool save_last_outcomes(void)
             add_id(&keeper.unsaved, task_of(&job));
     uint64_t deadline = tp_deadline(LAST_OUTCOMES_MS);
     bool is_saved = true;
-    for (struct bytes rest = bytes_of(ended), part; keeper.unsaved.length || (rest.length && tp_now() < deadline);) {
-        if (keeper.unsaved.length == 0 && bytes_take(&rest, MIN(rest.length, MOST_SLICE_STEPS * sizeof(tp_id)), &part))
+    for (struct bytes rest = bytes_of(ended), part;
+         keeper.unsaved.length || (rest.length && tp_now() < deadline);) {
+        if (keeper.unsaved.length == 0 &&
+            bytes_take(&rest, MIN(rest.length, MOST_SLICE_STEPS * sizeof(tp_id)), &part))
             buffer_add(&keeper.unsaved, part.at, part.length);
         keeper.is_behind = false;
         if (!(is_saved = save_slice_of_outcomes()) && !keeper.is_behind)
@@ -174,7 +168,6 @@ static int admit_first(struct buffer *admitted)
     int verdict = offer_job(id, false, &task);
     if (verdict == TP_ACCEPTED) {
         TP_FAULT_POINT("keeper.admitted");
-        keeper.tasks++;
         add_id(admitted, task);
         store_enqueue(id, slot_of(task));
     }
@@ -209,15 +202,15 @@ void admit_waiting(void)
     keeper.is_admitting = verdict == TP_ACCEPTED || (keeper.is_admitting && verdict != TP_MUST_WAIT);
     keeper.is_behind |= verdict == TP_ACCEPTED;
     if (verdict == TP_MUST_WAIT && keeper.room_watch < 0) {
-        keeper.room_watch = tp_watch_for_room(keeper.pool);
-        if (keeper.room_watch >= 0)
+        if (tp_room_fd(keeper.pool, &keeper.room_watch) == 0)
             watch_fd(keeper.room_watch, &keeper.room_watch);
     }
     if (verdict != -ENODATA && keeper.room_watch < 0)
         wake_in(AGAIN_MS);
     uint64_t next_retry = store_next_retry();
     keeper.wake_at = MIN(keeper.wake_at, next_retry);
-    store_may_have_ready = store_check() < 0 || keeper.is_admitting || verdict != -ENODATA || next_retry != TP_NEVER;
+    store_may_have_ready =
+        store_check() < 0 || keeper.is_admitting || verdict != -ENODATA || next_retry != TP_NEVER;
 }
 
 /* Ends a slice of those jobs, and frees the list. Ending one may end others in the list, through --after. */
@@ -259,25 +252,6 @@ static bool cancel_waiting(void)
     return end_some(&ids, TP_CANCELLED, "the pool was stopped");
 }
 
-/* A paused pool with nothing running is idle, and costs nothing until the supervisor tells of its resume. */
-static bool may_expect_an_end(void)
-{
-    if (keeper.tasks == 0 || !tp_pool_info(keeper.pool).paused)
-        return keeper.tasks > 0;
-    return store_has_running() || store_check() < 0;
-}
-
-static void check_progress_if_due(void)
-{
-    if (!may_expect_an_end())
-        return;
-    if (tp_now() >= keeper.check_at) {
-        tp_check_progress(keeper.pool);
-        keeper.check_at = tp_deadline(CHECK_PROGRESS_MS);
-    }
-    keeper.wake_at = MIN(keeper.wake_at, keeper.check_at);
-}
-
 static bool settle_dependants(void)
 {
     store_begin();
@@ -293,7 +267,6 @@ static bool do_slices(void)
     if (keeper.may_have_callers)
         check_callers();
     admit_waiting();
-    check_progress_if_due();
     bool is_saved = tp_pool_info(keeper.pool).stop_mode != TP_STOPPED_FOR_GOOD || cancel_waiting();
     keeper.is_behind |= is_saved && store_may_have_unsettled;
     return is_saved;

@@ -43,7 +43,7 @@ static void set_up(void)
     watch_fd(keeper.signals, &keeper.signals);
     watch_fd(keeper.ended_fd, &keeper.ended_fd);
     store_on_end = notify_waiters;
-    count_adopted_tasks();
+    keeper.adopted_slots = tp_pool_info(keeper.pool).slots;
 }
 
 static void handle_event(void *source)

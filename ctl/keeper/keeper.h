@@ -34,15 +34,15 @@ struct keeper {
     struct peers peers, awaiting, held, closed;
     int peer_count;
 
-    size_t tasks;
-    struct buffer unsaved; /* tasks that have ended */
-    uint64_t recovered_to; /* records above this id may still name an earlier pool's tasks */
-    bool is_behind;        /* this round's slices have left work */
-    bool is_admitting;     /* jobs are ready, and the queue may have room that no slice has given them yet */
+    uint32_t adopted_slots; /* its predecessor's tasks are below this */
+    struct buffer unsaved;  /* tasks that have ended */
+    uint64_t recovered_to;  /* records above this id may still name an earlier pool's tasks */
+    bool is_behind;         /* this round's slices have left work */
+    bool is_admitting;      /* jobs are ready, and the queue may have room that no slice has given them yet */
     bool is_orphaned;
     bool may_have_callers; /* false spares a query in each round */
     bool syncs;
-    uint64_t wake_at, check_at;
+    uint64_t wake_at;
     uint64_t sync_at; /* for commits that nobody waits for; or TP_NEVER */
 };
 
@@ -79,7 +79,6 @@ void abandon_task(tp_id task);
 
 /* recovery.c */
 #define ALL_RECOVERED UINT64_MAX
-void count_adopted_tasks(void);
 bool recover_slice(void);
 
 /* server.c */

@@ -2,19 +2,12 @@
  * keeper has its predecessor's. Requests are served meanwhile. */
 #include "keeper/keeper.h"
 
-static uint32_t next_slot, slots;
-
-void count_adopted_tasks(void)
-{
-    slots = tp_pool_info(keeper.pool).slots;
-    for (uint32_t slot = 0; slot < slots; slot++)
-        keeper.tasks += tp_task_in_slot(keeper.pool, slot) != 0;
-}
+static uint32_t next_slot;
 
 /* Returns the first slot that it has not seen. */
 static uint32_t adopt_tasks(uint32_t slot, struct buffer *strays)
 {
-    for (; slot < slots; slot++) {
+    for (; slot < keeper.adopted_slots; slot++) {
         struct job job;
         tp_id task = tp_task_in_slot(keeper.pool, slot);
         if (task && !store_take_step())
@@ -55,7 +48,8 @@ bool recover_slice(void)
     struct buffer strays = {0};
     store_begin();
     uint32_t slot = adopt_tasks(next_slot, &strays);
-    uint64_t recovered_to = slot == slots ? recover_jobs(keeper.recovered_to) : keeper.recovered_to;
+    uint64_t recovered_to =
+        slot == keeper.adopted_slots ? recover_jobs(keeper.recovered_to) : keeper.recovered_to;
     bool is_saved = commit_slice();
     if (is_saved) {
         FOR_EACH_ID (task, bytes_of(strays))

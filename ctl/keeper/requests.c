@@ -58,7 +58,6 @@ static int record_job(uint64_t id, const struct submission *submission, uint64_t
     if (verdict == TP_RUN_HERE)
         store_start(id, 0, true);
     keeper.may_have_callers |= verdict == TP_RUN_HERE;
-    keeper.tasks += task != 0;
     int rc = store_commit();
     if (rc < 0 && task)
         abandon_task(task);

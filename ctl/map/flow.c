@@ -22,7 +22,6 @@ enum {
     MOST_OUTSTANDING_BYTES = 8 << 20,
     LINES_PER_ROUND = 4096,     /* so that a run of skipped lines keeps nothing else waiting */
     READ_AHEAD_BYTES = 8 << 20, /* for progress, which needs the list's end to tell the time left */
-    CHECK_PROGRESS_MS = 1000,
     STRAGGLERS_MS = 250,
 };
 
@@ -42,7 +41,7 @@ struct flow {
     int ended_fd;           /* readable when a task has ended */
     int room;               /* while the queue is full, readable when it may not be */
 
-    uint64_t check_at, stragglers_due;
+    uint64_t stragglers_due;
 
     size_t workers, window;
     uint64_t interval_began, ended_in_interval;
@@ -97,18 +96,15 @@ static bool submit(struct flow *flow, struct input *input)
 {
     tp_pool *pool = flow->map_pool->handle;
     struct bytes task = task_for(flow->work, input);
-    struct tp_offer offer = {.handler = flow->work->handler,
-                             .in = task.at,
-                             .len = task.length,
-                             .timeout_ms = flow->work->command ? 0 : flow->work->limit_ms};
-    int rc = tp_offer(pool, &offer, &input->task);
+    tp_task_options options = {sizeof options, flow->work->command ? 0 : flow->work->limit_ms, TP_POLL, 0};
+    int rc = tp_submit(pool, flow->work->handler, task.at, task.length, &options, &input->task);
     /* Shared memory comes back as tasks end. */
     bool is_temporary = (rc == -ENOSPC || rc == -ENOBUFS) && flow->outstanding_count;
-    if (rc == TP_MUST_WAIT)
-        flow->room = tp_watch_for_room(pool);
+    if (rc == -EAGAIN)
+        tp_room_fd(pool, &flow->room);
     else if (rc < 0 && !is_temporary)
         note_refusal(flow, rc);
-    if (rc != TP_ACCEPTED)
+    if (rc < 0)
         return false;
     TAILQ_REMOVE(&flow->unsent, input, in_flow);
     TAILQ_INSERT_TAIL(&flow->outstanding, input, in_flow);
@@ -263,14 +259,8 @@ static void await_event(struct flow *flow, bool is_busy)
         [ROOM] = {.fd = flow->room, .events = POLLIN},
     };
     bool is_idle = flow->outstanding_count == 0 && TAILQ_EMPTY(&flow->unsent);
-    uint64_t due = MIN(flow->work->command ? flow->stragglers_due : TP_NEVER, flow->check_at);
-    if (poll(fds, WATCHES, sleeps ? tp_ms_until(MIN(is_idle ? TP_NEVER : due, progress_due())) : 0) != 0 ||
-        !sleeps) {
-        flow->check_at = tp_deadline(CHECK_PROGRESS_MS);
-    } else if (tp_now() >= flow->check_at) {
-        tp_check_progress(flow->map_pool->handle);
-        flow->check_at = tp_deadline(CHECK_PROGRESS_MS);
-    }
+    uint64_t due = flow->work->command && !is_idle ? flow->stragglers_due : TP_NEVER;
+    poll(fds, WATCHES, sleeps ? tp_ms_until(MIN(due, progress_due())) : 0);
     if (flow->work->command && tp_now() >= flow->stragglers_due)
         name_stragglers(flow);
     if (fds[LIST].revents)

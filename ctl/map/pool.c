@@ -77,11 +77,11 @@ static void start_private_pool(tp_settings settings, const char *module_paths)
         .sources = {.module_paths = module_paths,
                     .builtins =
                         (struct tp_entry[]){{MAP_HANDLER, handle_map, &map_pool.dir}, {"", NULL, NULL}}},
-        .ends_with_starter = true,
+        .tie = TP_TIED_TO_STARTER,
         .prepare = redirect_workers,
         .state_changed = tidy_when_terminated,
     };
-    if (tp_launch(&plan) < 0 || tp_open_at(map_pool.dir, false, &map_pool.handle) < 0)
+    if (tp_launch_and_open(&plan, &map_pool.handle) < 0)
         die(STATUS_FAILED, "%s", tp_last_error());
 }
 

@@ -17,7 +17,6 @@
 enum {
     SOCKET_NAME_BYTES = 24,
     FIRST_WAIT_MS = 20, /* most turns come sooner, and then need no descriptor for the task's end */
-    CHECK_PROGRESS_MS = 1000,
 };
 
 /* From the guardian to the worker. */
@@ -72,7 +71,7 @@ static void stop_listening(void)
 }
 
 /* Returns whether either became readable. */
-static bool await_either(int fd, int other, int timeout_ms)
+static void await_either(int fd, int other, int timeout_ms)
 {
     struct pollfd fds[] = {{fd, POLLIN, 0}, {other, POLLIN, 0}};
     int signal = await_before_start(fds, timeout_ms);
@@ -80,7 +79,6 @@ static bool await_either(int fd, int other, int timeout_ms)
         stop_listening();
         exit_for_signal(signal);
     }
-    return fds[0].revents || fds[1].revents;
 }
 
 static void queue_up(void)
@@ -90,13 +88,13 @@ static void queue_up(void)
     snprintf(turn.socket_name, sizeof turn.socket_name, "run-%016" PRIx64, random_token());
     if ((turn.listener = tp_listen(turn.scratch, turn.socket_name, SOCK_SEQPACKET)) < 0)
         die(STATUS_FAILED, "%s", tp_last_error());
-    struct tp_offer offer = {.handler = TP_PLACE_HANDLER, .in = turn.socket_name, .len = SOCKET_NAME_BYTES};
-    for (int rc; (rc = tp_offer(pool, &offer, &turn.place.task)) != TP_ACCEPTED;) {
-        if (rc < 0)
+    const tp_task_options options = {.size = sizeof options, .flags = TP_POLL};
+    for (int rc, room = -1; (rc = tp_submit(pool, TP_PLACE_HANDLER, turn.socket_name, SOCKET_NAME_BYTES,
+                                            &options, &turn.place.task)) < 0;) {
+        if (rc != -EAGAIN)
             die_of_submit_error(turn.pool_name, rc);
-        int room = tp_watch_for_room(pool);
-        while (!await_either(room, -1, room < 0 ? FIRST_WAIT_MS : CHECK_PROGRESS_MS) && room >= 0)
-            tp_check_progress(pool);
+        tp_room_fd(pool, &room);
+        await_either(room, -1, room < 0 ? FIRST_WAIT_MS : -1);
         close_fd(&room);
     }
 }
@@ -138,12 +136,9 @@ struct place take_place(const char *pool, int dir)
     queue_up();
     tp_result result;
     for (int ended_fd = -1;;) {
-        bool has_event =
-            await_either(turn.listener, ended_fd, ended_fd < 0 ? FIRST_WAIT_MS : CHECK_PROGRESS_MS);
+        await_either(turn.listener, ended_fd, ended_fd < 0 ? FIRST_WAIT_MS : -1);
         if (accept_worker())
             break;
-        if (!has_event && ended_fd >= 0)
-            tp_check_progress(turn.place.pool);
         int rc = tp_poll_fd(turn.place.pool, &ended_fd);
         if (rc == 0 && (rc = tp_next(turn.place.pool, 0, &turn.place.task, &result)) == 0)
             follow_early_end(&result);

@@ -75,7 +75,7 @@ static _Noreturn void become_command(struct launch *launch)
     if (launch->terms.leaves_batch_policy)
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
     umask(launch->command->umask);
-    tp_reset_signals();
+    tp_reset_signals(NULL);
 
     launch->step = STEP_DESCRIPTORS;
     if (arrange_fds(launch)) {

@@ -172,11 +172,12 @@ static uint64_t collect_page(sqlite3_stmt *page, struct buffer *ids)
 }
 
 /* A condition that no index serves goes in `is_wanted`, so that the page's limit counts every row read. */
-#define SELECT_PAGE(is_wanted, indexed, ...)                                                                 \
-    collect_page(QUERY("SELECT id, " is_wanted " FROM jobs WHERE id > ?1 AND " indexed " ORDER BY id LIMIT ?2", \
-                       SQL_INT(after), SQL_INT(PAGE_ROWS) __VA_OPT__(, ) __VA_ARGS__),                       \
+#define SELECT_PAGE(is_wanted, indexed, ...)                                           \
+    collect_page(QUERY("SELECT id, " is_wanted " FROM jobs WHERE id > ?1 AND " indexed \
+                       " ORDER BY id LIMIT ?2",                                        \
+                       SQL_INT(after), SQL_INT(PAGE_ROWS) __VA_OPT__(, ) __VA_ARGS__), \
                  ids)
-#define SELECT_PAGES(...) \
+#define SELECT_PAGES(...)                                         \
     for (uint64_t after = 0; (after = SELECT_PAGE(__VA_ARGS__));) \
     continue
 
@@ -197,7 +198,9 @@ void store_select(enum job_set set, struct buffer *ids)
     else if (set == JOBS_UNREPORTED)
         SELECT_PAGES("true", "reported = 0");
     else
-        SELECT_PAGES(HAS_ENDED " AND state <> " STATE_OK " AND NOT (state = " STATE_CANCELLED " AND cancel_asked)", "true");
+        SELECT_PAGES(HAS_ENDED " AND state <> " STATE_OK " AND NOT (state = " STATE_CANCELLED
+                               " AND cancel_asked)",
+                     "true");
 }
 
 void store_select_some_waiting(struct buffer *ids)
@@ -249,24 +252,20 @@ uint64_t store_job_in_slot(uint32_t slot)
     return SELECT_ID(IS_UNFINISHED " AND slot = ?", SQL_INT(slot));
 }
 
-#define NEXT_IN(state) \
+#define NEXT_IN(state)                                                                                     \
     "SELECT min(id) AS id FROM jobs INDEXED BY unfinished_jobs WHERE " IS_UNFINISHED " AND state = " state \
     " AND ready_at IS NULL AND id > ?1"
 
 uint64_t store_next_in_pool(uint64_t after)
 {
-    return (uint64_t)SQL("SELECT min(id) FROM (" NEXT_IN(STATE_QUEUED) " UNION ALL " NEXT_IN(STATE_RUNNING) ")",
-                         SQL_INT(after));
+    return (uint64_t)SQL(
+        "SELECT min(id) FROM (" NEXT_IN(STATE_QUEUED) " UNION ALL " NEXT_IN(STATE_RUNNING) ")",
+        SQL_INT(after));
 }
 
 uint64_t store_first_ready(void)
 {
     return SELECT_ID(IS_WAITING " AND ready_at = 0 ORDER BY id LIMIT 1");
-}
-
-bool store_has_running(void)
-{
-    return SELECT_ID(IS_RUNNING " LIMIT 1");
 }
 
 bool store_has_unfinished(void)

@@ -50,7 +50,8 @@ bool store_read_record(uint64_t id, struct record *record);
 
 /* Visits the records of those of the jobs that have one, until `visit` returns false. It gets copies, and no
  * transaction is open meanwhile, so it may take its time. */
-void store_visit_records(struct bytes ids, bool (*visit)(struct record *record, void *context), void *context);
+void store_visit_records(struct bytes ids, bool (*visit)(struct record *record, void *context),
+                         void *context);
 
 enum job_set { JOBS_RUNNING, JOBS_RUN_BY_CALLERS, JOBS_UNREPORTED, JOBS_WORTH_RETRYING };
 
@@ -72,7 +73,6 @@ uint64_t store_job_with_token(uint64_t token);
 uint64_t store_job_with_key(const char *key); /* an unfinished one */
 uint64_t store_job_in_slot(uint32_t slot);
 uint64_t store_first_ready(void); /* of the jobs that wait only for room in the queue */
-bool store_has_running(void);
 bool store_has_unfinished(void);
 
 /* When the next delay before a retry ends, on the monotonic clock; or TP_NEVER. */

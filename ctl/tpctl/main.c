@@ -5,6 +5,8 @@
 
 int main(int argc, char **argv)
 {
+    /* For a module's handler that creates a pool of modules. */
+    tp_serve(NULL);
     static const struct command_entry entries[] = {
         {"start", command_start},   {"stop", command_stop},
         {"status", command_status}, {"submit", command_submit},

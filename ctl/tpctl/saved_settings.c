@@ -59,7 +59,7 @@ int save_settings(const struct tp_plan *plan)
     buffer_add_string(&words, "start");
     add_modules_and_own_settings(plan, &words);
     settings_to_options(&plan->settings, &words);
-    int rc = 0, fd = tp_create(plan->dir, SETTINGS_FILE ".new", O_WRONLY | O_TRUNC);
+    int rc = 0, fd = tp_create_file(plan->dir, SETTINGS_FILE ".new", O_WRONLY | O_TRUNC);
     if (fd < 0 || !write_all(fd, words.at, words.length) || !sync_if_wanted(fd) ||
         renameat(plan->dir, SETTINGS_FILE ".new", plan->dir, SETTINGS_FILE) < 0 ||
         (unlinkat(plan->dir, ENDED_FILE, 0) < 0 && errno != ENOENT) || !sync_if_wanted(plan->dir)) {
@@ -76,7 +76,7 @@ int save_settings(const struct tp_plan *plan)
 
 void note_end_for_good(const struct tp_plan *plan)
 {
-    int fd = tp_create(plan->dir, ENDED_FILE, O_WRONLY);
+    int fd = tp_create_file(plan->dir, ENDED_FILE, O_WRONLY);
     close_fd(&fd);
     sync_if_wanted(plan->dir);
 }

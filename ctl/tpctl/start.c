@@ -201,9 +201,14 @@ static const struct tp_status *start_unless_running(struct tp_plan *plan, int (*
     }
 }
 
+static int launch(struct tp_plan *plan)
+{
+    return tp_launch(plan, NULL);
+}
+
 static int start_detached(struct tp_plan *plan)
 {
-    const struct tp_status *status = start_unless_running(plan, tp_launch);
+    const struct tp_status *status = start_unless_running(plan, launch);
     if (status)
         return compare_with_running(plan, status);
     await_keeper(plan->dir);

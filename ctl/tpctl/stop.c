@@ -4,6 +4,7 @@
 #include "cli/link.h"
 #include "cli/report.h"
 #include "control/home.h"
+#include "jobs/messages.h"
 #include "os/clock.h"
 #include "os/process.h"
 
@@ -17,16 +18,48 @@
 /* A supervisor that has answered its last request has only its exit left to do. */
 enum { EXIT_TIMEOUT_MS = 5000, LEAST_ANSWER_MS = 1000 };
 
-static void print_drained_jobs(const struct tp_answer *answer)
+/* The jobs that --now took out of the queue, until their ids are printed. */
+static struct buffer drained;
+static char why_unrecorded[TP_CAUSE_BYTES];
+
+static void print_drained_jobs(void)
+{
+    FOR_EACH_ID (id, bytes_of(drained))
+        printf("%" PRIu64 "\n", id);
+    fflush(stdout);
+    buffer_free(&drained);
+}
+
+/* Prints them once the keeper has recorded them as cancelled. Else it takes the pool's end to tell. */
+static void confirm_drained_jobs(int dir, const struct tp_answer *answer, uint64_t deadline)
 {
     struct tp_drained *tasks;
+    struct keeper_link link = {.dir = dir, .socket = -1};
     if (tp_answer_drained(answer, &tasks) < 0)
         die(STATUS_FAILED, "%s", tp_last_error());
     for (size_t i = 0; i < answer->reply.value; i++)
         if (tasks[i].is_companions)
-            printf("%" PRIu64 "\n", tasks[i].tag);
-    fflush(stdout);
+            add_id(&drained, tasks[i].tag);
     free(tasks);
+    if (drained.length == 0)
+        return;
+    int rc = ask_keeper(&link, (struct keeper_head){.verb = KEEPER_FLUSH}, (struct bytes){0}, deadline);
+    close_keeper_link(&link);
+    /* Another release's keeper cannot be asked. */
+    if (rc == 0 || rc == -EPROTO)
+        print_drained_jobs();
+    else if (rc != -ENOENT)
+        snprintf(why_unrecorded, sizeof why_unrecorded, "%s", tp_last_error());
+}
+
+static _Noreturn void die_unrecorded(const char *what, bool now)
+{
+    if (why_unrecorded[0])
+        complain("%s", why_unrecorded);
+    suggest(now ? "jobs may run at the next start: once the store can be written, run `tpctl start --paused` "
+                  "and `tpctl stop --now`"
+                : "its disk may be full, or the file \"" TP_OUTPUT_FILE "\" in its directory says why");
+    die(STATUS_FAILED, "%s", what);
 }
 
 static int await_termination(const char *pool, int watch, uint64_t deadline)
@@ -72,18 +105,24 @@ int command_stop(const struct arguments *arguments)
     if (rc < 0 && rc != -ENOENT)
         die_of_pool_error(arguments->pool, rc);
     if (now)
-        print_drained_jobs(&answer);
-    if (option(arguments, "no-wait"))
-        return STATUS_OK;
-    if (is_inside_pool(dir)) {
+        confirm_drained_jobs(dir, &answer, MAX(deadline, tp_deadline(LEAST_ANSWER_MS)));
+    bool waits = !option(arguments, "no-wait");
+    if (waits && is_inside_pool(dir)) {
         complain("not waiting, since the pool is waiting for this command");
-        return STATUS_OK;
+        waits = false;
     }
+    if (!waits && why_unrecorded[0])
+        die_unrecorded("the pool is stopping, but the jobs are not on record as cancelled", now);
+    if (!waits && drained.length == 0)
+        return STATUS_OK;
     rc = rc == 0 ? await_termination(arguments->pool, watch, deadline) : 0;
     if (rc == -EPIPE)
         die(STATUS_FAILED, "the supervisor of pool \"%s\" died before the pool had ended", arguments->pool);
     if (supervisor >= 0)
         tp_await_fd(supervisor, POLLIN, tp_deadline(EXIT_TIMEOUT_MS));
+    if (rc == -EIO)
+        die_unrecorded(tp_last_error(), now);
+    print_drained_jobs();
     if (rc < 0)
         die(STATUS_FAILED, "%s", tp_last_error());
     return STATUS_OK;

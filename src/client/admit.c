@@ -1,9 +1,7 @@
 /* ThreadPoolExecutor's execute and its rejection policies. Runs in clients. */
 #include "client/pool.h"
 
-#include "control/home.h"
 #include "os/fault.h"
-#include "os/process.h"
 #include "os/spin.h"
 #include "shm/doorbell.h"
 #include "shm/mailbox.h"
@@ -11,8 +9,8 @@
 #include "shm/slot.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 /* addWorker with a first task. */
@@ -93,9 +91,9 @@ static __attribute__((noinline)) int reject(tp_pool *pool, uint32_t index, uint6
                                             int rc)
 {
     for (; rc == -EAGAIN || rc == -ESHUTDOWN; rc = execute(pool, index, held)) {
-        enum tp_policy policy = flags & TP_TRY     ? TP_POLICY_ABORT
-                                : flags & TP_BLOCK ? TP_POLICY_BLOCK
-                                                   : (enum tp_policy)tp_ctl(&pool->shm).policy;
+        enum tp_policy policy = flags & TP_TRY                 ? TP_POLICY_ABORT
+                                : flags & (TP_BLOCK | TP_POLL) ? TP_POLICY_BLOCK
+                                                               : (enum tp_policy)tp_ctl(&pool->shm).policy;
         if (policy == TP_POLICY_BLOCK && rc == -EAGAIN)
             return TP_MUST_WAIT;
         if (policy == TP_POLICY_ABORT || policy == TP_POLICY_BLOCK)
@@ -114,16 +112,25 @@ static __attribute__((noinline)) int reject(tp_pool *pool, uint32_t index, uint6
 int tp_admit(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags)
 {
     int rc = execute(pool, index, held);
-    return tp_likely(rc == 0) ? TP_ACCEPTED : reject(pool, index, held, flags, rc);
+    if (tp_unlikely(rc != 0) && (rc = reject(pool, index, held, flags, rc)) != TP_ACCEPTED)
+        return rc;
+    tp_note_unfinished(pool);
+    return TP_ACCEPTED;
 }
 
-int tp_watch_for_room(tp_pool *pool)
+int tp_room_fd(tp_pool *pool, int *fd)
 {
-    tp_hold_standard_fds();
-    int watch = tp_connect(pool->dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET);
-    if (watch >= 0)
-        tp_request_send(watch, (struct tp_request){.verb = TP_ASK_ROOM});
-    return watch;
+    if (tp_check_handle(pool) < 0 || !fd)
+        return tp_bad_id(pool);
+    struct tp_answer answer = {0};
+    int rc = tp_pool_ask(pool, (struct tp_request){.verb = TP_ASK_ROOM_FD}, &answer);
+    *fd = rc == 0 ? answer.fds[0] : -1;
+    if (rc != -EPIPE)
+        return rc;
+    /* The handle's socket has hung up, so it is readable, and the next submit will tell why. */
+    tp_store(&pool->ended, true);
+    *fd = fcntl(pool->socket, F_DUPFD_CLOEXEC, 3);
+    return *fd < 0 ? -errno : 0;
 }
 
 void tp_await_room(tp_pool *pool)
@@ -134,14 +141,13 @@ void tp_await_room(tp_pool *pool)
         if (shm->capacity ? tp_ring_has_room(shm) : tp_mailbox_any_open(shm))
             return;
 
-    struct tp_answer answer = {0};
-    int watch = tp_watch_for_room(pool);
-    TP_FAULT_POINT("submit.awaiting_room");
-    while (watch >= 0 && !tp_await_fd(watch, POLLIN, tp_deadline(5 * (int64_t)TP_SLICE_MS)))
-        tp_check_progress(pool);
+    int room = -1;
     /* If this process or the supervisor is out of descriptors, pause and let the caller try again. */
-    if (watch < 0 || tp_answer_receive(watch, &answer) < 0)
+    if (tp_room_fd(pool, &room) < 0) {
         tp_pool_has_ended(pool, tp_deadline(10));
-    if (watch >= 0)
-        close(watch);
+        return;
+    }
+    TP_FAULT_POINT("submit.awaiting_room");
+    tp_await_fd(room, POLLIN, TP_NEVER);
+    close(room);
 }

@@ -3,39 +3,11 @@
 
 #include "os/clock.h"
 #include "shm/doorbell.h"
-#include "shm/mailbox.h"
 #include "shm/regions.h"
 #include "shm/ring.h"
 
 /* The more tasks a handle has, the less often they are looked at. */
 enum { TASKS_PER_MS = 16 };
-
-static bool is_on_its_way(struct tp_shm *shm, uint32_t index, uint64_t word)
-{
-    struct tp_front front;
-    switch (tp_word_phase(word)) {
-    case TP_PHASE_QUEUED:
-        return tp_ring_holds(shm, index, word) && tp_ring_front(shm, &front) == TP_RING_OK &&
-               front.position <= tp_ring_position(shm, word);
-    case TP_PHASE_HANDED:
-        return tp_mailbox_holds(shm, word);
-    case TP_PHASE_RUNNING:
-        return tp_word_owner(word) < tp_seat_span(shm) &&
-               (tp_load(&shm->header->seats[tp_word_owner(word)].activity) &
-                (TP_ACTIVITY_BUSY | TP_INDEX_MASK)) == (TP_ACTIVITY_BUSY | index);
-    case TP_PHASE_ENDED:
-        return true;
-    case TP_PHASE_FREE:
-    case TP_PHASE_HELD:
-        break;
-    }
-    return false;
-}
-
-bool tp_is_stranded(struct tp_shm *shm, uint32_t index, uint64_t word)
-{
-    return !is_on_its_way(shm, index, word) && tp_load(&shm->slots[index].word) == word;
-}
 
 static void audit_task(tp_pool *pool, uint32_t index, uint32_t state)
 {
@@ -54,7 +26,7 @@ static void audit_task(tp_pool *pool, uint32_t index, uint32_t state)
     }
 }
 
-static void audit(tp_pool *pool)
+void tp_audit(tp_pool *pool)
 {
     uint32_t left = tp_load_relaxed(&pool->live_ids);
     if (tp_now() < tp_load_relaxed(&pool->audit_at))
@@ -79,7 +51,7 @@ void tp_check_progress(tp_pool *pool)
 {
     struct tp_shm *shm = &pool->shm;
     struct tp_front front;
-    audit(pool);
+    tp_audit(pool);
     if (tp_ctl(shm).paused || (shm->capacity && tp_ring_front(shm, &front) == TP_RING_EMPTY))
         return;
     tp_wake_all_workers(shm);

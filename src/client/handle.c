@@ -9,13 +9,13 @@
 #include "shm/regions.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define ID_STATES_BYTES ((TP_SLOTS + 1) * sizeof(uint32_t))
+#define USERS_BYTES (TP_SLOTS * sizeof(uint64_t))
 
 /* Beyond the queue and the workers, a handle may keep this many results. */
 enum { SPARE_RESULTS = 4096 };
@@ -44,17 +44,17 @@ static int map_id_states(tp_pool *pool)
                : 0;
 }
 
-static int attach(tp_pool *pool, int dir, bool as_companion)
+uint64_t *tp_map_users(tp_pool *pool)
 {
-    pool->dir = fcntl(dir, F_DUPFD_CLOEXEC, 3);
-    if (pool->dir < 0)
-        return tp_fail(errno, "cannot open the pool: %m");
-    /* A companion has no use for a later supervisor than its own. */
-    pool->socket = as_companion ? tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET)
-                                : tp_reach_supervisor(dir, TP_NEVER);
-    if (pool->socket < 0)
-        return pool->socket;
+    uint64_t *theirs = NULL,
+             *mine = mmap(NULL, USERS_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mine != MAP_FAILED && !tp_cas(&pool->users, &theirs, mine))
+        munmap(mine, USERS_BYTES);
+    return tp_load(&pool->users);
+}
 
+static int attach(tp_pool *pool, bool as_companion)
+{
     struct tp_answer answer = {0};
     struct tp_request request = {.verb = as_companion ? TP_ASK_ATTACH_COMPANION : TP_ASK_ATTACH,
                                  .argument = TP_LAYOUT_VERSION};
@@ -77,25 +77,37 @@ static int attach(tp_pool *pool, int dir, bool as_companion)
     return 0;
 }
 
-int tp_open_at(int dir, bool as_companion, tp_pool **pool)
+int tp_attach(int socket, bool as_companion, tp_pool **pool)
 {
     tp_pool *opened = malloc(sizeof *opened);
-    if (!opened)
+    if (!opened) {
+        close(socket);
         return tp_fail(ENOMEM, "out of memory");
+    }
     *opened = (tp_pool){
-        .dir = -1,
-        .socket = -1,
+        .socket = socket,
+        .own_supervisor = -1,
+        .report_lock = PTHREAD_MUTEX_INITIALIZER,
         .feed_fd = -1,
         .worker_cpu = UINT8_MAX,
         .socket_lock = PTHREAD_MUTEX_INITIALIZER,
         .feed_lock = PTHREAD_MUTEX_INITIALIZER,
         .module_lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    int rc = attach(opened, dir, as_companion);
+    int rc = attach(opened, as_companion);
     if (rc < 0)
         tp_close(opened);
     *pool = rc < 0 ? NULL : opened;
     return rc;
+}
+
+int tp_open_at(int dir, bool as_companion, tp_pool **pool)
+{
+    /* A companion has no use for a later supervisor than its own. */
+    int socket = as_companion ? tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET)
+                              : tp_reach_supervisor(dir, TP_NEVER);
+    *pool = NULL;
+    return socket < 0 ? socket : tp_attach(socket, as_companion, pool);
 }
 
 int tp_open(const char *name, tp_pool **pool)
@@ -119,9 +131,10 @@ void tp_close(tp_pool *pool)
     if (!pool)
         return;
     /* A forked child shares the socket. It must neither keep the handle open nor close it. */
-    if (pool->id_states && tp_check_handle(pool) == 0)
+    bool is_ours = !pool->id_states || tp_check_handle(pool) == 0;
+    if (is_ours)
         shutdown(pool->socket, SHUT_RDWR);
-    const int fds[] = {pool->socket, pool->dir, pool->feed_fd};
+    const int fds[] = {pool->socket, pool->feed_fd, is_ours ? -1 : pool->own_supervisor};
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
         if (fds[i] >= 0)
             close(fds[i]);
@@ -133,6 +146,10 @@ void tp_close(tp_pool *pool)
         munmap((void *)pool->id_states, ID_STATES_BYTES);
     if (pool->shm.segment)
         tp_shm_detach(&pool->shm);
+    if (pool->users)
+        munmap(pool->users, USERS_BYTES);
+    if (is_ours && pool->own_supervisor >= 0)
+        tp_await_exit(pool->own_supervisor);
     free(pool);
 }
 
@@ -146,7 +163,7 @@ int tp_explain_handle(const tp_pool *pool)
 
 int tp_pool_ask(tp_pool *pool, struct tp_request request, struct tp_answer *answer)
 {
-    if (request.verb == TP_ASK_FEED || request.verb == TP_ASK_SHUTDOWN_NOW)
+    if (request.verb == TP_ASK_FEED || request.verb == TP_ASK_ROOM_FD || request.verb == TP_ASK_SHUTDOWN_NOW)
         tp_hold_standard_fds();
     pthread_mutex_lock(&pool->socket_lock);
     int rc = tp_ask(pool->socket, request, answer);

@@ -81,8 +81,14 @@ static int take(tp_pool *pool, bool then_arm, tp_id *id, tp_result *result)
     if (rc == 0 && then_arm) {
         char bytes[64];
         ssize_t received;
-        while ((received = recv(pool->feed_fd, bytes, sizeof bytes, MSG_DONTWAIT)) > 0)
-            continue;
+        while ((received = recv(pool->feed_fd, bytes, sizeof bytes, MSG_DONTWAIT)) > 0) {
+            if (memchr(bytes, TP_FEED_ASKS_FOR_AUDIT, (size_t)received)) {
+                tp_store_relaxed(&pool->audit_at, 0);
+                tp_audit(pool);
+            }
+        }
+        if (!tp_load_relaxed(&pool->live_ids))
+            tp_cas(&tp_own_client(&pool->shm)->watch, &(uint32_t){TP_WATCH_ON}, TP_WATCH_SETTLED);
         rc = received == 0 ? -EPIPE : 0;
         TP_FAULT_POINT("next.before_arming");
         tp_feed_arm(&pool->shm, feed_of(pool));
@@ -133,6 +139,8 @@ int tp_poll_fd(tp_pool *pool, int *fd)
     int rc = open_feed(pool);
     /* If the supervisor is gone, give out the handle's socket: it has hung up, so it is readable. */
     *fd = rc == -EPIPE ? pool->socket : pool->feed_fd;
+    if (rc == 0 && !atomic_exchange(&pool->is_polled, true) && tp_load(&pool->live_ids))
+        tp_note_unfinished(pool);
     pthread_mutex_unlock(&pool->feed_lock);
     return rc == -EPIPE ? 0 : rc;
 }

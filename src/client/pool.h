@@ -13,21 +13,23 @@
 /* How often a waiter checks for things that cause no wake-up: a dead supervisor, a frozen worker, damage. */
 #define TP_SLICE_MS 200
 
-/* For each slot, the handle keeps the state of its id there: generation:28 | flags:4. Ids are checked against
+/* For each slot, the handle keeps the state of its id there: generation:27 | flags:5. Ids are checked against
  * it and never against shared memory, so no other process can make a stale id valid. */
 enum {
     TP_ID_LIVE = 1,
     TP_ID_WAITED_ON = 2,
     TP_ID_YIELDED = 4, /* by tp_next */
     TP_ID_DRAFT = 8,   /* not submitted yet */
-    TP_ID_FLAGS = 15,
-    TP_ID_GENERATION = 16,
+    TP_ID_HAS_USER = 16,
+    TP_ID_FLAGS = 31,
+    TP_ID_GENERATION = 32,
 };
 
 struct tp_pool {
     struct tp_shm shm;
-    uint64_t id_base;            /* an id is serial:16 | generation:28 | slot:20 */
+    uint64_t id_base;            /* an id is serial:16 | 0 | generation:27 | slot:20 */
     _Atomic uint32_t *id_states; /* and a 1 after the last. In a forked child, all are 0 */
+    _Atomic(uint64_t *) users;   /* by slot; mapped when the first task has one */
     _Atomic uint32_t live_ids;
     _Atomic uint32_t slow_submits; /* that are waiting for room, or running their task here */
     uint32_t quota;
@@ -38,14 +40,18 @@ struct tp_pool {
     _Atomic uint8_t worker_cpu;
     _Atomic uint64_t audit_at;
 
-    int dir, socket;
-    atomic_bool ended; /* the supervisor has hung up */
+    int socket;
+    int own_supervisor; /* a pidfd, if the pool ends with this handle; else -1 */
+    atomic_bool ended;  /* the supervisor has hung up */
     pthread_mutex_t socket_lock;
 
     pthread_mutex_t feed_lock;
     atomic_int feed_fd;
+    atomic_bool is_polled; /* tp_poll_fd has been called */
     struct tp_feed_reader feed_reader;
     uint32_t leftovers_at;
+
+    pthread_mutex_t report_lock;
 
     /* For caller-runs. */
     pthread_mutex_t module_lock;
@@ -123,6 +129,12 @@ static inline tp_id tp_id_issue(tp_pool *pool, uint32_t index, uint32_t flags)
 
 /* handle.c */
 
+/* Takes over a connection to the supervisor, also on failure. */
+int tp_attach(int socket, bool as_companion, tp_pool **pool);
+
+/* NULL if there is no memory for them. */
+uint64_t *tp_map_users(tp_pool *pool);
+
 /* tp_check_handle, with tp_last_error. */
 int tp_explain_handle(const tp_pool *pool);
 
@@ -141,8 +153,11 @@ void tp_await_room(tp_pool *pool);
 
 /* audit.c */
 
-/* Whether an accepted task still has this word and can never end. Only a stray write causes that. */
-bool tp_is_stranded(struct tp_shm *shm, uint32_t index, uint64_t word);
+/* Looks for tasks that a stray write has stranded, unless it has done so lately. */
+void tp_audit(tp_pool *pool);
+
+/* For a thread whose wait goes on: that, and a look for a frozen worker. */
+void tp_check_progress(tp_pool *pool);
 
 /* caller_runs.c */
 
@@ -160,6 +175,15 @@ static inline void tp_note_end(tp_pool *pool, uint32_t index)
 {
     if (tp_unlikely(tp_load(&pool->feed_fd) >= 0))
         tp_mark_for_next(pool, index);
+}
+
+/* Call this once a task has been accepted. A client that only polls cannot look after it. */
+static inline void tp_note_unfinished(tp_pool *pool)
+{
+    _Atomic uint32_t *watch = &tp_own_client(&pool->shm)->watch;
+    if (tp_unlikely(tp_load_relaxed(&pool->is_polled)) && tp_load(watch) != TP_WATCH_ON &&
+        atomic_exchange(watch, TP_WATCH_ON) != TP_WATCH_SETTLED)
+        tp_wake_supervisor(&pool->shm);
 }
 
 /* release.c */

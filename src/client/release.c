@@ -6,7 +6,7 @@
 
 #include <errno.h>
 
-int tp_cancel(tp_pool *pool, tp_id id)
+static int cancel(tp_pool *pool, tp_id id, bool even_if_running)
 {
     uint32_t index = tp_id_slot(id);
     while (tp_id_state(pool, id)) {
@@ -22,6 +22,8 @@ int tp_cancel(tp_pool *pool, tp_id id)
             return -EALREADY;
         } else if (tp_word_phase(word) != TP_PHASE_RUNNING) {
             return -EINVAL;
+        } else if (!even_if_running) {
+            return -EBUSY;
         } else if (tp_word_interrupt(word)) {
             return 0;
         } else if (tp_cas(&pool->shm.slots[index].word, &word,
@@ -34,14 +36,14 @@ int tp_cancel(tp_pool *pool, tp_id id)
     return tp_bad_id(pool);
 }
 
-bool tp_withdraw(tp_pool *pool, tp_id id)
+int tp_cancel(tp_pool *pool, tp_id id)
 {
-    uint32_t index = tp_id_slot(id);
-    for (uint64_t word;
-         tp_word_is_pending(word = tp_load(&pool->shm.slots[index].word)) && tp_id_state(pool, id);)
-        if (tp_slot_withdraw(&pool->shm, index, word, TP_CANCELLED))
-            return true;
-    return false;
+    return cancel(pool, id, true);
+}
+
+int tp_withdraw(tp_pool *pool, tp_id id)
+{
+    return cancel(pool, id, false);
 }
 
 inline void tp_dispose(tp_pool *pool, uint32_t index)

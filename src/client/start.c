@@ -1,4 +1,4 @@
-/* tp_start: launches a supervisor and opens its pool. Runs in the client that starts the pool. */
+/* tp_create and tp_start: launching a supervisor and opening its pool. Runs in the client that starts it. */
 #include "client/pool.h"
 #include "control/home.h"
 #include "control/settings.h"
@@ -8,8 +8,10 @@
 #include "os/io.h"
 #include "os/process.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -32,51 +34,181 @@ static bool says_it_is_running(int dir)
 }
 
 /* The pool of this program's last run may still be ending. */
-static int launch_when_free(struct tp_plan *plan)
+static int launch_when_free(struct tp_plan *plan, struct tp_launched *launched)
 {
     int rc;
-    while ((rc = tp_launch(plan)) == -EEXIST) {
+    while ((rc = tp_launch(plan, launched)) == -EEXIST) {
         struct tp_lock_wait wait = {0};
         while (!says_it_is_running(plan->dir) && (rc = tp_await_supervisor(plan->dir, &wait, TP_NEVER)) == 0)
             continue;
         /* This launch gives the last word, and its error names the holder. */
         if (rc != -ENOENT)
-            return tp_launch(plan);
+            return tp_launch(plan, launched);
     }
     return rc;
 }
 
-/* Or a pool that its starter could not open would keep the name until that process exits. */
-static void end_unopened_pool(int dir)
+int tp_launch_and_open(struct tp_plan *plan, tp_pool **pool)
 {
-    int socket = tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET);
-    if (socket < 0)
-        return;
-    tp_ask(socket, (struct tp_request){.verb = TP_ASK_SHUTDOWN}, &(struct tp_answer){0});
-    close(socket);
+    struct tp_launched launched;
+    int rc = launch_when_free(plan, &launched);
+    if (rc < 0)
+        return rc;
+    /* A pool whose first connection closes without a handle ends. */
+    if ((rc = tp_attach(launched.socket, false, pool)) < 0) {
+        tp_await_exit(launched.pidfd);
+        return rc;
+    }
+    (*pool)->init = plan->sources.init;
+    if (plan->tie == TP_TIED_TO_HANDLE)
+        (*pool)->own_supervisor = launched.pidfd;
+    else
+        close(launched.pidfd);
+    return 0;
+}
+
+static int start(struct tp_plan *plan, const tp_settings *settings, tp_pool **pool)
+{
+    if (settings && TP_IMPORT(&plan->settings, settings) < 0)
+        return -EINVAL;
+    tp_hold_standard_fds();
+    tp_settings_complete(&plan->settings);
+    if (tp_settings_check(&plan->settings) < 0)
+        return -EINVAL;
+    plan->dir = plan->name ? tp_open_pool_dir(plan->name, true) : -1;
+    if (plan->name && plan->dir < 0)
+        return plan->dir;
+    plan->skips_exit_handlers = !plan->program;
+    int rc = tp_launch_and_open(plan, pool);
+    if (plan->name)
+        close(plan->dir);
+    return rc;
 }
 
 int tp_start(const char *name, const tp_settings *settings, int (*init)(tp_module *module), tp_pool **pool)
 {
-    struct tp_plan plan = {.name = tp_pool_name(name), .sources.init = init, .ends_with_starter = true};
     if (!init || !pool)
         return tp_fail(EINVAL, "tp_start needs an init function and a place for the handle");
     *pool = NULL;
-    if (settings && TP_IMPORT(&plan.settings, settings) < 0)
-        return -EINVAL;
-    tp_settings_complete(&plan.settings);
-    if (tp_settings_check(&plan.settings) < 0)
-        return -EINVAL;
+    struct tp_plan plan = {.name = tp_pool_name(name), .sources.init = init, .tie = TP_TIED_TO_STARTER};
+    return start(&plan, settings, pool);
+}
 
+/* What a plan points to. */
+struct provisions {
+    char module_paths[TP_MODULE_PATHS_BYTES], program[PATH_MAX];
+    char *command_line;
+    const char **argv;
+};
+
+/* Absolute, since a caller-runs submitter may be in another directory. Links stay, for a reload to follow. */
+static int list_modules(const char *const *modules, char *paths)
+{
+    char cwd[PATH_MAX] = "", *end = paths + TP_MODULE_PATHS_BYTES - 1;
+    for (; modules && *modules; modules++) {
+        bool is_relative = **modules != '/';
+        if (is_relative && !*cwd && !getcwd(cwd, sizeof cwd))
+            return tp_fail(ENOEXEC, "cannot find the module %s: the current directory: %m", *modules);
+        paths += snprintf(paths, (size_t)(end - paths), "%s%s%s", is_relative ? cwd : "",
+                          is_relative ? "/" : "", *modules) +
+                 1;
+        if (paths > end)
+            return tp_fail(EINVAL, "the modules' paths are over the limit of %d bytes together",
+                           TP_MODULE_PATHS_BYTES);
+    }
+    *paths = '\0';
+    return 0;
+}
+
+/* With the arguments that it was given, in case it reads them before tp_serve. */
+static int choose_this_program(struct tp_plan *plan, struct provisions *provisions)
+{
+    static const char self[] = "/proc/self/exe";
+    FILE *file = fopen("/proc/self/cmdline", "re");
+    size_t length = 0, count = 0;
+    FILE *copy = file ? open_memstream(&provisions->command_line, &length) : NULL;
+    for (int byte; copy && (byte = fgetc(file)) != EOF; count += byte == '\0')
+        fputc(byte, copy);
+    if (file)
+        fclose(file);
+    if (!copy || fclose(copy) != 0 || !(provisions->argv = calloc(count + 2, sizeof *provisions->argv)))
+        return tp_fail(errno, "cannot read this program's arguments from /proc: %m");
+    for (size_t i = 0, at = 0; i == 0 || at < length; at += strlen(provisions->command_line + at) + 1)
+        provisions->argv[i++] = provisions->command_line + at;
+    plan->argv = provisions->argv;
+    /* By its name, which valgrind needs, unless an upgrade has replaced the file. */
+    plan->program = realpath(self, provisions->program) ? provisions->program : self;
+    return 0;
+}
+
+static int choose_host_program(struct tp_plan *plan, struct provisions *provisions)
+{
+    static const char *const argv[] = {"tpool-host", NULL};
+    char library[PATH_MAX], *name = NULL;
+    Dl_info found;
+    if (dladdr(argv, &found) && realpath(found.dli_fname, library))
+        name = strrchr(library, '/');
+    if (!name || strncmp(name, "/libtpool.so", strlen("/libtpool.so")) != 0)
+        return tp_fail(ENOEXEC, "a pool of modules alone needs the installed shared library: "
+                                "with the static one, call tp_serve first in main");
+    snprintf(provisions->program, PATH_MAX, "%.*s/tpool/%s", (int)(name - library), library, *argv);
+    if (access(provisions->program, X_OK) < 0)
+        return tp_fail(ENOEXEC,
+                       "cannot run %s: %m. Install it with the library, or call tp_serve first in main",
+                       provisions->program);
+    plan->program = provisions->program;
+    plan->argv = argv;
+    return 0;
+}
+
+static int choose_workers(const tp_pool_options *options, struct tp_plan *plan, struct provisions *provisions)
+{
+    if (options->init && options->argv)
+        return tp_fail(EINVAL, "give either init or argv, not both");
+    if (options->argv && !*options->argv)
+        return tp_fail(EINVAL, "argv names no program");
+    plan->sources.init = options->init;
+    plan->argv = options->argv;
+    plan->program = options->argv ? *options->argv : NULL;
+    if (options->init || options->argv)
+        return 0;
+    bool serves = tp_served_init(&plan->sources.init);
+    if (!plan->sources.init && !*provisions->module_paths)
+        return tp_fail(EINVAL,
+                       "the pool would have no handlers: give init, argv or modules, or call tp_serve first");
+    return serves ? choose_this_program(plan, provisions) : choose_host_program(plan, provisions);
+}
+
+int tp_create(const tp_pool_options *options, tp_pool **pool)
+{
+    tp_pool_options ours;
+    if (!pool)
+        return tp_fail(EINVAL, "the place for the handle is NULL");
+    *pool = NULL;
+    if (TP_IMPORT(&ours, options) < 0)
+        return -EINVAL;
+    if (ours.flags & ~(uint64_t)(TP_PRELOAD | TP_PRESTART))
+        return tp_fail(EINVAL, "the options have a flag that this release does not know");
+    struct provisions *provisions = calloc(1, sizeof *provisions);
+    if (!provisions)
+        return tp_fail(ENOMEM, "out of memory");
+    struct tp_plan plan = {
+        .name = ours.name,
+        .sources.module_paths = provisions->module_paths,
+        .tie = TP_TIED_TO_HANDLE,
+        .preload = ours.flags & TP_PRELOAD,
+        .prestart = ours.flags & TP_PRESTART,
+    };
+    /* A cancelled thread would leave the pool's processes and descriptors to nobody. */
+    int cancel_state, rc;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     tp_hold_standard_fds();
-    plan.dir = tp_open_pool_dir(plan.name, true);
-    if (plan.dir < 0)
-        return plan.dir;
-    int rc = launch_when_free(&plan);
-    if (rc == 0 && (rc = tp_open_at(plan.dir, false, pool)) < 0)
-        end_unopened_pool(plan.dir);
-    if (rc == 0)
-        (*pool)->init = init;
-    close(plan.dir);
+    if ((rc = list_modules(ours.modules, provisions->module_paths)) == 0 &&
+        (rc = choose_workers(&ours, &plan, provisions)) == 0)
+        rc = start(&plan, ours.settings, pool);
+    pthread_setcancelstate(cancel_state, NULL);
+    free(provisions->command_line);
+    free((void *)provisions->argv);
+    free(provisions);
     return rc;
 }

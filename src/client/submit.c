@@ -24,6 +24,7 @@ struct request {
     uint16_t handler;
     uint32_t timeout_ms, flags;
     uint64_t tag; /* 0: the id */
+    uint64_t user;
 };
 
 TP_HOT int read_request(tp_pool *pool, const char *handler, const tp_task_options *options,
@@ -32,8 +33,14 @@ TP_HOT int read_request(tp_pool *pool, const char *handler, const tp_task_option
     tp_task_options ours = {0};
     if (tp_unlikely(tp_check_handle(pool) < 0 || !handler))
         return tp_bad_id(pool);
-    if (options && (TP_IMPORT(&ours, options) < 0 || ours.flags > TP_BLOCK))
+    if (options && tp_likely(options->size == sizeof ours))
+        ours = *options;
+    else if (options && TP_IMPORT(&ours, options) < 0)
         return -EINVAL;
+    if (tp_unlikely(ours.flags > TP_POLL || ours.flags == (TP_TRY | TP_BLOCK)))
+        return -EINVAL;
+    if (tp_unlikely(ours.user && !tp_load_relaxed(&pool->users) && !tp_map_users(pool)))
+        return tp_shm_explain(&pool->shm, -ENOMEM);
     int name_index = tp_load_relaxed(&pool->last_handler);
     const struct tp_name *last = &pool->shm.header->names[name_index];
     if (tp_unlikely(tp_load(&last->state) != TP_NAME_SERVED ||
@@ -41,7 +48,7 @@ TP_HOT int read_request(tp_pool *pool, const char *handler, const tp_task_option
         name_index = tp_name_find(&pool->shm, handler);
         tp_store_relaxed(&pool->last_handler, (uint16_t)MAX(name_index, 0));
     }
-    *request = (struct request){(uint16_t)name_index, ours.timeout_ms, ours.flags, 0};
+    *request = (struct request){(uint16_t)name_index, ours.timeout_ms, ours.flags, 0, ours.user};
     return name_index < 0 ? -ENOENT : 0;
 }
 
@@ -136,6 +143,8 @@ static int follow_verdict(tp_pool *pool, uint32_t index, uint64_t held, uint32_t
         count_verdict(pool, verdict);
         return verdict;
     }
+    if (verdict == TP_MUST_WAIT && flags & TP_POLL)
+        return -EAGAIN;
     while (verdict == TP_MUST_WAIT) {
         tp_await_room(pool);
         verdict = tp_admit(pool, index, held, flags);
@@ -175,6 +184,15 @@ TP_HOT int dispatch(tp_pool *pool, uint32_t index, uint64_t held, struct request
     return tp_likely(verdict == TP_ACCEPTED) ? 0 : dispatch_slowly(pool, index, held, request.flags, verdict);
 }
 
+/* Returns the flag for the id's state. */
+TP_HOT uint32_t keep_user(tp_pool *pool, uint32_t index, uint64_t user)
+{
+    if (!user)
+        return 0;
+    tp_load_relaxed(&pool->users)[index] = user;
+    return TP_ID_HAS_USER;
+}
+
 TP_HOT int submit(tp_pool *pool, struct request request, const void *in, size_t len, tp_id *id)
 {
     void *input = NULL;
@@ -187,7 +205,7 @@ TP_HOT int submit(tp_pool *pool, struct request request, const void *in, size_t 
     tp_copy(input, in, len);
 
     /* The id is live first, because another thread's tp_next may see the task end before this returns. */
-    tp_id given = id ? tp_id_issue(pool, (uint32_t)index, 0) : 0;
+    tp_id given = id ? tp_id_issue(pool, (uint32_t)index, keep_user(pool, (uint32_t)index, request.user)) : 0;
     int rc = dispatch(pool, (uint32_t)index, held, request, given);
     if (tp_likely(rc == 0 && id))
         *id = given;
@@ -241,7 +259,8 @@ int tp_submit_buffer(tp_pool *pool, const char *handler, tp_id id, size_t len, c
     struct tp_slot *slot = &pool->shm.slots[tp_id_slot(id)];
     uint32_t state = tp_id_state(pool, id);
     if (!(state & TP_ID_DRAFT) || len > tp_load_relaxed(&slot->length) ||
-        !tp_id_change(pool, id, state, state & ~(uint32_t)TP_ID_DRAFT))
+        !tp_id_change(pool, id, state,
+                      (state & ~(uint32_t)TP_ID_DRAFT) | keep_user(pool, tp_id_slot(id), request.user)))
         return -EINVAL;
     uint32_t reserved = tp_load_relaxed(&slot->length);
     tp_store_relaxed(&slot->length, (uint32_t)len);
@@ -257,8 +276,7 @@ int tp_offer(tp_pool *pool, const struct tp_offer *offer, tp_id *id)
 {
     struct request request;
     int rc = read_request(pool, offer->handler, NULL, &request);
-    request.timeout_ms = offer->timeout_ms;
     request.flags = RETURNS_VERDICT | (offer->meets_policy ? 0 : TP_BLOCK);
     request.tag = offer->tag;
-    return rc < 0 ? rc : submit(pool, request, offer->in, offer->len, id);
+    return rc < 0 ? rc : submit(pool, request, NULL, 0, id);
 }

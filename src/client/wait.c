@@ -34,6 +34,8 @@ inline void tp_read_result(tp_pool *pool, uint32_t index, uint64_t word, tp_resu
     if (!result)
         return;
     *result = (tp_result){.outcome = outcome_of(word), .data = slot->bytes};
+    if (tp_load_relaxed(&pool->id_states[index]) & TP_ID_HAS_USER)
+        result->user = tp_load_relaxed(&pool->users)[index];
     if (tp_unlikely(!(tp_word_owner(word) & TP_ENDED_WITH_RESULT)))
         return;
     if (result->outcome == TP_FAILED || result->outcome == TP_CRASHED) {
@@ -51,7 +53,8 @@ inline void tp_read_result(tp_pool *pool, uint32_t index, uint64_t word, tp_resu
         result->len = length;
     } else if (length) {
         /* No address space for the reply, or a stray write: either way it must not pass for an empty one. */
-        *result = (tp_result){.outcome = TP_FAILED, .code = -ENOMEM, .data = slot->bytes};
+        *result =
+            (tp_result){.outcome = TP_FAILED, .code = -ENOMEM, .data = slot->bytes, .user = result->user};
     }
 }
 
@@ -228,6 +231,22 @@ int tp_wait(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
         tp_prefetch_to_write(&pool->shm.slots[(tp_id_slot(id) + LOOK_AHEAD) % TP_SLOTS]);
     tp_store_relaxed(&pool->streak, tp_load_relaxed(&pool->streak) + 1);
     tp_read_result(pool, tp_id_slot(id), word, result);
+    return 0;
+}
+
+int tp_get_progress(tp_pool *pool, tp_id id, enum tp_progress *progress)
+{
+    if (!tp_id_state(pool, id) || !progress)
+        return tp_bad_id(pool);
+    uint64_t word = word_of(pool, id);
+    if (tp_word_phase(word) < TP_PHASE_QUEUED || !tp_id_state(pool, id))
+        return -EINVAL;
+    if (tp_supervisor_died(&pool->shm) && !has_ended(word))
+        tp_wait(pool, id, 0, NULL);
+    word = word_of(pool, id);
+    if (has_ended(word))
+        tp_note_end(pool, tp_id_slot(id));
+    *progress = has_ended(word) ? TP_ENDED : tp_word_is_pending(word) ? TP_QUEUED : TP_STARTED;
     return 0;
 }
 

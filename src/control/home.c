@@ -134,7 +134,7 @@ static void undo_umask(int dir, const char *name)
         fchmodat(dir, name, 0600, 0);
 }
 
-int tp_create(int dir, const char *name, int flags)
+int tp_create_file(int dir, const char *name, int flags)
 {
     /* Before as well as after, in case whoever made it did not get that far. */
     undo_umask(dir, name);

@@ -28,7 +28,7 @@ int tp_open_pool_dir(const char *name, bool create);
 const char *tp_path_in(int dir, const char *name, char path[PATH_MAX]);
 
 /* As openat with O_CREAT and O_CLOEXEC, but the owner can read and write it whatever the umask is or was. */
-int tp_create(int dir, const char *name, int flags);
+int tp_create_file(int dir, const char *name, int flags);
 
 /* Replaces whatever has that name. The socket is non-blocking. */
 int tp_listen(int dir, const char *name, int type);

@@ -134,7 +134,7 @@ static void sign(int lock)
 int tp_lock(int dir, const char *name)
 {
     char path[PATH_MAX];
-    int fd = tp_create(dir, name, O_RDWR);
+    int fd = tp_create_file(dir, name, O_RDWR);
     if (fd >= 0 && fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0) {
         sign(fd);
         return fd;

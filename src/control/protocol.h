@@ -29,6 +29,7 @@ enum tp_verb {
     TP_ASK_ROOM,
     TP_ASK_TERMINATION, /* -EBUSY: the pool has ended, but has left a process that it could not */
     TP_ASK_STRAGGLERS,  /* reply: `value` struct tp_straggler_status */
+    TP_ASK_ROOM_FD,     /* reply: a new connection, which gets the answer to TP_ASK_ROOM */
     TP_VERBS
 };
 

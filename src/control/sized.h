@@ -11,6 +11,7 @@
     tp_hooks: TP_END_OF(tp_hooks, arg),                    \
     tp_task_options: TP_END_OF(tp_task_options, flags),    \
     tp_settings: TP_END_OF(tp_settings, memory_bytes),     \
+    tp_pool_options: TP_END_OF(tp_pool_options, flags),    \
     tp_stats: TP_END_OF(tp_stats, rejected))
 /* clang-format on */
 

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,12 +42,15 @@ const char *tp_last_error(void)
 
 const char *tp_describe_exit(int status)
 {
-    static char text[48];
+    /* In turn, for the threads that fail to create pools at the same time. */
+    static char texts[16][48];
+    static atomic_uint turn;
+    char *text = texts[turn++ % 16];
     if (WIFEXITED(status))
-        snprintf(text, sizeof text, "exited with code %d", WEXITSTATUS(status));
+        snprintf(text, sizeof *texts, "exited with code %d", WEXITSTATUS(status));
     else if (sigabbrev_np(WTERMSIG(status)))
-        snprintf(text, sizeof text, "was killed by SIG%s", sigabbrev_np(WTERMSIG(status)));
+        snprintf(text, sizeof *texts, "was killed by SIG%s", sigabbrev_np(WTERMSIG(status)));
     else
-        snprintf(text, sizeof text, "was killed by signal %d", WTERMSIG(status));
+        snprintf(text, sizeof *texts, "was killed by signal %d", WTERMSIG(status));
     return text;
 }

@@ -114,6 +114,11 @@ bool tp_open_lifeline(int pipe)
     return !has_died;
 }
 
+bool tp_reopen_lifeline(void)
+{
+    return tp_open_lifeline(lifeline);
+}
+
 int tp_on_parent_death(int signal)
 {
     /* Both, since a sibling that was stopped just after its fork still has the write end. */
@@ -207,8 +212,21 @@ void tp_close_fds_except(const int *kept, size_t count)
     }
 }
 
-void tp_reset_signals(void)
+const int tp_crash_signals[TP_CRASH_SIGNALS] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
+
+size_t tp_count_threads(void)
 {
+    struct tp_numbers threads = {0};
+    list_numbered("/proc/self/task", &threads);
+    size_t count = threads.count;
+    tp_numbers_free(&threads);
+    return count;
+}
+
+void tp_reset_signals(const sigset_t *mask)
+{
+    if (mask)
+        sigprocmask(SIG_BLOCK, mask, NULL);
     /* The raw call, since sigaction refuses libc's own two signals, which posix_spawn leaves ignored. All
      * zeros is SIG_DFL in every architecture's struct. */
     static const uint64_t default_action[8];
@@ -216,5 +234,5 @@ void tp_reset_signals(void)
         syscall(SYS_rt_sigaction, number, default_action, NULL, NSIG / 8);
     sigset_t none;
     sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    sigprocmask(SIG_SETMASK, mask ? mask : &none, NULL);
 }

@@ -37,6 +37,9 @@ pid_t tp_mark_of(pid_t pid);
  * here by its read end, whose write end only the parent has. False if the parent is dead already. */
 bool tp_open_lifeline(int pipe);
 
+/* The same, for a fork of a process that has a lifeline, once it has that process's parent. */
+bool tp_reopen_lifeline(void);
+
 /* Chooses the signal that the parent's death sends. Returns the lifeline, which hangs up at that death. */
 int tp_on_parent_death(int signal);
 
@@ -53,5 +56,10 @@ void tp_list_fds(struct tp_numbers *fds);
 /* Closes every descriptor from 3 up that is not listed. Allocates nothing, so it is safe after vfork. */
 void tp_close_fds_except(const int *kept, size_t count);
 
-/* Default dispositions and an empty mask. Safe after vfork. */
-void tp_reset_signals(void);
+enum { TP_CRASH_SIGNALS = 5 };
+extern const int tp_crash_signals[TP_CRASH_SIGNALS];
+
+size_t tp_count_threads(void);
+
+/* Default dispositions, with that mask throughout; NULL for an empty one afterwards. Safe after vfork. */
+void tp_reset_signals(const sigset_t *mask);

@@ -10,6 +10,9 @@
 
 enum { TP_FEED_RUN = 16, TP_FEED_SPAN = 64 * 64 * TP_FEED_RUN };
 
+/* The bytes that the supervisor sends to the descriptor. */
+enum { TP_FEED_HAS_MARKS, TP_FEED_ASKS_FOR_AUDIT };
+
 /* Marks taken out of the shared bitmap and not yet looked at. */
 struct tp_feed_reader {
     uint64_t top, marks;

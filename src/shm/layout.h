@@ -10,7 +10,7 @@
 #include <semaphore.h>
 
 /* Raise it with any change to what is in shared memory, or to how it is used. */
-#define TP_LAYOUT_VERSION 4
+#define TP_LAYOUT_VERSION 5
 
 enum {
     TP_SEATS = 1024, /* a few more than workers: one that has left keeps its seat until it is reaped */
@@ -25,6 +25,8 @@ enum {
     TP_SLOTS = 1 << TP_INDEX_BITS,
     TP_INDEX_MASK = TP_SLOTS - 1,
     TP_INLINE_BYTES = 24,
+    TP_CRASH_FRAMES = 64,
+    TP_CRASH_TEXT_BYTES = 8188,
     TP_REGION_SLOTS = 1024,
     TP_REGIONS = TP_SLOTS / TP_REGION_SLOTS,
 
@@ -117,10 +119,14 @@ struct tp_feed {
     _Atomic uint64_t marks[64];
 };
 
+/* Whether the supervisor looks after a polling client's tasks. See supervisor/polling.c. */
+enum tp_watch { TP_WATCH_OFF, TP_WATCH_ON, TP_WATCH_SETTLED };
+
 /* All that a handle has of its own. It is small, and passes to the next handle with its number. */
 struct tp_client {
     struct tp_feed feed;
     struct tp_regions regions;  /* where it may have a slot */
+    _Atomic uint32_t watch;     /* enum tp_watch */
     _Atomic uint32_t untallied; /* how many of its threads are between making a hole and counting it */
 };
 
@@ -171,6 +177,7 @@ struct tp_header {
     _Atomic uint64_t extent_count[TP_SIZE_CLASSES];
 
     TP_APART _Atomic uint8_t has_feed[TP_CLIENTS];
+    bool is_private;
     uint64_t address_limit; /* the supervisor's RLIMIT_AS, for messages */
     tp_stats final_stats;   /* valid in TP_TERMINATED */
     tp_settings final_settings;
@@ -179,6 +186,12 @@ struct tp_header {
     struct tp_name names[TP_NAMES];
     struct tp_seat seats[TP_SEATS];
     struct tp_waiter waiters[TP_WAITERS];
+};
+
+/* What a worker writes as it crashes. See worker/crash.c. */
+struct tp_last_words {
+    _Atomic uint32_t length;
+    char text[TP_CRASH_TEXT_BYTES];
 };
 
 #define TP_MAX_RING_CELLS (1 << 20)
@@ -190,6 +203,7 @@ struct tp_segment {
     _Atomic uint64_t tally[TP_MAX_RING_CELLS / 4]; /* see tally.h */
     struct tp_slot slots[TP_SLOTS];
     struct tp_client clients[TP_CLIENTS];
+    struct tp_last_words last_words[TP_SEATS];
     /* Each class has half the extents of the one below, from the point where it would exceed 64 GiB. */
     _Alignas(4096) struct tp_extent extents[12 * TP_CLASS_EXTENTS];
 };

@@ -60,12 +60,13 @@ int tp_shm_explain(const struct tp_shm *shm, int error)
         return tp_fail(ENOMEM, "there is too little memory");
     if (error != -ENOSPC)
         return error;
+    const char *where = shm->header && shm->header->is_private ? "" : " (/dev/shm)";
     if (shm->span_shift == TP_CLASS_SPAN_SHIFT)
-        return tp_fail(ENOSPC, "there is no space left in shared memory (/dev/shm)");
+        return tp_fail(ENOSPC, "there is no space left in shared memory%s", where);
     return tp_fail(ENOSPC,
-                   "there is no space left in shared memory (/dev/shm), where the pool's ulimit -f "
-                   "allows %" PRIu64 " MiB of payloads of each size",
-                   UINT64_C(1) << shm->span_shift >> 20);
+                   "there is no space left in shared memory%s, where the pool's ulimit -f allows %" PRIu64
+                   " MiB of payloads of each size",
+                   where, UINT64_C(1) << shm->span_shift >> 20);
 }
 
 int tp_reserve(int fd, uint64_t offset, uint64_t length)
@@ -131,8 +132,10 @@ void tp_shm_detach(struct tp_shm *shm)
 }
 
 /* The name is random and gone at once: nobody can squat on it, and no death leaves it behind. */
-static int open_nameless(void)
+static int open_nameless(bool is_private)
 {
+    if (is_private)
+        return memfd_create("tpool", MFD_CLOEXEC);
     uint64_t random = 0;
     char name[32];
     if (getrandom(&random, sizeof random, 0) < 0)
@@ -144,13 +147,14 @@ static int open_nameless(void)
     return fd;
 }
 
-static int cannot_create(int error)
+static int cannot_create(int error, bool is_private)
 {
-    return tp_fail(error, "cannot create the pool's shared memory in /dev/shm: %s", strerror(error));
+    return tp_fail(error, "cannot create the pool's shared memory %s: %s",
+                   is_private ? "with memfd_create" : "in /dev/shm", strerror(error));
 }
 
 /* Both files get their full size here. Only growing a file is subject to ulimit -f, so no client meets it. */
-static int create_files(int fds[TP_SHM_FDS])
+static int create_files(int fds[TP_SHM_FDS], bool is_private)
 {
     uint64_t most = limit_on(RLIMIT_FSIZE), arena_bytes = (uint64_t)TP_SIZE_CLASSES << TP_CLASS_SPAN_SHIFT;
     if (most < sizeof(struct tp_segment))
@@ -160,23 +164,23 @@ static int create_files(int fds[TP_SHM_FDS])
                        howmany(sizeof(struct tp_segment), 1024), most >> 10);
     while (arena_bytes > most)
         arena_bytes /= 2;
-    fds[TP_FD_SEGMENT] = open_nameless();
-    fds[TP_FD_ARENA] = open_nameless();
+    fds[TP_FD_SEGMENT] = open_nameless(is_private);
+    fds[TP_FD_ARENA] = open_nameless(is_private);
     fds[TP_FD_WAKE] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (fds[0] >= 0 && fds[1] >= 0 && fds[2] >= 0 &&
         ftruncate(fds[TP_FD_SEGMENT], sizeof(struct tp_segment)) == 0 &&
         ftruncate(fds[TP_FD_ARENA], (off_t)arena_bytes) == 0)
         return 0;
-    int rc = cannot_create(errno);
+    int rc = cannot_create(errno, is_private);
     for (int i = 0; i < TP_SHM_FDS; i++)
         if (fds[i] >= 0)
             close(fds[i]);
     return rc;
 }
 
-int tp_shm_create(struct tp_shm *shm, uint32_t capacity)
+int tp_shm_create(struct tp_shm *shm, uint32_t capacity, bool is_private)
 {
-    int fds[TP_SHM_FDS], rc = create_files(fds);
+    int fds[TP_SHM_FDS], rc = create_files(fds, is_private);
     if (rc < 0 || (rc = tp_shm_attach(shm, fds, capacity, TP_SUPERVISOR_CLIENT)) < 0)
         return rc;
     /* Slot 0 is reserved from the start because blank cells and idle seats name it. */
@@ -186,9 +190,10 @@ int tp_shm_create(struct tp_shm *shm, uint32_t capacity)
         (rc = tp_shm_reserve(shm, tp_own_client(shm), sizeof(struct tp_client))) < 0 ||
         (rc = tp_shm_reserve(shm, shm->slots, sizeof *shm->slots)) < 0) {
         tp_shm_detach(shm);
-        return cannot_create(-rc);
+        return cannot_create(-rc, is_private);
     }
     shm->header->layout_version = TP_LAYOUT_VERSION;
+    shm->header->is_private = is_private;
     shm->header->address_limit = limit_on(RLIMIT_AS);
     tp_store(&shm->header->wake_at, TP_NEVER);
     tp_ring_init(shm);

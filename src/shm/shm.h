@@ -33,8 +33,8 @@ struct tp_shm {
     _Atomic(char *) blocks[TP_SIZE_CLASSES][TP_ARENA_BLOCKS]; /* the arena, mapped as it is needed */
 };
 
-/* These two set tp_last_error. */
-int tp_shm_create(struct tp_shm *shm, uint32_t capacity);
+/* These two set tp_last_error. A private pool's memory is not in /dev/shm, whose size is often small. */
+int tp_shm_create(struct tp_shm *shm, uint32_t capacity, bool is_private);
 
 /* Takes over the descriptors, also on failure. */
 int tp_shm_attach(struct tp_shm *shm, const int fds[TP_SHM_FDS], uint32_t capacity, uint32_t client);

@@ -2,6 +2,7 @@
 #include "shm/slot.h"
 
 #include "shm/arena.h"
+#include "shm/mailbox.h"
 #include "shm/regions.h"
 #include "shm/ring.h"
 
@@ -27,6 +28,33 @@ bool tp_wake_waiter_again(struct tp_shm *shm, uint32_t index)
     uint32_t submitter = tp_load_relaxed(&shm->slots[index].submitter) % TP_CLIENTS;
     tp_wake_waiter(shm, index, word, submitter);
     return word & TP_WORD_WAITER || tp_load(&shm->header->has_feed[submitter]);
+}
+
+static bool is_on_its_way(struct tp_shm *shm, uint32_t index, uint64_t word)
+{
+    struct tp_front front;
+    switch (tp_word_phase(word)) {
+    case TP_PHASE_QUEUED:
+        return tp_ring_holds(shm, index, word) && tp_ring_front(shm, &front) == TP_RING_OK &&
+               front.position <= tp_ring_position(shm, word);
+    case TP_PHASE_HANDED:
+        return tp_mailbox_holds(shm, word);
+    case TP_PHASE_RUNNING:
+        return tp_word_owner(word) < tp_seat_span(shm) &&
+               (tp_load(&shm->header->seats[tp_word_owner(word)].activity) &
+                (TP_ACTIVITY_BUSY | TP_INDEX_MASK)) == (TP_ACTIVITY_BUSY | index);
+    case TP_PHASE_ENDED:
+        return true;
+    case TP_PHASE_FREE:
+    case TP_PHASE_HELD:
+        break;
+    }
+    return false;
+}
+
+bool tp_is_stranded(struct tp_shm *shm, uint32_t index, uint64_t word)
+{
+    return !is_on_its_way(shm, index, word) && tp_load(&shm->slots[index].word) == word;
 }
 
 bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome)

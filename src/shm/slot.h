@@ -98,5 +98,8 @@ TP_HOT bool tp_slot_finish(struct tp_shm *shm, uint32_t index, uint64_t *word, e
     return true;
 }
 
+/* Whether an accepted task still has this word and can never end. Only a stray write causes that. */
+bool tp_is_stranded(struct tp_shm *shm, uint32_t index, uint64_t word);
+
 /* Ends a QUEUED or HANDED task without running it. Returns false if its word is no longer `word`. */
 bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome);

@@ -41,7 +41,7 @@ static void note_failure(struct tp_supervisor *sup)
     /* Hang up on its callers, since the companion may never start. */
     for (int socket; (socket = accept4(companion->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
         close(socket);
-    companion->finished = sup->ctl.state == TP_TIDYING;
+    companion->has_failed = companion->finished = sup->ctl.state == TP_TIDYING;
 }
 
 /* A companion gets its socket only when it starts, so one that is running has to start again. */

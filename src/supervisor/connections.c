@@ -63,7 +63,7 @@ static bool drop_if_idle(struct tp_supervisor *sup, struct tp_connection *connec
 {
     if (connection->client < 0 && !connection->awaits)
         tp_serve_connection(sup, connection);
-    if (connection->client >= 0 || connection->awaits)
+    if (connection->client >= 0 || connection->awaits || connection == sup->starters)
         return false;
     tp_send_reply(sup, connection, &(struct tp_answer){.reply.error = tp_out_of_descriptors()});
     tp_close_connection(sup, connection);
@@ -90,6 +90,32 @@ static int drop_idle_connections(struct tp_supervisor *sup, int socket)
     return MIN(lower, socket);
 }
 
+static struct tp_connection *add_connection(struct tp_supervisor *sup, int socket, pid_t pid)
+{
+    struct tp_connection *connection = malloc(sizeof *connection);
+    if (!connection || tp_watch(sup, socket, connection) < 0) {
+        free(connection);
+        turn_away(socket, tp_fail(ENOMEM, "the pool's supervisor is out of memory"));
+        return NULL;
+    }
+    *connection = (struct tp_connection){
+        .socket = socket, .pidfd = -1, .feed_fd = -1, .pid = pid, .client = -1, .accepted = tp_now()};
+    TAILQ_INSERT_TAIL(&sup->connections, connection, link);
+    return connection;
+}
+
+int tp_make_connection(struct tp_supervisor *sup, pid_t pid, struct tp_connection **made)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return tp_out_of_descriptors();
+    fcntl(pair[0], F_SETFL, O_NONBLOCK);
+    if ((*made = add_connection(sup, pair[0], pid)))
+        return pair[1];
+    close(pair[1]);
+    return -ENOMEM;
+}
+
 static void admit(struct tp_supervisor *sup, int socket)
 {
     pid_t pid = tp_peer(socket);
@@ -99,15 +125,7 @@ static void admit(struct tp_supervisor *sup, int socket)
     }
     if (tp_is_reserve_fd(sup, socket + 1))
         socket = drop_idle_connections(sup, socket);
-    struct tp_connection *connection = malloc(sizeof *connection);
-    if (!connection || tp_watch(sup, socket, connection) < 0) {
-        free(connection);
-        turn_away(socket, tp_fail(ENOMEM, "the pool's supervisor is out of memory"));
-        return;
-    }
-    *connection = (struct tp_connection){
-        .socket = socket, .pidfd = -1, .feed_fd = -1, .pid = pid, .client = -1, .accepted = tp_now()};
-    TAILQ_INSERT_TAIL(&sup->connections, connection, link);
+    add_connection(sup, socket, pid);
 }
 
 void tp_accept_connections(struct tp_supervisor *sup)
@@ -125,7 +143,7 @@ void tp_accept_connections(struct tp_supervisor *sup)
         socket = accept4(sup->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (socket >= 0)
             turn_away(socket, tp_out_of_descriptors());
-        sup->spare_fd = fcntl(sup->plan->dir, F_DUPFD_CLOEXEC, 0);
+        sup->spare_fd = fcntl(sup->epoll, F_DUPFD_CLOEXEC, 0);
         if (socket < 0)
             return;
     }
@@ -177,6 +195,11 @@ void tp_close_connection(struct tp_supervisor *sup, struct tp_connection *connec
         sup->clients[connection->client] = NULL;
         sup->handles -= connection->client != TP_COMPANION_CLIENT;
         tp_recover_client(sup, (uint32_t)connection->client);
+    }
+    if (connection == sup->starters) {
+        sup->starters = NULL;
+        if (sup->plan->tie == TP_TIED_TO_HANDLE || connection->client < 0)
+            tp_begin_stop(sup, TP_INTERRUPT_CANCEL, TP_STOPPED_FOR_GOOD, NULL);
     }
     hang_up(sup, &connection->socket);
     hang_up(sup, &connection->pidfd);

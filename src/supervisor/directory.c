@@ -91,8 +91,7 @@ static void watch_directory(struct tp_supervisor *sup)
 
 int tp_claim_directory(struct tp_supervisor *sup)
 {
-    int lock = tp_lock(sup->plan->dir, TP_LOCK_FILE);
-    sup->directory = (struct tp_directory){.lock = lock, .watch = -1, .mend_at = TP_NEVER};
+    int lock = sup->directory.lock = tp_lock(sup->plan->dir, TP_LOCK_FILE);
     return lock == -EAGAIN || lock == -EBUSY
                ? tp_fail(EEXIST, "pool \"%s\" is running already: %s", sup->plan->name, tp_last_error())
                : MIN(lock, 0);

@@ -29,6 +29,22 @@ void tp_note_worker_stop(struct tp_supervisor *sup, struct tp_worker_record *wor
     tp_doorbell_wake(&sup->shm, &tp_seat_of(sup, worker)->doorbell);
 }
 
+/* They go where a reply would, though the reply's length stays 0. */
+static void keep_last_words(struct tp_supervisor *sup, uint32_t seat, uint32_t index)
+{
+    const struct tp_last_words *words = &sup->shm.segment->last_words[seat];
+    _Atomic uint32_t *extent = &sup->shm.slots[index].reply_extent;
+    uint32_t length = sup->has_last_words[seat] ? tp_load(&words->length) : 0;
+    if (length == 0 || length > sizeof words->text ||
+        tp_arena_claim(&sup->shm, index, extent, length + 1, 0) < 0)
+        return;
+    char *text = tp_arena_address(&sup->shm, tp_load_relaxed(extent), length + 1);
+    if (text)
+        *(char *)mempcpy(text, words->text, length) = '\0';
+    else
+        tp_arena_free(&sup->shm, index, extent);
+}
+
 static void end_crashed_task(struct tp_supervisor *sup, uint32_t seat, uint32_t index, int status)
 {
     struct tp_slot *slot = &sup->shm.slots[index];
@@ -45,6 +61,8 @@ static void end_crashed_task(struct tp_supervisor *sup, uint32_t seat, uint32_t 
     sup->repairs[TP_REPAIR_CRASHED_TASK]++;
 
     tp_slot_free_handlers_extents(&sup->shm, index);
+    if (WIFSIGNALED(status))
+        keep_last_words(sup, seat, index);
     tp_store_relaxed(&slot->length, 0);
     tp_store_relaxed(&slot->limit_or_code, WIFEXITED(status) ? (uint32_t)WEXITSTATUS(status) : 0);
     tp_store_relaxed(&slot->signal, WIFSIGNALED(status) ? (uint8_t)WTERMSIG(status) : 0);
@@ -65,10 +83,10 @@ static void explain_failed_start(struct tp_supervisor *sup, const struct tp_work
         tp_fail(ENOEXEC, "it %s while loading the modules%s", tp_describe_exit(status),
                 tp_memory_limit_hint(sup));
     }
-    snprintf(sup->start_error, sizeof sup->start_error, "%s", tp_last_error());
     reported[0] = '\0';
-    tp_log(sup, "worker %d could not start, and will be tried again: %s", worker->pid, sup->start_error);
-    tp_note_failed_start(sup);
+    char who[32];
+    snprintf(who, sizeof who, "worker %d", worker->pid);
+    tp_note_failed_start(sup, who);
 }
 
 enum exit_kind { EXIT_NORMAL, EXIT_ABRUPT, EXIT_RECYCLED, EXIT_FAILED_START };

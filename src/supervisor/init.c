@@ -28,7 +28,8 @@ int tp_leave_init_behind(void)
         return 0;
     sigset_t signals;
     sigemptyset(&signals);
-    for (const int *number = (const int[]){SIGCHLD, SIGTERM, SIGINT, SIGHUP, 0}; *number; number++)
+    sigaddset(&signals, SIGCHLD);
+    for (const int *number = tp_quit_signals; *number; number++)
         sigaddset(&signals, *number);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     signal(SIGCHLD, SIG_DFL);

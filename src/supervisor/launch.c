@@ -1,254 +1,205 @@
-/* Starting a pool. tp_launch runs in the process that starts it, and the rest in the new supervisor. */
+/* Giving a supervisor a process of its own. Runs in the starter, and in the short-lived process between the
+ * two, thanks to which the starter has no child to reap and its waits see none. */
 #include "supervisor/supervisor.h"
 
-#include "control/home.h"
-#include "control/settings.h"
 #include "os/error.h"
+#include "worker.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
-#include <sys/epoll.h>
-#include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Every fork copies the descriptor table, so it is not allowed to grow for ever. */
-enum { MOST_FDS = 16384 };
+/* From a program's start to its tp_serve. */
+enum { SERVE_LIMIT_MS = 10000 };
 
-/* Beside those that it inherits: the supervisor's own, its reserve, and a few clients'. */
-enum { LEAST_FDS = 60 };
-
-struct launch_report {
-    int error;
-    char cause[TP_CAUSE_BYTES];
-};
-
-static void tell_launcher(struct tp_supervisor *sup, int error)
+void tp_send_launch_report(int launcher, bool is_greeting, int error, int fd)
 {
-    struct launch_report report = {.error = error};
-    if (sup->launcher < 0)
-        return;
+    struct tp_launch_report report;
+    memset(&report, 0, sizeof report);
+    report.is_greeting = is_greeting;
+    report.error = error;
     snprintf(report.cause, sizeof report.cause, "%s", error ? tp_last_error() : "");
-    send(sup->launcher, &report, sizeof report, MSG_NOSIGNAL);
-    close(sup->launcher);
-    sup->launcher = -1;
+    tp_send_with_fds(launcher, &report, sizeof report, NULL, 0, &fd, fd >= 0);
 }
 
-static int prepare_process(struct tp_supervisor *sup)
-{
-    /* SIGPIPE and SIGXFSZ are blocked, not ignored, so that no child inherits the choice. */
-    static const int handled[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGXFSZ};
-    sigset_t set;
-    sigemptyset(&set);
-    for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
-        sigaddset(&set, handled[i]);
-    /* Under nohup, a terminal that closes is not to end the pool. */
-    bool ignores_hangup = signal(SIGHUP, SIG_IGN) == SIG_IGN;
-    tp_reset_signals();
-    if (ignores_hangup) {
-        signal(SIGHUP, SIG_IGN);
-        sigdelset(&set, SIGHUP);
-    }
-    sigprocmask(SIG_SETMASK, &set, NULL);
-
-    prctl(PR_SET_NAME, "tpool", 0, 0, 0);
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    sup->epoll = epoll_create1(EPOLL_CLOEXEC);
-    sup->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
-    sup->spare_fd = fcntl(sup->plan->dir, F_DUPFD_CLOEXEC, 0);
-    if (sup->epoll < 0 || sup->signals < 0 || sup->spare_fd < 0 || pipe2(sup->lifeline, O_CLOEXEC) < 0 ||
-        tp_watch(sup, sup->signals, &sup->signals) < 0 ||
-        (sup->starter >= 0 && tp_watch(sup, sup->starter, &sup->starter) < 0) ||
-        (sup->plan->detached &&
-         (pipe2(sup->output_pipe, O_CLOEXEC) < 0 || tp_watch(sup, sup->output_pipe[0], &sup->output) < 0)))
-        return tp_fail(errno, "cannot set up the pool's supervisor: %m");
-    return 0;
-}
-
-/* Workers keep what the starter had open, for linked-in handlers' sake, and none of the supervisor's. */
-static void choose_kept_fds(struct tp_supervisor *sup)
-{
-    struct tp_numbers open = {0};
-    tp_list_fds(&open);
-    for (size_t i = 0; i < open.count; i++)
-        if (open.at[i] != sup->launcher && open.at[i] != sup->starter)
-            tp_numbers_add(&sup->kept_fds, open.at[i]);
-    tp_numbers_free(&open);
-}
-
-/* Raises the limit first, since even listing descriptors takes one. */
-static int provide_fds(struct tp_supervisor *sup)
-{
-    struct rlimit *inherited = &sup->inherited_fd_limit;
-    getrlimit(RLIMIT_NOFILE, inherited);
-    sup->fd_limit = (int)MIN(inherited->rlim_max, MOST_FDS);
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)sup->fd_limit, inherited->rlim_max});
-    choose_kept_fds(sup);
-    size_t needed = sup->kept_fds.count + LEAST_FDS;
-    if ((size_t)sup->fd_limit < needed)
-        return tp_fail(EMFILE, "the limit on open files (ulimit -n) is %d, and the pool needs at least %zu",
-                       sup->fd_limit, needed);
-    /* Workers go back to the inherited limit, but need a few descriptors too. */
-    inherited->rlim_cur = MAX(inherited->rlim_cur, needed);
-    return 0;
-}
-
-static int create_pool(struct tp_supervisor *sup)
-{
-    struct tp_plan *plan = sup->plan;
-    tp_settings_complete(&plan->settings);
-    if (tp_settings_check(&plan->settings) < 0)
-        return -EINVAL;
-    if (plan->companion && (sup->companion.program = open(plan->companion->program, O_PATH | O_CLOEXEC)) < 0)
-        return tp_fail(errno, "cannot open %s: %m", plan->companion->program);
-    int rc = tp_shm_create(&sup->shm, plan->settings.queue);
-    if (rc < 0)
-        return rc;
-    tp_numbers_add(&sup->kept_fds, sup->lifeline[0]);
-    for (int i = 0; i < TP_SHM_FDS; i++)
-        tp_numbers_add(&sup->kept_fds, sup->shm.fds[i]);
-    if (plan->sources.module_paths)
-        memcpy(sup->shm.header->module_paths, plan->sources.module_paths,
-               tp_path_list_bytes(plan->sources.module_paths));
-    sup->ctl.paused = plan->paused;
-    tp_guard_shared_memory(sup);
-    tp_publish(sup);
-    if (tp_watch(sup, sup->shm.fds[TP_FD_WAKE], &sup->shm) < 0)
-        return tp_fail(errno, "cannot set up the pool's supervisor: %m");
-    return tp_start_probe(sup);
-}
-
-/* Starts taking clients, once the probe has loaded the modules. */
-void tp_open_for_work(struct tp_supervisor *sup)
-{
-    struct tp_plan *plan = sup->plan;
-    if ((sup->failure = tp_open_directory(sup)) < 0)
-        return;
-
-    sup->is_open = true;
-    tp_log(sup, "pool started: supervisor %d, core %u, max %u, queue %u", sup->pid, plan->settings.core,
-           plan->settings.max, plan->settings.queue);
-    if (plan->prestart)
-        tp_add_core_workers(sup, TP_MAX_WORKERS, "prestart");
-    tp_pass_on_settings(sup);
-    if (plan->state_changed)
-        plan->state_changed(plan, TP_RUNNING);
-    tell_launcher(sup, 0);
-}
-
-static int run(struct tp_supervisor *sup)
-{
-    struct tp_plan *plan = sup->plan;
-    int rc;
-    if ((rc = tp_require_proc()) < 0)
-        return rc;
-    if ((rc = provide_fds(sup)) < 0 || (rc = tp_claim_directory(sup)) < 0) {
-        /* The caller may try again. */
-        setrlimit(RLIMIT_NOFILE, &sup->inherited_fd_limit);
-        tp_numbers_free(&sup->kept_fds);
-        return rc;
-    }
-    rc = prepare_process(sup);
-    if (rc == 0 && plan->prepare)
-        rc = plan->prepare(plan);
-    if (rc == 0 && (rc = create_pool(sup)) == 0) {
-        tp_run_loop(sup);
-        rc = sup->failure;
-    }
-    if (rc < 0) {
-        sup->probe.pid = 0;
-        tp_kill_all_orphans(sup);
-        tp_leave_directory(sup);
-        if (plan->state_changed)
-            plan->state_changed(plan, TP_TERMINATED);
-    }
-    return rc;
-}
-
-static int supervise(struct tp_plan *plan, int launcher, int starter)
-{
-    /* Static, since the robust list and a signal handler point into it for as long as the process lives. */
-    static struct tp_supervisor supervisor;
-    struct tp_supervisor *sup = &supervisor;
-    memset(sup, 0, sizeof *sup);
-    sup->plan = plan;
-    sup->pid = getpid();
-    sup->started = tp_now();
-    sup->serial = (uint32_t)sup->started;
-    sup->wake_at = TP_NEVER;
-    sup->launcher = launcher;
-    sup->starter = starter;
-    sup->listener = sup->companion.listener = -1;
-    sup->log = (struct tp_log_file){TP_LOG_FILE, -1};
-    sup->output = (struct tp_log_file){TP_OUTPUT_FILE, -1};
-    TAILQ_INIT(&sup->connections);
-    TAILQ_INIT(&sup->closed);
-    TAILQ_INIT(&sup->with_feed);
-    for (int i = 0; i < TP_AWAITED_KINDS; i++)
-        TAILQ_INIT(&sup->waiting[i]);
-
-    int rc = run(sup);
-    tell_launcher(sup, rc);
-    return rc;
-}
-
-int tp_supervise(struct tp_plan *plan)
-{
-    int rc = tp_leave_init_behind();
-    return rc < 0 ? rc : supervise(plan, -1, -1);
-}
-
-static void detach(const struct tp_plan *plan, int launcher, int starter)
+static void detach(const struct tp_plan *plan, int launcher)
 {
     int null = open("/dev/null", O_RDWR);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2(null, fd);
-    tp_close_fds_except((int[]){plan->dir, launcher, starter}, 3);
+    tp_close_fds_except((int[]){plan->dir, launcher}, 2);
 }
 
-/* Twice forked, so that the caller has no child to reap and its waits see none. */
-static _Noreturn void fork_again(struct tp_plan *plan, int launcher, int starter)
+void tp_fork_supervisor(struct tp_plan *plan, int launcher, int starter)
 {
+    /* Or the supervisor's pid could be free again before it has a pidfd. */
+    signal(SIGCHLD, SIG_DFL);
     setsid();
     pid_t pid = fork();
-    if (pid != 0)
-        _exit(pid < 0);
-    if (plan->detached)
-        detach(plan, launcher, starter);
-    _exit(supervise(plan, launcher, starter) < 0);
+    if (pid == 0) {
+        if (plan->detached)
+            detach(plan, launcher);
+        _exit(tp_become_supervisor(plan, launcher, starter) < 0);
+    }
+    int pidfd = -1, rc = pid < 0 ? tp_fail(errno, "cannot fork the pool's supervisor: %m") : 0;
+    if (rc == 0 && plan->tie && (pidfd = tp_open_pidfd(pid)) < 0) {
+        rc = pidfd;
+        kill(pid, SIGKILL);
+        waitpid(pid, NULL, 0);
+    }
+    tp_send_launch_report(launcher, true, rc, pidfd);
+    _exit(0);
 }
 
-int tp_launch(struct tp_plan *plan)
+void tp_await_exit(int pidfd)
 {
-    struct launch_report report = {-ECHILD,
-                                   "the pool's supervisor could not be forked, or died as it started"};
-    int pair[2], starter = -1;
-    if (plan->ends_with_starter && (starter = tp_open_pidfd(getpid())) < 0)
-        return starter;
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0) {
-        int rc = tp_fail(errno, "cannot start the pool: %m");
-        if (starter >= 0)
-            close(starter);
-        return rc;
+    /* Nobody else would continue it, since it is in a session of its own. */
+    syscall(SYS_pidfd_send_signal, pidfd, SIGCONT, NULL, 0);
+    tp_await_fd(pidfd, POLLIN, TP_NEVER);
+    waitid(P_PIDFD, (id_t)pidfd, &(siginfo_t){0}, WEXITED | WNOHANG);
+    close(pidfd);
+}
+
+/* What the starter has heard. The greeting and the outcome can come in either order. */
+struct launch {
+    int socket;
+    bool has_greeting, has_outcome;
+    int error;
+    struct tp_launched fds;
+};
+
+/* False once nothing more has come. */
+static bool read_report(struct launch *launch)
+{
+    struct tp_launch_report report;
+    int fd = -1;
+    size_t fd_count = 1;
+    ssize_t length = tp_receive_with_fds(launch->socket, &report, sizeof report, NULL, 0, &fd, &fd_count);
+    /* A program that left its plan unread resets the socket, and what it sent follows. */
+    if (length == -ECONNRESET)
+        return true;
+    if (length == -EMFILE)
+        report.error = -EMFILE;
+    else if (length != sizeof report)
+        return false;
+    *(report.is_greeting ? &launch->has_greeting : &launch->has_outcome) = true;
+    *(report.is_greeting ? &launch->fds.pidfd : &launch->fds.socket) = fd;
+    if (report.error && !launch->error)
+        launch->error = tp_fail(-report.error, "%.*s", TP_CAUSE_BYTES - 1,
+                                length < 0 ? "this process has too many open files" : report.cause);
+    return true;
+}
+
+/* Until *heard, the end of that process or the deadline. A hangup alone would not do: another
+ * thread's fork may have the other end. */
+static void await_report(struct launch *launch, const bool *heard, int pidfd, uint64_t deadline)
+{
+    struct pollfd fds[] = {{launch->socket, POLLIN, 0}, {pidfd, POLLIN, 0}};
+    for (bool is_over = false;;) {
+        while (read_report(launch))
+            continue;
+        if (*heard || is_over)
+            return;
+        /* A program's descriptors close before it has exited, and the way that it exits tells more. */
+        if (fds[0].revents & POLLHUP)
+            fds[0].fd = -1;
+        fds[0].revents = 0;
+        if (fds[0].fd >= 0 || pidfd >= 0)
+            poll(fds, 2, tp_ms_until(deadline));
+        is_over = fds[1].revents || (fds[0].fd < 0 && pidfd < 0) || tp_now() >= deadline;
     }
-    /* Flush before forking, or every worker that exits would write the caller's buffers again. */
+}
+
+static void await_program(struct launch *launch, const struct tp_plan *plan, pid_t pid)
+{
+    /* The starter may reap it at any time, with a wait of its own or by ignoring SIGCHLD. */
+    int pidfd = tp_open_pidfd(pid), status = 0;
+    bool is_late = false;
+    if (pidfd < 0 && pidfd != -ESRCH)
+        launch->error = pidfd;
+    await_report(launch, &launch->has_greeting, pidfd, pidfd < 0 ? 0 : tp_deadline(SERVE_LIMIT_MS));
+    if (pidfd >= 0) {
+        is_late = !tp_await_fd(pidfd, POLLIN, 0);
+        /* What stands before tp_serve, such as a shell, is left to end by itself once that has been called.
+         */
+        if (launch->has_greeting)
+            tp_await_fd(pidfd, POLLIN, tp_deadline(SERVE_LIMIT_MS));
+        syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
+        close(pidfd);
+    }
+    if (!launch->has_greeting)
+        kill(-pid, SIGKILL);
+    bool has_status = TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid;
+    if (launch->has_greeting || launch->error)
+        return;
+    launch->error = is_late ? tp_fail(ENOEXEC, "%s did not call tp_serve within %d s", plan->program,
+                                      SERVE_LIMIT_MS / 1000)
+                            : tp_fail(ENOEXEC, "%s %s without calling tp_serve", plan->program,
+                                      has_status ? tp_describe_exit(status) : "ended");
+}
+
+static pid_t fork_caller(struct tp_plan *plan, const int pair[2], int starter)
+{
+    /* Here, since in the fork of a program with threads it could meet a lock that nobody will release. */
+    if (plan->skips_exit_handlers)
+        tp_prepare_crash_reports();
+    /* Or every worker that exits would write the caller's buffers again. */
     fflush(NULL);
+    /* The caller's signal handlers must not run in the fork. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
     pid_t pid = fork();
     if (pid == 0) {
         close(pair[0]);
-        fork_again(plan, pair[1], starter);
+        tp_fork_supervisor(plan, pair[1], starter);
     }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return pid < 0 ? tp_fail(errno, "cannot fork the pool's supervisor: %m") : pid;
+}
+
+static int launch_on(struct launch *launch, struct tp_plan *plan, int starter)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
+        return tp_fail(errno, "cannot start the pool: %m");
+    pid_t pid = plan->program ? tp_spawn_program(plan, pair, starter) : fork_caller(plan, pair, starter);
+    launch->socket = pair[0];
     close(pair[1]);
-    if (starter >= 0)
-        close(starter);
-    if (pid > 0) {
+    if (pid < 0)
+        return pid;
+    if (plan->program) {
+        await_program(launch, plan, pid);
+    } else {
         TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
-        TEMP_FAILURE_RETRY(recv(pair[0], &report, sizeof report, 0));
+        await_report(launch, &launch->has_greeting, -1, 0);
     }
-    close(pair[0]);
-    return report.error ? tp_fail(-report.error, "%s", report.cause) : 0;
+    if (launch->has_greeting && !launch->error)
+        await_report(launch, &launch->has_outcome, launch->fds.pidfd, TP_NEVER);
+    if (launch->error || (launch->has_greeting && launch->has_outcome))
+        return launch->error;
+    return tp_fail(ECHILD, "the pool's supervisor died as it started");
+}
+
+int tp_launch(struct tp_plan *plan, struct tp_launched *launched)
+{
+    struct launch launch = {.socket = -1, .fds = {-1, -1}};
+    int starter = plan->tie ? tp_open_pidfd(getpid()) : -1;
+    if (plan->tie && starter < 0)
+        return starter;
+    int rc = launch_on(&launch, plan, starter);
+    const int fds[] = {starter, launch.socket, rc < 0 ? launch.fds.socket : -1};
+    for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    if (rc < 0 && launch.fds.pidfd >= 0)
+        tp_await_exit(launch.fds.pidfd);
+    if (rc == 0 && launched)
+        *launched = launch.fds;
+    return rc;
 }

@@ -177,6 +177,9 @@ static void terminate(struct tp_supervisor *sup)
     int rc = sup->given_up_on ? tp_fail(EBUSY, "the pool has ended, but could not end process %d (%s)",
                                         sup->given_up_on, tp_read_process(sup->given_up_on).name)
                               : 0;
+    if (sup->companion.has_failed)
+        rc = tp_fail(EIO, "the pool has ended, but its %s could not record what became of each %s",
+                     sup->plan->companion->name, sup->plan->companion->tag_name);
     tp_answer_waiting(sup, TP_AWAITS_TERMINATION, rc);
     sup->is_done = true;
 }
@@ -190,8 +193,9 @@ void tp_try_terminate(struct tp_supervisor *sup)
     }
     if (sup->processes == 0 && !sup->probe.pid && tp_may_terminate(sup->ctl, tp_queue_is_empty(sup))) {
         advance_state(sup, TP_TIDYING);
-        if (sup->has_terminated_hook && tp_start_probe(sup) < 0)
+        if (sup->has_terminated_hook && tp_run_terminated_hook(sup) < 0)
             tp_log(sup, "the terminated hook did not run: %s", tp_last_error());
+        tp_drop_template(sup);
         sup->wake_at = 0;
     }
     if (sup->ctl.state != TP_TIDYING || sup->probe.pid || (sup->plan->companion && !sup->companion.finished))

@@ -12,7 +12,7 @@ enum { LOG_FILE_BYTES = 1 << 20 };
 
 static void open_log_file(int dir, struct tp_log_file *file)
 {
-    file->fd = tp_create(dir, file->name, O_WRONLY | O_APPEND);
+    file->fd = tp_create_file(dir, file->name, O_WRONLY | O_APPEND);
 }
 
 static void append(int dir, struct tp_log_file *file, const char *bytes, size_t length)
@@ -47,6 +47,8 @@ static size_t printable_length(const unsigned char *text)
 
 void tp_log(struct tp_supervisor *sup, const char *format, ...)
 {
+    if (sup->plan->dir < 0)
+        return;
     char message[TP_CAUSE_BYTES + 128], line[4 * sizeof message + 64];
     va_list arguments;
     va_start(arguments, format);

@@ -19,6 +19,8 @@ enum {
     ORPHANED_GRACE_MS = 250,
 };
 
+const int tp_quit_signals[] = {SIGTERM, SIGINT, SIGHUP, 0};
+
 int tp_watch(struct tp_supervisor *sup, int fd, void *source)
 {
     return epoll_ctl(sup->epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.ptr = source}});
@@ -40,6 +42,10 @@ static void process_child_event(struct tp_supervisor *sup, pid_t pid, int status
     }
     if (ended && pid == sup->probe.pid)
         tp_process_probe_exit(sup, status);
+    else if (pid == sup->template.process.pid)
+        tp_process_template_event(sup, status);
+    else if (ended && pid == sup->template.spare)
+        sup->template.spare = 0;
     else if (ended && pid == sup->companion.pid)
         tp_process_companion_exit(sup, status);
     else if (pid == sup->companion.pid)
@@ -61,7 +67,8 @@ static void read_signals(struct tp_supervisor *sup)
     ssize_t bytes = read(sup->signals, signals, sizeof signals);
     for (ssize_t i = 0; i < bytes / (ssize_t)sizeof *signals; i++) {
         int number = (int)signals[i].ssi_signo;
-        if (number == SIGTERM || number == SIGINT || number == SIGHUP)
+        if ((number == SIGTERM || number == SIGINT || number == SIGHUP) &&
+            sup->plan->tie != TP_TIED_TO_HANDLE)
             tp_quit(sup, strsignal(number));
     }
     int status;
@@ -110,7 +117,9 @@ static void do_due_work(struct tp_supervisor *sup)
     tp_deliver_interrupts(sup);
     tp_tend_held_seats(sup);
     tp_tend_clients(sup);
+    tp_tend_pollers(sup);
     tp_tend_workers(sup);
+    tp_tend_template(sup);
     tp_tend_companion(sup);
     tend_arena(sup);
     tp_try_terminate(sup);
@@ -125,6 +134,10 @@ static bool handle_own_event(struct tp_supervisor *sup, const void *source)
         eventfd_read(sup->shm.fds[TP_FD_WAKE], &(eventfd_t){0});
     else if (source == &sup->output)
         tp_collect_output(sup);
+    else if (source == &sup->probe)
+        tp_read_probe(sup);
+    else if (source == &sup->template)
+        tp_read_template(sup);
     else if (source == &sup->starter)
         process_starter_exit(sup);
     else if (source == &sup->directory)

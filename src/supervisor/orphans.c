@@ -14,21 +14,21 @@
 /* An orphan that lives on can produce others, which arrive without a signal. */
 enum { SWEEP_AGAIN_MS = 200 };
 
-static bool is_ours(const struct tp_supervisor *sup, pid_t pid)
+bool tp_is_own_child(const struct tp_supervisor *sup, pid_t pid)
 {
     for (uint32_t seat = 0; seat < sup->seat_span; seat++)
         if (sup->workers[seat].pid == pid)
             return true;
-    return pid == sup->companion.pid || pid == sup->probe.pid;
+    return pid == sup->companion.pid || pid == sup->probe.pid || pid == sup->template.process.pid;
 }
 
 /* What a living worker's handler has started is that worker's business. */
 static bool is_orphan(const struct tp_supervisor *sup, pid_t child)
 {
-    if (is_ours(sup, child))
+    if (tp_is_own_child(sup, child))
         return false;
     pid_t owner = tp_mark_of(child);
-    return !owner || !is_ours(sup, owner);
+    return !owner || !tp_is_own_child(sup, owner);
 }
 
 /* Children keep their order, so the search goes on from *known. */
@@ -40,7 +40,8 @@ static struct tp_orphan kill_orphan(struct tp_supervisor *sup, pid_t pid, size_t
     while (at < orphans->count && orphans->at[at].pid != pid)
         at++;
     if (at == orphans->count) {
-        sup->repairs[TP_REPAIR_ORPHAN] += !is_refused;
+        sup->repairs[TP_REPAIR_ORPHAN] +=
+            !is_refused && (!sup->last_template || tp_mark_of(pid) != sup->last_template);
         if (is_refused)
             tp_log(sup, "process %d was left by a dead worker, and the pool may not signal it", pid);
         return (struct tp_orphan){pid, is_refused, orphans->round, tp_now()};

@@ -1,5 +1,6 @@
-/* The probe is a short-lived child that runs the modules' inits, to learn the handlers' names, and at the end
- * the terminated hook. run_probe runs in the probe, and the rest in the supervisor. */
+/* The probe is a child that runs the modules' inits, to learn the handlers' names, and at the end the
+ * terminated hook. With preloading it stays, as the template. run_probe runs in the probe, and the rest in
+ * the supervisor. */
 #include "supervisor/supervisor.h"
 
 #include "handler/module.h"
@@ -9,7 +10,12 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { THREADS_END_MS = 200 };
 
 struct tp_probe_report {
     bool loaded, has_terminated_hook;
@@ -18,42 +24,91 @@ struct tp_probe_report {
     char names[TP_MAX_ENTRIES][TP_MAX_NAME + 1];
 };
 
-static _Noreturn void run_probe(const struct tp_supervisor *sup, struct tp_probe_report *report)
+/* A thread that has been joined can show in /proc for a moment. */
+static bool have_threads_ended(size_t before)
 {
-    const tp_module *module = tp_module_load(&sup->plan->sources, report->progress);
-    if (!module) {
-        snprintf(report->error, sizeof report->error, "%s", tp_last_error());
+    for (uint64_t deadline = tp_deadline(THREADS_END_MS); tp_count_threads() > before; usleep(1000))
+        if (tp_now() > deadline)
+            return false;
+    return true;
+}
+
+static _Noreturn void run_probe(struct tp_supervisor *sup, struct tp_probe_report *report, int channel)
+{
+    if (channel < 0)
+        tp_skip_exit_handlers();
+    size_t threads = channel >= 0 ? tp_count_threads() : 0;
+    tp_module *module = tp_module_load(&sup->plan->sources, report->progress);
+    if (!module || (channel >= 0 && !have_threads_ended(threads))) {
+        snprintf(report->error, sizeof report->error, "%s",
+                 module
+                     ? "the inits left a thread running, which a fork would lack, so they cannot be preloaded"
+                     : tp_last_error());
         exit(EXIT_FAILURE);
     }
+    const tp_hooks *end = module->hooks + module->hook_count;
     for (; report->count < module->count; report->count++)
         memcpy(report->names[report->count], module->entries[report->count].name, TP_MAX_NAME);
-    for (const tp_hooks *hooks = module->hooks; hooks < module->hooks + module->hook_count; hooks++) {
+    for (const tp_hooks *hooks = module->hooks; hooks < end; hooks++)
         report->has_terminated_hook |= hooks->terminated != NULL;
-        if (hooks->terminated && sup->ctl.state == TP_TIDYING)
+    if (channel >= 0)
+        tp_serve_forks(sup, module, channel);
+    for (const tp_hooks *hooks = module->hooks; hooks < end; hooks++)
+        if (hooks->terminated && (channel >= 0 || sup->ctl.state == TP_TIDYING))
             hooks->terminated(hooks->arg);
-    }
     report->loaded = true;
     exit(EXIT_SUCCESS);
+}
+
+static void limit_probe(struct tp_supervisor *sup)
+{
+    uint64_t limit_ms =
+        sup->ctl.state == TP_TIDYING ? MAX(sup->plan->settings.grace_ms, 1000) : TP_LOAD_LIMIT_MS;
+    tp_is_due(sup, sup->probe.kill_at = tp_after_ms(tp_now(), limit_ms));
+}
+
+void tp_forget_probe(struct tp_supervisor *sup, struct tp_probe *probe)
+{
+    if (probe->channel >= 0) {
+        epoll_ctl(sup->epoll, EPOLL_CTL_DEL, probe->channel, NULL);
+        close(probe->channel);
+    }
+    if (probe->report != MAP_FAILED)
+        munmap(probe->report, sizeof *probe->report);
+    *probe = (struct tp_probe){0};
 }
 
 int tp_start_probe(struct tp_supervisor *sup)
 {
     struct tp_probe *probe = &sup->probe;
-    void *report =
+    bool stays = sup->plan->preload && sup->ctl.state != TP_TIDYING;
+    int pair[2] = {-1, -1};
+    *probe = (struct tp_probe){.pid = -1, .memory_bytes = sup->plan->settings.memory_bytes};
+    probe->report =
         mmap(NULL, sizeof *probe->report, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    pid_t pid = report == MAP_FAILED ? -1 : tp_spawn(sup, "tpool-probe");
-    if (pid == 0)
-        run_probe(sup, report);
-    if (pid < 0) {
-        int rc = tp_fail(errno, "cannot start a process to load the modules: %m");
-        if (report != MAP_FAILED)
-            munmap(report, sizeof *probe->report);
-        return rc;
-    }
-    uint64_t limit_ms =
-        sup->ctl.state == TP_TIDYING ? MAX(sup->plan->settings.grace_ms, 1000) : TP_LOAD_LIMIT_MS;
-    *probe = (struct tp_probe){.pid = pid, .kill_at = tp_after_ms(tp_now(), limit_ms), .report = report};
-    tp_is_due(sup, probe->kill_at);
+    if (probe->report != MAP_FAILED &&
+        (!stays || (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0 &&
+                    tp_watch(sup, pair[0], probe) == 0)))
+        probe->pid = tp_spawn(sup, stays ? "tpool-template" : "tpool-probe", pair[1]);
+    if (probe->pid == 0)
+        run_probe(sup, probe->report, pair[1]);
+    int rc = probe->pid < 0 ? tp_fail(errno, "cannot start a process to load the modules: %m") : 0;
+    probe->channel = pair[0];
+    if (pair[1] >= 0)
+        close(pair[1]);
+    if (rc < 0)
+        tp_forget_probe(sup, probe);
+    else
+        limit_probe(sup);
+    return rc;
+}
+
+int tp_run_terminated_hook(struct tp_supervisor *sup)
+{
+    if (!sup->template.process.pid)
+        return tp_start_probe(sup);
+    sup->probe = tp_retire_template(sup);
+    limit_probe(sup);
     return 0;
 }
 
@@ -61,7 +116,7 @@ static int load_result(const struct tp_probe *probe, int status)
 {
     const struct tp_probe_report *report = probe->report;
     const int most = TP_CAUSE_BYTES - 1;
-    if (report->loaded)
+    if (report->loaded && probe->channel < 0)
         return 0;
     if (report->error[0])
         return tp_fail(ENOEXEC, "%.*s", most, report->error);
@@ -112,25 +167,57 @@ static void conclude_reload(struct tp_supervisor *sup, int rc)
     tp_wake_all_workers(&sup->shm);
 }
 
+static void conclude_load(struct tp_supervisor *sup, int rc)
+{
+    bool is_replacement = sup->probe.is_replacement;
+    if (rc == 0 && !is_replacement)
+        rc = publish_names(sup, sup->probe.report);
+    if (rc == 0 && sup->probe.channel >= 0) {
+        tp_drop_template(sup);
+        sup->template.process = sup->probe;
+        sup->probe = (struct tp_probe){0};
+        epoll_ctl(sup->epoll, EPOLL_CTL_MOD, sup->template.process.channel,
+                  &(struct epoll_event){EPOLLIN, {.ptr = &sup->template}});
+    } else {
+        /* If it lives, it is an orphan from now on. */
+        tp_forget_probe(sup, &sup->probe);
+        sup->orphans.sweep_at = 0;
+    }
+    if (is_replacement && rc == 0 && sup->processes >= sup->ctl.workers)
+        sup->failures = 0;
+    if (is_replacement && rc < 0)
+        tp_note_failed_start(sup, "the template");
+    else if (is_replacement)
+        tp_log(sup, "template %d is ready", sup->template.process.pid);
+    else if (sup->is_open)
+        conclude_reload(sup, rc);
+    else if ((sup->failure = rc) == 0)
+        tp_open_for_work(sup);
+}
+
+/* A probe that is to stay says when it is ready. */
+void tp_read_probe(struct tp_supervisor *sup)
+{
+    struct tp_probe *probe = &sup->probe;
+    if (!probe->pid || probe->channel < 0)
+        return;
+    ssize_t length = recv(probe->channel, &(pid_t){0}, sizeof(pid_t), MSG_DONTWAIT);
+    if (length > 0)
+        conclude_load(sup, 0);
+    else if (length == 0 || errno != EAGAIN)
+        epoll_ctl(sup->epoll, EPOLL_CTL_DEL, probe->channel, NULL);
+}
+
 void tp_process_probe_exit(struct tp_supervisor *sup, int status)
 {
-    struct tp_probe probe = sup->probe;
-    sup->probe = (struct tp_probe){0};
     if (sup->ctl.state == TP_TIDYING) {
-        if (!probe.report->loaded)
+        if (!sup->probe.report->loaded)
             tp_log(sup, "the terminated hook did not finish: its process %s", tp_describe_exit(status));
-    } else {
-        int rc = load_result(&probe, status);
-        if (rc == 0)
-            rc = publish_names(sup, probe.report);
-        else
-            tp_fail(-rc, "%s%s", tp_last_error(), tp_memory_limit_hint(sup));
-        if (sup->is_open)
-            conclude_reload(sup, rc);
-        else if ((sup->failure = rc) == 0)
-            tp_open_for_work(sup);
+        tp_forget_probe(sup, &sup->probe);
+        return;
     }
-    munmap(probe.report, sizeof *probe.report);
+    int rc = load_result(&sup->probe, status);
+    conclude_load(sup, rc < 0 ? tp_fail(-rc, "%s%s", tp_last_error(), tp_memory_limit_hint(sup)) : 0);
 }
 
 /* A worker that is in a task does not count: it reads the ctl word before taking another. */

@@ -94,11 +94,11 @@ void tp_verify_published(struct tp_supervisor *sup)
 void tp_abandon_damaged(struct tp_supervisor *sup, const char *what)
 {
     tp_log(sup, "pool ends: its shared memory is damaged: %s", what);
-    if (!sup->plan->detached && !sup->plan->ends_with_starter)
+    if (!sup->plan->detached && !sup->plan->tie)
         dprintf(STDERR_FILENO, "tpool: the pool ends, as its shared memory is damaged: %s\n", what);
     /* With their records forgotten, tp_kill_all_orphans kills the workers and the probe too. */
     sup->seat_span = 0;
-    sup->probe.pid = 0;
+    sup->probe.pid = sup->template.process.pid = 0;
     tp_kill_all_orphans(sup);
     _exit(EXIT_FAILURE);
 }

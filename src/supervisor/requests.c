@@ -81,6 +81,7 @@ static int open_feed(struct tp_supervisor *sup, struct tp_connection *connection
     connection->feed_fd = pair[0];
     TAILQ_INSERT_TAIL(&sup->with_feed, connection, feed_link);
     tp_store(&feed->arming, TP_FEED_UNARMED);
+    tp_store(&sup->shm.segment->clients[connection->client].watch, TP_WATCH_OFF);
     tp_store(&sup->shm.header->has_feed[connection->client], 1);
     answer->fds[answer->fd_count++] = pair[1];
     return 0;
@@ -127,6 +128,23 @@ static int answer_later(struct tp_supervisor *sup, struct tp_connection *connect
     return ANSWERED_LATER;
 }
 
+static int make_room_fd(struct tp_supervisor *sup, const struct tp_connection *connection,
+                        struct tp_answer *answer)
+{
+    struct tp_connection *made;
+    int fd = tp_make_connection(sup, connection->pid, &made);
+    if (fd < 0)
+        return fd;
+    int rc = answer_later(sup, made, TP_AWAITS_ROOM);
+    if (rc < 0) {
+        tp_close_connection(sup, made);
+        close(fd);
+        return rc;
+    }
+    answer->fds[answer->fd_count++] = fd;
+    return 0;
+}
+
 static int serve(struct tp_supervisor *sup, struct tp_connection *connection,
                  const struct tp_request *request, struct tp_answer *answer)
 {
@@ -170,6 +188,8 @@ static int serve(struct tp_supervisor *sup, struct tp_connection *connection,
             return tp_fail(ENOMEM, "the pool's supervisor is out of memory");
         answer->reply.value = tp_list_stragglers(sup, answer->stragglers);
         return 0;
+    case TP_ASK_ROOM_FD:
+        return make_room_fd(sup, connection, answer);
     case TP_VERBS:
         break;
     }
@@ -209,13 +229,5 @@ void tp_tend_clients(struct tp_supervisor *sup)
         sup->room_wanted = false;
         tp_publish(sup);
         tp_answer_waiting(sup, TP_AWAITS_ROOM, 0);
-    }
-
-    struct tp_connection *connection;
-    TAILQ_FOREACH (connection, &sup->with_feed, feed_link) {
-        _Atomic uint32_t *arming = &sup->shm.segment->clients[connection->client].feed.arming;
-        uint32_t due = TP_FEED_DUE;
-        if (tp_load(arming) == due && tp_cas(arming, &due, TP_FEED_UNARMED))
-            send(connection->feed_fd, "", 1, MSG_NOSIGNAL);
     }
 }

@@ -25,7 +25,7 @@ const char *tp_memory_limit_hint(const struct tp_supervisor *sup)
     return sup->plan->settings.memory_bytes ? remark : "";
 }
 
-/* Registered first, so it runs last: a module's exit handlers run, and those of the pool's starter do not. */
+/* Exit handlers run newest first. */
 static void exit_at_once(int code, void *unused)
 {
     (void)unused;
@@ -33,7 +33,12 @@ static void exit_at_once(int code, void *unused)
     _exit(code);
 }
 
-static void become_plain_process(struct tp_supervisor *sup, const char *title)
+void tp_skip_exit_handlers(void)
+{
+    on_exit(exit_at_once, NULL);
+}
+
+void tp_follow_supervisor(const struct tp_supervisor *sup, const char *title)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != sup->pid)
@@ -42,7 +47,35 @@ static void become_plain_process(struct tp_supervisor *sup, const char *title)
     tp_mark_descendants();
     /* Out of reach of a terminal's Ctrl-C, and of kill(0) in another worker. */
     setpgid(0, 0);
+}
 
+static void do_nothing(int signal)
+{
+    (void)signal;
+}
+
+static void give_signals_back(const struct tp_supervisor *sup)
+{
+    for (int i = 0; i < TP_CRASH_SIGNALS; i++) {
+        const struct sigaction *action = &sup->inherited_crash_actions[i];
+        sigaction(tp_crash_signals[i], action->sa_handler == SIG_IGN ? &(struct sigaction){0} : action, NULL);
+    }
+    /* Not ignored, since the programs that a handler runs would inherit that. */
+    for (const int *number = tp_quit_signals; sup->plan->tie == TP_TIED_TO_HANDLE && *number; number++)
+        sigaction(*number, &(struct sigaction){.sa_handler = do_nothing, .sa_flags = SA_RESTART}, NULL);
+    /* As a background process group it would stop at its first use of the terminal. */
+    signal(SIGTTOU, SIG_IGN);
+    signal(SIGTTIN, SIG_IGN);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static void become_plain_process(struct tp_supervisor *sup, const char *title, int fd)
+{
+    tp_follow_supervisor(sup, title);
+    if (fd >= 0 && !tp_numbers_add(&sup->kept_fds, fd))
+        _exit(EXIT_FAILURE);
     if (sup->plan->detached) {
         dup2(sup->output_pipe[1], STDOUT_FILENO);
         dup2(sup->output_pipe[1], STDERR_FILENO);
@@ -54,22 +87,15 @@ static void become_plain_process(struct tp_supervisor *sup, const char *title)
     setrlimit(RLIMIT_NOFILE, &sup->inherited_fd_limit);
     if (sup->plan->settings.memory_bytes)
         tp_limit_memory(sup, 0);
-
-    sigset_t none;
-    sigemptyset(&none);
-    signal(SIGBUS, SIG_DFL);
-    signal(SIGABRT, SIG_DFL);
-    /* As a background process group it would stop at its first use of the terminal. */
-    signal(SIGTTOU, SIG_IGN);
-    signal(SIGTTIN, SIG_IGN);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    on_exit(exit_at_once, NULL);
+    give_signals_back(sup);
+    if (sup->plan->skips_exit_handlers)
+        tp_skip_exit_handlers();
 }
 
-pid_t tp_spawn(struct tp_supervisor *sup, const char *title)
+pid_t tp_spawn(struct tp_supervisor *sup, const char *title, int fd)
 {
     pid_t pid = fork();
     if (pid == 0)
-        become_plain_process(sup, title);
+        become_plain_process(sup, title, fd);
     return pid;
 }

@@ -67,6 +67,7 @@ struct tp_connection {
     int client; /* -1 unless attached */
     uint64_t accepted;
     enum tp_awaited awaits;
+    uint64_t watch_at; /* see polling.c; 0 if it is not watched */
 };
 
 TAILQ_HEAD(tp_connections, tp_connection);
@@ -88,7 +89,17 @@ struct tp_probe {
     pid_t pid;
     uint64_t kill_at;
     bool timed_out;
+    bool is_replacement; /* for a dead template: the workers that are there stay */
+    int channel;         /* if it is to stay as the template */
     struct tp_probe_report *report;
+    uint64_t memory_bytes; /* its limit */
+};
+
+struct tp_template {
+    struct tp_probe process;
+    pid_t spare;            /* a fork of it that waits for a seat */
+    uint64_t answer_due_at; /* 0 unless a fork has been ordered */
+    bool is_stopped;
 };
 
 struct tp_companion {
@@ -98,6 +109,7 @@ struct tp_companion {
     uint64_t start_at, started;
     bool needs_signal; /* the state has changed, or a pause has ended */
     bool stopped, finished;
+    bool has_failed; /* it is finished only because no try at ending it well was left */
 };
 
 struct tp_orphan {
@@ -125,6 +137,7 @@ struct tp_supervisor {
     enum tp_stop_mode stop_mode;
 
     struct tp_worker_record workers[TP_SEATS];
+    bool has_last_words[TP_SEATS]; /* reserved */
     uint32_t seat_span, processes, largest;
     uint32_t failures; /* failed worker starts in a row */
     uint64_t retry_at;
@@ -133,6 +146,8 @@ struct tp_supervisor {
 
     struct tp_connections connections, closed, with_feed, waiting[TP_AWAITED_KINDS];
     struct tp_connection *clients[TP_CLIENTS];
+    struct tp_connection *starters; /* the first connection, while the pool would end with it */
+    uint64_t nudge_at;
     uint32_t handles, serial;
     uint64_t lacks_pidfds;          /* for how many clients */
     struct tp_regions left_regions; /* where clients that have gone may have left tasks */
@@ -148,6 +163,8 @@ struct tp_supervisor {
 
     struct tp_directory directory;
     struct tp_probe probe;
+    struct tp_template template;
+    pid_t last_template; /* whose end is no repair */
     bool has_terminated_hook;
     struct tp_companion companion;
     struct tp_log_file log, output;
@@ -157,6 +174,7 @@ struct tp_supervisor {
     int fd_limit;
     struct rlimit inherited_fd_limit;
     struct tp_numbers kept_fds;
+    struct sigaction inherited_crash_actions[TP_CRASH_SIGNALS];
 
     uint64_t wake_at, trim_at;
     bool is_open, is_done;
@@ -207,10 +225,28 @@ enum { TP_LOAD_LIMIT_MS = 60000 };
 void tp_run_loop(struct tp_supervisor *sup);
 int tp_watch(struct tp_supervisor *sup, int fd, void *source);
 
+/* SIGTERM, SIGINT, SIGHUP and 0. */
+extern const int tp_quit_signals[];
+
 /* Ends the pool as SIGTERM does. */
 void tp_quit(struct tp_supervisor *sup, const char *why);
 
-/* launch.c */
+/* launch.c: what a new supervisor, and the process that forks it, send to the starter. */
+struct tp_launch_report {
+    bool is_greeting; /* with the supervisor's pidfd. The other kind is the outcome, with a connection */
+    int error;
+    char cause[TP_CAUSE_BYTES];
+};
+
+/* The cause of an error is tp_last_error. `fd` may be -1. */
+void tp_send_launch_report(int launcher, bool is_greeting, int error, int fd);
+_Noreturn void tp_fork_supervisor(struct tp_plan *plan, int launcher, int starter);
+
+/* serve.c: runs the plan's program, which gets the launcher's socket. Returns its pid. */
+pid_t tp_spawn_program(const struct tp_plan *plan, const int pair[2], int starter);
+
+/* setup.c */
+int tp_become_supervisor(struct tp_plan *plan, int launcher, int starter);
 void tp_open_for_work(struct tp_supervisor *sup);
 
 /* directory.c, in the order of a pool's life. Claiming takes the lock, or gives -EEXIST; opening makes the
@@ -222,8 +258,15 @@ void tp_tend_directory(struct tp_supervisor *sup);
 void tp_mark_directory_ending(struct tp_supervisor *sup);
 void tp_leave_directory(struct tp_supervisor *sup);
 
-/* spawn.c: forks, and makes the child a plain process that dies with the supervisor. */
-pid_t tp_spawn(struct tp_supervisor *sup, const char *title);
+/* spawn.c: forks, and makes the child a plain process that dies with the supervisor. It keeps `fd`, if any.
+ */
+pid_t tp_spawn(struct tp_supervisor *sup, const char *title, int fd);
+
+/* Exit handlers that are registered by now will not run, nor will destructors. */
+void tp_skip_exit_handlers(void);
+
+/* In a child of the supervisor's. */
+void tp_follow_supervisor(const struct tp_supervisor *sup, const char *title);
 void tp_limit_memory(const struct tp_supervisor *sup, pid_t pid);
 
 /* Text to append to the cause of a failed load, which seldom mentions the memory limit itself. */
@@ -242,7 +285,9 @@ uint32_t tp_add_core_workers(struct tp_supervisor *sup, uint64_t limit, const ch
 void tp_tend_workers(struct tp_supervisor *sup);
 void tp_uncount_worker(struct tp_supervisor *sup, struct tp_worker_record *worker);
 void tp_promise_seat(struct tp_supervisor *sup, struct tp_worker_record *worker, const char *why);
-void tp_note_failed_start(struct tp_supervisor *sup);
+
+/* The cause is tp_last_error. */
+void tp_note_failed_start(struct tp_supervisor *sup, const char *who);
 
 /* The word of the task that the worker runs, or 0. */
 uint64_t tp_running_task(const struct tp_supervisor *sup, const struct tp_worker_record *worker,
@@ -258,6 +303,9 @@ struct tp_straggler tp_seat_holder(const struct tp_supervisor *sup, const struct
 
 /* orphans.c */
 void tp_sweep_orphans(struct tp_supervisor *sup);
+
+/* Whether it is a worker, the probe, the template or the companion. */
+bool tp_is_own_child(const struct tp_supervisor *sup, pid_t pid);
 
 /* The oldest orphan that was found in that round or later; one that may yet die comes first. */
 struct tp_straggler tp_find_orphan(const struct tp_supervisor *sup, uint64_t round);
@@ -294,6 +342,9 @@ void tp_try_terminate(struct tp_supervisor *sup);
 
 /* connections.c */
 void tp_accept_connections(struct tp_supervisor *sup);
+
+/* Makes a connection for that process, and returns the other end. */
+int tp_make_connection(struct tp_supervisor *sup, pid_t pid, struct tp_connection **made);
 void tp_serve_connection(struct tp_supervisor *sup, struct tp_connection *connection);
 void tp_close_connection(struct tp_supervisor *sup, struct tp_connection *connection);
 void tp_free_closed_connections(struct tp_supervisor *sup);
@@ -312,6 +363,9 @@ void tp_serve_request(struct tp_supervisor *sup, struct tp_connection *connectio
                       const struct tp_request *request);
 void tp_tend_clients(struct tp_supervisor *sup);
 
+/* polling.c */
+void tp_tend_pollers(struct tp_supervisor *sup);
+
 /* status.c */
 uint32_t tp_count_queued(struct tp_supervisor *sup, uint32_t *slots_used);
 void tp_build_status(struct tp_supervisor *sup, struct tp_status *status);
@@ -321,6 +375,23 @@ uint32_t tp_list_stragglers(const struct tp_supervisor *sup, struct tp_straggler
 int tp_start_probe(struct tp_supervisor *sup);
 void tp_tend_probe(struct tp_supervisor *sup);
 void tp_process_probe_exit(struct tp_supervisor *sup, int status);
+void tp_read_probe(struct tp_supervisor *sup);
+void tp_forget_probe(struct tp_supervisor *sup, struct tp_probe *probe);
+int tp_run_terminated_hook(struct tp_supervisor *sup);
+
+/* template.c. tp_serve_forks runs in the template, and returns when it is to run the terminated hook. */
+void tp_serve_forks(struct tp_supervisor *sup, tp_module *module, int channel);
+void tp_read_template(struct tp_supervisor *sup);
+void tp_tend_template(struct tp_supervisor *sup);
+void tp_drop_template(struct tp_supervisor *sup);
+void tp_process_template_event(struct tp_supervisor *sup, int status);
+
+/* Gives the template to the caller, having told it to run the terminated hook. */
+struct tp_probe tp_retire_template(struct tp_supervisor *sup);
+
+/* Whether a fork of the template waits for a seat. If not, one is on its way. */
+bool tp_has_spare(struct tp_supervisor *sup);
+pid_t tp_seat_spare(struct tp_supervisor *sup, uint32_t seat, bool reports_crashes);
 
 /* companion.c */
 void tp_give_companion_listener(struct tp_supervisor *sup, int listener);

@@ -6,6 +6,8 @@
 #include "shm/ring.h"
 #include "worker.h"
 
+#include <errno.h>
+
 bool tp_queue_is_empty(struct tp_supervisor *sup)
 {
     struct tp_front front;
@@ -73,11 +75,24 @@ uint32_t tp_add_core_workers(struct tp_supervisor *sup, uint64_t limit, const ch
     return added;
 }
 
-void tp_note_failed_start(struct tp_supervisor *sup)
+void tp_note_failed_start(struct tp_supervisor *sup, const char *who)
 {
+    snprintf(sup->start_error, sizeof sup->start_error, "%s", tp_last_error());
+    tp_log(sup, "%s could not start, and will be tried again: %s", who, sup->start_error);
     sup->failed_starts++;
     sup->retry_at = tp_back_off(++sup->failures);
     tp_publish(sup);
+}
+
+/* On a full /dev/shm a worker goes without. */
+static bool clear_last_words(struct tp_supervisor *sup, uint32_t seat)
+{
+    struct tp_last_words *words = &sup->shm.segment->last_words[seat];
+    if (!sup->has_last_words[seat])
+        sup->has_last_words[seat] = tp_shm_reserve(&sup->shm, words, sizeof *words) == 0;
+    if (sup->has_last_words[seat])
+        tp_store(&words->length, 0);
+    return sup->has_last_words[seat];
 }
 
 static void fork_worker(struct tp_supervisor *sup, struct tp_worker_record *worker)
@@ -91,13 +106,16 @@ static void fork_worker(struct tp_supervisor *sup, struct tp_worker_record *work
     tp_store(&seat->straggler, 0);
     tp_store(&seat->stage, TP_STAGE_LOADING);
 
-    pid_t pid = tp_spawn(sup, "tpool-worker");
+    uint32_t number = tp_seat_number(sup, worker);
+    bool reports_crashes = clear_last_words(sup, number);
+    pid_t pid =
+        sup->plan->preload ? tp_seat_spare(sup, number, reports_crashes) : tp_spawn(sup, "tpool-worker", -1);
     if (pid == 0)
-        tp_run_worker(&sup->shm, &sup->plan->sources, tp_seat_number(sup, worker), sup->ctl.generation);
+        tp_run_worker((struct tp_worker_plan){&sup->shm, &sup->plan->sources, NULL, number,
+                                              sup->ctl.generation, reports_crashes});
     if (pid < 0) {
-        snprintf(sup->start_error, sizeof sup->start_error, "cannot fork: %m");
-        tp_log(sup, "a worker could not start, and will be tried again: %s", sup->start_error);
-        tp_note_failed_start(sup);
+        tp_fail(errno, "cannot fork: %m");
+        tp_note_failed_start(sup, "a worker");
         return;
     }
     worker->use = TP_SEAT_TAKEN;
@@ -113,6 +131,8 @@ static void fork_worker(struct tp_supervisor *sup, struct tp_worker_record *work
 static void start_if_due(struct tp_supervisor *sup, struct tp_worker_record *worker)
 {
     if (sup->ctl.paused || !tp_is_due(sup, MAX(worker->start_at, sup->failures ? sup->retry_at : 0)))
+        return;
+    if (sup->plan->preload && !tp_has_spare(sup))
         return;
     if (sup->failures)
         sup->retry_at = tp_back_off(sup->failures);

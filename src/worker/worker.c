@@ -6,6 +6,7 @@
 #include "os/spin.h"
 #include "shm/doorbell.h"
 #include "shm/slot.h"
+#include "worker/crash.h"
 #include "worker/get_task.h"
 
 #include <pthread.h>
@@ -28,6 +29,8 @@ static void interrupt_system_call(int signal)
 static void prepare_process(void)
 {
     sigaction(TP_INTERRUPT_SIGNAL, &(struct sigaction){.sa_handler = interrupt_system_call}, NULL);
+    /* It is set already if a handler created this pool. */
+    is_forked_copy = false;
     pthread_atfork(NULL, NULL, note_fork);
     /* Under SCHED_BATCH a woken worker does not preempt the submitter, and so finds a batch of tasks. */
     if (sched_getscheduler(0) == SCHED_OTHER)
@@ -97,23 +100,27 @@ TP_HOT void run_task(struct tp_worker *worker, tp_module *module, tp_task *task,
     finish(worker, claim, outcome);
 }
 
-void tp_run_worker(struct tp_shm *shm, const struct tp_sources *sources, uint32_t seat, uint32_t generation)
+void tp_run_worker(struct tp_worker_plan plan)
 {
+    struct tp_shm *shm = plan.shm;
+    uint32_t seat = plan.seat;
     struct tp_worker worker = {
         .shm = shm,
         .seat = &shm->header->seats[seat],
         .number = seat,
-        .generation = generation,
+        .generation = plan.generation,
         .idle = tp_seat_is_marked(shm->header->idle, seat),
     };
     tp_task task;
     prepare_process();
-    tp_module *module = tp_module_load(sources, NULL);
+    tp_module *module = plan.module ? plan.module : tp_module_load(plan.sources, NULL);
     if (!module || tp_task_init(&task, shm) < 0) {
         snprintf(shm->header->load_error, TP_CAUSE_BYTES, "%s", module ? "out of memory" : tp_last_error());
         exit(EXIT_FAILURE);
     }
     task.seat = worker.seat;
+    if (plan.reports_crashes)
+        tp_report_crashes(worker.seat, &shm->segment->last_words[seat]);
     TP_FAULT_POINT("worker.loaded");
     tp_store(&worker.seat->stage, TP_STAGE_SERVING);
     if (tp_load(&shm->header->published.starts_failing))

@@ -9,6 +9,7 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
+from bulk import bulk
 from rig import (
     SOURCES,
     Failure,
@@ -335,6 +336,7 @@ PROBES: dict[str, Probe] = {
     "10-mb-line": map_long_line(10),
     "100-mb-line": map_long_line(100),
     "bridge": bridge,
+    "bulk": bulk,
     "100k-records": records_of(100_000),
     "million-records": records_of(1_000_000),
 }

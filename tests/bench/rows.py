@@ -198,6 +198,17 @@ GROUPS: dict[str, list[Row]] = {
         at_a_million("wait", "wait", "ns", "wait_ns"),
         at_a_million("list", "list, time a record", "ns", "list_record_ns"),
         at_a_million("list-memory", "list, peak memory", "MB", "list_mb"),
+        *(
+            Row(f"bulk-{key}", f"Longest submit while 300,000 jobs are {what}", "ns", Figure("bulk", f"{key}_ns"), must=2e8, aim=1e8)
+            for key, what in {
+                "resume": "resumed",
+                "adopt": "adopted by a new keeper",
+                "stop": "cancelled by stop --now",
+                "retry": "retried",
+                "cancel": "cancelled",
+                "clean": "cleaned",
+            }.items()
+        ),
         Row(
             "workers",
             "Echo on 200 workers",

@@ -48,7 +48,7 @@ static void start_traced_run(void)
     ck_assert_int_ge(run, 0);
     if (run == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        tp_reset_signals();
+        tp_reset_signals(NULL);
         if (setsid() > 0 && dup2(open(ptsname(terminal), O_RDWR | O_CLOEXEC), STDIN_FILENO) == 0 &&
             ptrace(PTRACE_TRACEME, 0, NULL, NULL) == 0)
             execl(TPCTL, "tpctl", "run", SIGNAL_LOG, "signals", NULL);

@@ -79,7 +79,7 @@ static void free_again(uint32_t use)
 START_TEST(payloads_stay_intact_and_their_memory_comes_back)
 {
     seed_choices(_i);
-    ck_assert_int_eq(tp_shm_create(&shm, 1), 0);
+    ck_assert_int_eq(tp_shm_create(&shm, 1, false), 0);
     for (int step = 0; step < STEPS; step++) {
         uint32_t use = below(USES);
         if (one_in(40))

@@ -15,7 +15,7 @@ static struct tp_feed_reader reader;
 
 static void create_feed(void)
 {
-    ck_assert_int_eq(tp_shm_create(&shm, 1), 0);
+    ck_assert_int_eq(tp_shm_create(&shm, 1, false), 0);
     client = &shm.segment->clients[CLIENT];
     feed = &client->feed;
 }

@@ -76,7 +76,7 @@ static void step(uint32_t seat)
 START_TEST(a_task_goes_to_the_lowest_open_seat_and_stays_until_it_ends)
 {
     seed_choices(_i);
-    ck_assert_int_eq(tp_shm_create(&shm, 0), 0);
+    ck_assert_int_eq(tp_shm_create(&shm, 0, false), 0);
     tp_store(&shm.header->handoffs, first_tickets[_i]);
     tp_store(&shm.header->published.seat_span, SEATS);
     for (uint32_t seat = 0; seat < SEATS; seat++) {

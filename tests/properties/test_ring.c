@@ -21,7 +21,7 @@ static bool is_closed;
 
 static void create_ring(uint32_t capacity, int wrap_bit)
 {
-    ck_assert_int_eq(tp_shm_create(shm, capacity), 0);
+    ck_assert_int_eq(tp_shm_create(shm, capacity, false), 0);
     for (int i = 1; i < VIEWS; i++)
         views[i] = *shm;
     length = 0;

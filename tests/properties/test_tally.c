@@ -14,7 +14,7 @@ START_TEST(it_counts_any_stretch_of_the_last_lap)
 {
     struct tp_shm shm;
     seed_choices(_i);
-    ck_assert_int_eq(tp_shm_create(&shm, capacities[_i]), 0);
+    ck_assert_int_eq(tp_shm_create(&shm, capacities[_i], false), 0);
     uint32_t cells = (uint32_t)shm.ring_mask + 1, tail = cells;
     uint64_t base = (uint64_t)below(3) << 50;
     bool *is_hole = calloc(LAPS + 1, cells);

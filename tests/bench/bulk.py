@@ -1,0 +1,94 @@
+"""How long a submit has to wait while the keeper works on hundreds of thousands of jobs."""
+
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from rig import Failure, Figures, Rig, run
+
+JOBS = 300_000
+ENVIRONMENTS = 50_000  # each takes 5 KB of the store
+NOT_RUNNING, REJECTED = 3, 4
+
+
+def seed(rig: Rig, home: Path, count: int) -> None:
+    """A job that is queued, and copies of its record, of which the first have environments of their own."""
+    with rig.pool("--paused", home=home) as store:
+        rig.tpctl("submit", "--label", "bulk", "true")
+    with closing(sqlite3.connect(store)) as records, records:
+        names = records.execute("SELECT name FROM pragma_table_info('jobs') WHERE name NOT IN ('id', 'token')")
+        columns = ", ".join(name for (name,) in names)
+        records.executemany(
+            f"INSERT INTO jobs (token, {columns}) SELECT ?, {columns} FROM jobs WHERE id = 1",
+            ((token,) for token in range(1, count)),
+        )
+        own = rig.sized(ENVIRONMENTS)
+        records.execute(
+            "INSERT INTO environments (id, hash, variables, limits)"
+            " SELECT id, id, CAST('N=' || id || x'00' AS BLOB), x'' FROM jobs WHERE id BETWEEN 2 AND ?",
+            (own,),
+        )
+        records.execute("UPDATE jobs SET environment = id WHERE id BETWEEN 2 AND ?", (own,))
+    os.sync()
+
+
+@contextmanager
+def submitting(rig: Rig, figures: Figures, name: str) -> Iterator[None]:
+    """Submits meanwhile, and notes the longest that an answer took, be that an id or a rejection."""
+    is_over, answers = threading.Event(), []
+
+    def submit() -> None:
+        for is_last in iter(is_over.is_set, None):
+            began = time.monotonic_ns()
+            code = subprocess.run([rig.tpctl_path, "submit", "true"], capture_output=True, check=False).returncode
+            if code != NOT_RUNNING:
+                answers.append((time.monotonic_ns() - began, code))
+            if is_last:
+                return
+            time.sleep(0.005)
+
+    submitter, began = threading.Thread(target=submit), time.monotonic_ns()
+    submitter.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        submitter.join()
+    if {code for _, code in answers} - {0, REJECTED}:
+        raise Failure(f"a submit failed during {name}")
+    figures[f"{name}_ns"] = max((wait for wait, _ in answers), default=0)
+    figures[f"{name}_whole_ns"] = time.monotonic_ns() - began
+
+
+def bulk(rig: Rig) -> Figures:
+    figures: Figures = {}
+    home, count = rig.scratch / "bulk", rig.sized(JOBS)
+    options = ("--paused", "--queue", 500_000, "--sync")
+    seed(rig, home, count)
+    try:
+        with submitting(rig, figures, "resume"):
+            rig.tpctl("start", *options)
+        with submitting(rig, figures, "adopt"):
+            keeper = run("pgrep", "--parent", rig.status("pid"), "--exact", "tpool-keeper")
+            os.kill(int(keeper), signal.SIGKILL)
+            rig.tpctl("retry", "--bad")
+        with submitting(rig, figures, "stop"):
+            rig.tpctl("stop", "--now")
+        rig.tpctl("start", *options)
+        with submitting(rig, figures, "retry"):
+            rig.tpctl("retry", "--bad")
+        with submitting(rig, figures, "cancel"):
+            rig.tpctl("cancel", "--label", "bulk")
+        with submitting(rig, figures, "clean"):
+            rig.tpctl("clean")
+    finally:
+        rig.tpctl("stop", "--keep")
+        shutil.rmtree(home)
+    return figures
