@@ -21,8 +21,7 @@ target_link_options(hardship_test_slow_worker PRIVATE
                     LINKER:--wrap=tp_doorbell_clear,--wrap=tp_doorbell_wait,--wrap=tp_read_process)
 tpool_add_scripts()
 tpool_mark_long(70 test_failed_starts)
-tpool_mark_long(40 test_failed_calls)
-tpool_mark_long(30 test_scribbles test_forged_words test_hard_trees test_run_kills)
+tpool_mark_long(25 test_failed_calls)
 tpool_mark_long(30 test_scribbles test_forged_words test_hard_trees test_run_kills test_limits test_many_clients)
 
 # A test that needs a right which this user lacks says so, and exits 77.
