@@ -5,7 +5,9 @@ pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
 function(tpool_add_test name)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   add_test(NAME ${folder}/${name} COMMAND ${ARGN})
-  set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 600 ENVIRONMENT TPOOL_BUILD=${PROJECT_BINARY_DIR})
+  # A sanitizer's handlers stay in charge in workers, and would turn the tests' crashes into exits.
+  set(environment TPOOL_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=handle_segv=0:handle_sigbus=0:handle_sigfpe=0)
+  set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
 endfunction()
 
 # Roughly how many seconds each of these tests takes. ctest starts the slowest first, so that none ends up alone.

@@ -35,7 +35,7 @@ START_TEST(tasks_and_jobs_go_round_a_stopped_idle_worker)
     }
     ck_assert_int_eq(shell("tpctl wait --timeout 30 \"$(tpctl submit true)\""), 0);
     ck_assert_int_eq(tp_submit(pool, "sign", "detached", 8,
-                               &(tp_task_options){sizeof(tp_task_options), 0, TP_BLOCK}, NULL),
+                               &(tp_task_options){.size = sizeof(tp_task_options), .flags = TP_BLOCK}, NULL),
                      0);
     AWAIT(access("ledger", F_OK) == 0);
 
