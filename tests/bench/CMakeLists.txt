@@ -2,6 +2,9 @@
 add_executable(bench_pool pool.c throughput.c latency.c crowding.c ../support/handlers.c)
 target_link_libraries(bench_pool PRIVATE tpool)
 
+add_executable(bench_embedding embedding.c throughput.c ../support/handlers.c)
+target_link_libraries(bench_embedding PRIVATE tpool)
+
 add_executable(bench_command command.c)
 
 add_executable(bench_fill fill.c)
@@ -10,7 +13,7 @@ target_link_libraries(bench_fill PRIVATE ctl_jobs tpool_core)
 add_executable(bench_limits limits.c)
 add_executable(bench_socket_pool socket_pool.c)
 
-set(programs bench_pool bench_command bench_fill bench_limits bench_socket_pool)
+set(programs bench_pool bench_embedding bench_command bench_fill bench_limits bench_socket_pool)
 
 pkg_check_modules(glib QUIET IMPORTED_TARGET glib-2.0)
 if(glib_FOUND)

@@ -55,6 +55,10 @@ def library(*arguments: Word) -> Probe:
     return lambda rig: figures_from(rig.program("bench_pool"), "-m", rig.sized(600), *arguments)
 
 
+def embedded(row: str) -> Probe:
+    return lambda rig: figures_from(rig.program("bench_embedding"), rig.sized(600), row)
+
+
 def round_trip_beside_busy(rig: Rig) -> Figures:
     spin = ("sh", "-c", "while :; do :; done")
     with in_background(*spin), in_background(*spin):
@@ -297,6 +301,7 @@ PROBES: dict[str, Probe] = {
     "glib": glib,
     "jdk": lambda rig: jdk(),
     "echo": library("echo"),
+    "private-echo": embedded("echo"),
     "submitters": library("submitters"),
     "batch": library("batch"),
     "one-core": library("one-core"),
@@ -305,6 +310,8 @@ PROBES: dict[str, Probe] = {
     "rested": library("rested"),
     "limits": lambda rig: figures_from(rig.program("bench_limits")),
     "crashes": library("crashes"),
+    "preloaded": embedded("preloaded"),
+    "unpreloaded": embedded("unpreloaded"),
     "large": library("large"),
     "socket-pool": lambda rig: figures_from(rig.program("bench_socket_pool")),
     "in-place": library("in-place"),
@@ -319,6 +326,8 @@ PROBES: dict[str, Probe] = {
     **{f"full-{places}": full_queue(places) for places in (500, 5_000, 50_000, 500_000)},
     "burst": library("burst"),
     "hoarders": library("hoarders"),
+    "large-host": embedded("large-host"),
+    "small-host": embedded("small-host"),
     "true": lambda rig: rig.time_command(TIMED_RUNS, installed("true")),
     "run": run_true,
     "submit": submit,

@@ -40,6 +40,8 @@ def at_a_million(name: str, title: str, unit: str, key: str) -> Row:
 
 ECHO = Figure("echo", "tasks_per_s")
 BATCH = Figure("batch", "tasks_per_s")
+LIFE = Figure("small-host", "life_ns", "small host")
+PRELOADED = Figure("preloaded", "tasks_per_s")
 DRAIN = Figure("drain", "per_s")
 MAP = Figure("map", "per_s")
 JDK = Figure("jdk", "tasks_per_s", "JDK pool")
@@ -97,7 +99,7 @@ GROUPS: dict[str, list[Row]] = {
         Row("p99-busy", "Round trip beside two busy processes, p99", "ns", Figure("busy", "rtt_p99_ns")),
         Row(
             "crashes",
-            "Tasks that all segfault, 32 in flight",
+            "Tasks that all segfault, with reports, 32 in flight",
             "tasks/s",
             Figure("crashes", "tasks_per_s"),
             Figure("limits", "crash_refork_per_s", "bare fork and fault"),
@@ -120,6 +122,43 @@ GROUPS: dict[str, list[Row]] = {
             "MB/s",
             Figure("zlib", "mb_per_s"),
             Figure("zlib-alone", "mb_per_s", "one process"),
+        ),
+    ],
+    "embedding": [
+        Row("create", "Create a private pool, run a task, close it", "ns", LIFE, TRUE, must=10, aim=4),
+        Row(
+            "large-host",
+            "Create, run and close, from a 2 GB heap",
+            "ns",
+            Figure("large-host", "life_ns"),
+            LIFE,
+            must=1.5,
+            aim=1,
+        ),
+        Row(
+            "preload",
+            "Tasks that all segfault, with a preloaded init of 200 ms",
+            "tasks/s",
+            PRELOADED,
+            Figure("unpreloaded", "tasks_per_s", "not preloaded"),
+            must=50,
+        ),
+        Row(
+            "preload-free",
+            "Tasks that all segfault, preloaded",
+            "tasks/s",
+            PRELOADED,
+            Figure("crashes", "tasks_per_s", "no init"),
+            aim=1,
+        ),
+        Row(
+            "private",
+            "Echo in a private pool",
+            "tasks/s",
+            Figure("private-echo", "tasks_per_s"),
+            Figure("echo", "tasks_per_s", "named pool"),
+            must=0.9,
+            aim=1,
         ),
     ],
     "commands": [

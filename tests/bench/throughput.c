@@ -199,6 +199,10 @@ static void collect_crash(tp_pool *pool, tp_id id, uint64_t serial)
     if (result.outcome != TP_CRASHED || result.signal != SIGSEGV)
         errx(1, "task %" PRIu64 " did not segfault: outcome %d, signal %d", serial, result.outcome,
              result.signal);
+    /* Asking for each would time the naming of functions, which the yardstick has no part of. */
+    const char *report;
+    if (serial == 0)
+        require(tp_crash_report(pool, id, &report), "tp_crash_report");
     tp_release(pool, id);
 }
 

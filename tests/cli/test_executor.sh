@@ -27,7 +27,7 @@ expect_tree_gone() {
 test_the_tree_ends_with_the_command() {
     make_tree_script
     tpctl start --grace 100ms
-    tpctl wait "$(tpctl submit ./tree true)"
+    tpctl wait "$(tpctl submit --kill-leftovers ./tree true)"
     expect_tree_gone
 }
 

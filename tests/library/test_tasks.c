@@ -73,7 +73,7 @@ START_TEST(a_bad_submit_is_refused_and_leaves_nothing)
     EXPECT(tp_submit(pool, "", "", 0, NULL, &id), -ENOENT);
     EXPECT(tp_submit(pool, NULL, "", 0, NULL, &id), -EINVAL);
     EXPECT(tp_submit(pool, "echo", NULL, 1, NULL, &id), -EINVAL);
-    EXPECT(tp_submit(pool, "echo", "", 0, OPTIONS(.flags = 4), &id), -EINVAL);
+    EXPECT(tp_submit(pool, "echo", "", 0, OPTIONS(.flags = 8), &id), -EINVAL);
     EXPECT(tp_submit(pool, "echo", "", 0, OPTIONS(.flags = TP_TRY | TP_BLOCK), &id), -EINVAL);
     EXPECT(tp_submit(pool, "echo", "", 0, &(tp_task_options){0}, &id), -EINVAL);
     EXPECT(tp_submit(pool, "echo", "", 0, &newer.options, &id), -EINVAL);
