@@ -8,7 +8,8 @@ file(CONFIGURE OUTPUT streams.lua.inc CONTENT "${script}\n")
 
 add_executable(tpool-bridge address.c call.c connection.c entries.c main.c serve.c streams.c)
 target_include_directories(tpool-bridge PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-tpool_ctl_may_include(tpool-bridge bridge cli)
+# It is a client like any other, so it sees neither private.h nor the control protocol.
+tpool_may_include(tpool-bridge src/os src/bounds.h ctl/bridge ctl/cli)
 target_link_libraries(tpool-bridge PRIVATE ctl_cli tpool_core PkgConfig::hiredis)
 set_target_properties(tpool-bridge PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 install(TARGETS tpool-bridge)

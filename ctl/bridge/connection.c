@@ -1,6 +1,6 @@
 #include "bridge/connection.h"
 
-#include "cli/link.h"
+#include "cli/client.h"
 #include "cli/report.h"
 #include "os/clock.h"
 

@@ -1,6 +1,6 @@
 #include "bridge/entries.h"
 
-#include "cli/link.h"
+#include "cli/client.h"
 #include "cli/report.h"
 #include "cli/units.h"
 #include "os/clock.h"
@@ -152,9 +152,7 @@ void entries_collect(struct entries *entries)
     tp_result result;
     int rc;
     while ((rc = tp_next(entries->pool, 0, &task, &result)) == 0) {
-        struct entry *entry = TAILQ_FIRST(&entries->list);
-        while (entry->task != task)
-            entry = TAILQ_NEXT(entry, link);
+        struct entry *entry = (struct entry *)(uintptr_t)result.user; /* NOLINT(performance-no-int-to-ptr) */
         entry->result = result;
         move(entries, entry, state_after(result.outcome));
 
@@ -166,10 +164,11 @@ void entries_collect(struct entries *entries)
         entries->ended_fd = -1;
 }
 
-/* False if it has to wait. TP_TRY keeps the pool's policy out of this: none suits a task that can wait. */
+/* False if it has to wait. TP_POLL keeps the pool's policy out of this: none suits a task that can wait. */
 static bool submit(struct entries *entries, struct entry *entry)
 {
-    tp_task_options options = {.size = sizeof options, .timeout_ms = entry->timeout_ms, .flags = TP_TRY};
+    tp_task_options options = {
+        .size = sizeof options, .timeout_ms = entry->timeout_ms, .flags = TP_POLL, .user = (uintptr_t)entry};
     int rc = tp_submit(entries->pool, entry->stream->handler, entry->input.at, entry->input.length, &options,
                        &entry->task);
     if (rc == 0) {
@@ -191,7 +190,7 @@ static bool submit(struct entries *entries, struct entry *entry)
 
 void entries_submit(struct entries *entries)
 {
-    if (entries->room_fd >= 0 && !tp_await_fd(entries->room_fd, POLLIN, 0))
+    if (entries->room_fd >= 0 && poll(&(struct pollfd){entries->room_fd, POLLIN, 0}, 1, 0) <= 0)
         return;
     close_fd(&entries->room_fd);
     struct entry *entry;
@@ -215,7 +214,7 @@ static void count_others(struct entries *entries)
 /* How many entries the pool can start soon. */
 static size_t limit(struct entries *entries)
 {
-    struct tp_pool_info info = tp_pool_info(entries->pool);
+    tp_outline info = outline_of(entries->pool);
     if (info.paused || info.state != TP_RUNNING)
         return 0;
     count_others(entries);

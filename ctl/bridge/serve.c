@@ -1,7 +1,7 @@
 /* serve: one loop between the local pool and Redis, and how it starts, reconnects and stops. */
 #include "bridge/streams.h"
 
-#include "cli/link.h"
+#include "cli/client.h"
 #include "cli/report.h"
 #include "cli/units.h"
 #include "os/clock.h"
@@ -83,7 +83,7 @@ static void set_up(struct bridge *bridge, const struct arguments *arguments)
         add_stream(streams, arguments->operands[i]);
     }
     close(dir);
-    if (tp_pool_info(pool).state != TP_RUNNING)
+    if (outline_of(pool).state != TP_RUNNING)
         die(STATUS_REJECTED, "pool \"%s\" is shutting down", arguments->pool);
     entries_open(streams->entries = &bridge->entries, arguments->pool, pool, attempts);
     bridge->signals = catch_stop_signals();
@@ -199,7 +199,7 @@ static void handle_signal(struct bridge *bridge)
 static void advance_stop(struct bridge *bridge)
 {
     if (!bridge->is_stopping &&
-        (bridge->entries.ended_fd < 0 || tp_pool_info(bridge->entries.pool).state != TP_RUNNING)) {
+        (bridge->entries.ended_fd < 0 || outline_of(bridge->entries.pool).state != TP_RUNNING)) {
         complain("stopping, since pool \"%s\" takes no more tasks", bridge->pool_name);
         begin_stop(bridge);
     }
@@ -228,7 +228,7 @@ static int finish(struct bridge *bridge)
         complain("results that could not be stored: %zu; their entries will run again", unsaved);
         status = STATUS_FAILED;
     }
-    if (bridge->entries.ended_fd < 0 && tp_pool_info(bridge->entries.pool).state != TP_TERMINATED) {
+    if (bridge->entries.ended_fd < 0 && outline_of(bridge->entries.pool).state != TP_TERMINATED) {
         complain("the supervisor of pool \"%s\" died", bridge->pool_name);
         status = STATUS_NOT_RUNNING;
     }

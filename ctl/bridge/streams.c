@@ -1,9 +1,9 @@
 #include "bridge/streams.h"
 
+#include "cli/client.h"
 #include "cli/record.h"
 #include "cli/report.h"
 #include "os/clock.h"
-#include "private.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -129,7 +129,7 @@ static void deliver(struct streams *streams, const struct stream *stream, long l
 
 static bool is_served(const struct streams *streams, struct stream *stream)
 {
-    bool is_unserved = !tp_pool_serves(streams->entries->pool, stream->handler);
+    bool is_unserved = !pool_serves(streams->entries->pool, stream->handler);
     if (is_unserved != stream->is_unserved)
         complain(is_unserved ? "the pool no longer has the handler \"%s\", so its entries stay in Redis"
                              : "the pool has the handler \"%s\" again",

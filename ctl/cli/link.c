@@ -76,9 +76,9 @@ tp_pool *open_pool(const char *pool, int dir)
     return handle;
 }
 
-void require_handler(const char *pool, int dir, const tp_pool *handle, const char *handler)
+void require_handler(const char *pool, int dir, tp_pool *handle, const char *handler)
 {
-    if (handler[0] != TP_BUILTIN_MARK && tp_pool_serves(handle, handler))
+    if (handler[0] != TP_BUILTIN_MARK && pool_serves(handle, handler))
         return;
     const struct tp_status *status;
     struct buffer names = {0};

@@ -1,24 +1,13 @@
 /* Reaching a pool from a command. A function dies on failure, unless its comment says otherwise. */
 #pragma once
 
+#include "cli/client.h"
 #include "control/protocol.h"
 #include "os/io.h"
 #include "private.h"
 
 /* Under the pool's directory, for what a `run` or `map` needs only while it lasts. */
 #define SCRATCH_DIR "tmp"
-
-/* For an error from the library that has set tp_last_error. */
-_Noreturn void die_of_pool_error(const char *pool, int error);
-
-/* For an error from tp_submit. */
-_Noreturn void die_of_submit_error(const char *pool, int error);
-
-int open_pool_dir(const char *pool);
-tp_pool *open_pool(const char *pool, int dir);
-
-/* Dies unless the pool has that handler. */
-void require_handler(const char *pool, int dir, const tp_pool *handle, const char *handler);
 
 /* One request, on a connection of its own, which needs none of the pool's handles. Returns an error instead
  * of dying: -ENOENT if the pool is not running, -ETIMEDOUT at the deadline. It waits for one that is
@@ -66,5 +55,3 @@ void mark_as_inside_pool(int dir);
 
 /* Opens a directory under the pool's, making it if need be. -1 sets errno. */
 int open_subdir(int dir, const char *name);
-
-uint64_t random_token(void);

@@ -36,6 +36,8 @@ static const struct command_spec commands[] = {
                                                      "load C handlers from a shared object; may be repeated"},
                          {"sync", 0, NULL, "put each job on disk before it is told or run (the default)"},
                          {"no-sync", 0, NULL, "do not: quicker, but a power cut can lose or repeat jobs"},
+                         {"preload", 0, NULL, "run the modules' inits once, and fork workers from that"},
+                         {"no-preload", 0, NULL, "run them in each worker (the default)"},
                          {"fresh", 0, NULL, "forget the last pool's settings and modules"},
                          {"prestart", 0, NULL, "start the core workers now"},
                          {"paused", 0, NULL, "hold the queue until `tpctl resume`"},

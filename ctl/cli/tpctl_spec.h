@@ -5,6 +5,7 @@
 
 #define JOBS_HELPER "tpool-jobs"
 #define TOP_HELPER "tpool-top"
+#define LINES_HELPER "tpool-lines"
 
 extern const struct program_spec tpctl_spec;
 

@@ -3,7 +3,8 @@
  * waking for each one would cost more than the task. */
 #include "map/map.h"
 
-#include "cli/link.h"
+#include "cli/client.h"
+#include "cli/crash.h"
 #include "cli/report.h"
 #include "map/halt.h"
 #include "map/progress.h"
@@ -52,7 +53,7 @@ static void size_window(struct flow *flow)
     uint64_t now = tp_now(), elapsed = now - flow->interval_began;
     if (elapsed < INTERVAL_MS * TP_NS_PER_MS)
         return;
-    flow->workers = MAX(tp_pool_info(flow->map_pool->handle).max, 1U);
+    flow->workers = MAX(outline_of(flow->map_pool->handle).max, 1U);
     size_t pace = flow->ended_in_interval * INTERVAL_MS * TP_NS_PER_MS / elapsed;
     size_t most = flow->workers * (flow->work->command ? MOST_COMMANDS_PER_WORKER : MOST_CALLS_PER_WORKER);
     flow->window = MAX(MIN(pace, most), flow->workers * LEAST_PER_WORKER);
@@ -73,7 +74,7 @@ static bool has_space(const struct flow *flow)
 static void note_refusal(struct flow *flow, int error)
 {
     const struct map_pool *map_pool = flow->map_pool;
-    bool is_stopping = tp_pool_info(map_pool->handle).state != TP_RUNNING;
+    bool is_stopping = outline_of(map_pool->handle).state != TP_RUNNING;
     int status = STATUS_FAILED;
     start_own_line();
     if (error != -EPIPE && error != -ESHUTDOWN) {
@@ -91,6 +92,19 @@ static void note_refusal(struct flow *flow, int error)
     halt_with_status(status);
 }
 
+static void fail_unrun(struct flow *flow, struct input *input)
+{
+    deliver_input(flow->output, input, &(tp_result){.outcome = TP_FAILED, .code = STATUS_CANNOT_EXECUTE});
+}
+
+/* With none of map's tasks in the pool, waiting would free no memory. A smaller input may still fit. */
+static void fail_for_size(struct flow *flow, struct input *input)
+{
+    TAILQ_REMOVE(&flow->unsent, input, in_flow);
+    input->refusal = input->own_refusal = must(strdup(tp_last_error()));
+    fail_unrun(flow, input);
+}
+
 /* Returns false if the input has to wait. */
 static bool submit(struct flow *flow, struct input *input)
 {
@@ -99,7 +113,12 @@ static bool submit(struct flow *flow, struct input *input)
     tp_task_options options = {sizeof options, flow->work->command ? 0 : flow->work->limit_ms, TP_POLL, 0};
     int rc = tp_submit(pool, flow->work->handler, task.at, task.length, &options, &input->task);
     /* Shared memory comes back as tasks end. */
-    bool is_temporary = (rc == -ENOSPC || rc == -ENOBUFS) && flow->outstanding_count;
+    bool lacks_memory = rc == -ENOSPC || rc == -ENOMEM;
+    bool is_temporary = (lacks_memory || rc == -ENOBUFS) && flow->outstanding_count;
+    if (lacks_memory && !is_temporary && !flow->work->command) {
+        fail_for_size(flow, input);
+        return true;
+    }
     if (rc == -EAGAIN)
         tp_room_fd(pool, &flow->room);
     else if (rc < 0 && !is_temporary)
@@ -123,7 +142,7 @@ static void admit_line(struct flow *flow, const struct line *line)
     struct input *input = new_input(flow->work, line);
     expect_input(flow->output, input);
     if (input->refusal)
-        deliver_input(flow->output, input, &(tp_result){.outcome = TP_FAILED, .code = STATUS_CANNOT_EXECUTE});
+        fail_unrun(flow, input);
     else
         TAILQ_INSERT_TAIL(&flow->unsent, input, in_flow);
 }
@@ -160,6 +179,8 @@ static void collect(struct flow *flow)
         TAILQ_REMOVE(&flow->outstanding, input, in_flow);
         flow->outstanding_count--;
         flow->outstanding_bytes -= input->task_bytes;
+        if (!flow->work->command)
+            input->crash_report = copy_crash_report(pool, task, &result);
         /* Somebody else's submit pushed it out of the queue, unstarted, so it waits for room again. */
         if (result.outcome == TP_DISCARDED)
             TAILQ_INSERT_TAIL(&flow->unsent, input, in_flow);
@@ -241,10 +262,10 @@ static void name_stragglers(struct flow *flow)
     struct input *input;
     flow->stragglers_due = tp_deadline(STRAGGLERS_MS);
     TAILQ_FOREACH (input, &flow->outstanding, in_flow) {
-        struct tp_straggler straggler = tp_id_info(flow->map_pool->handle, input->task).straggler;
-        if (straggler.pid && !input->has_named_straggler)
-            remark_on(input->line, text_of(input), describe_straggler(straggler));
-        input->has_named_straggler |= straggler.pid != 0;
+        const char *remark = input->has_named_straggler ? NULL : straggler_remark(input->task);
+        if (remark)
+            remark_on(input->line, text_of(input), remark);
+        input->has_named_straggler |= remark != NULL;
     }
 }
 

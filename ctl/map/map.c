@@ -31,18 +31,15 @@ static void prepare_work(struct work *work, const struct map_pool *map_pool)
 {
     if (!work->command) {
         if (map_pool->is_private &&
-            (*work->handler == TP_BUILTIN_MARK || !tp_pool_serves(map_pool->handle, work->handler)))
+            (*work->handler == TP_BUILTIN_MARK || !pool_serves(map_pool->handle, work->handler)))
             die(STATUS_MISUSE, "no module registers a handler \"%.200s\"", work->handler);
         require_handler(map_pool->name, map_pool->dir, map_pool->handle, work->handler);
         return;
     }
-    if (!tp_pool_serves(map_pool->handle, work->handler))
+    if (!pool_serves(map_pool->handle, work->handler))
         die_of_submit_error(map_pool->name, -ENOENT);
-    work->scratch = open_subdir(map_pool->dir, SCRATCH_DIR);
-    if (work->scratch < 0)
-        die(STATUS_FAILED, "cannot create a directory in the pool's: %m");
-    sweep_spools(work->scratch);
-    work->owner = become_spool_owner(work->scratch);
+    if (!map_pool->is_private)
+        work->owner = use_named_spools(map_pool->dir);
 }
 
 int command_map(const struct arguments *arguments)

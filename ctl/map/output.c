@@ -1,14 +1,13 @@
 #include "map/output.h"
 
 #include "cli/report.h"
+#include "map/crashes.h"
 #include "map/halt.h"
 #include "map/progress.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -67,17 +66,11 @@ static void print_bytes(struct output *output, enum stream stream, struct bytes 
         write_stream(output, stream, bytes);
 }
 
-static const char *spool_of(const struct output *output, const struct input *input, enum stream stream)
-{
-    static char name[SPOOL_NAME_BYTES];
-    return spool_name((struct spool_id){output->work->owner, input->line}, stream, name);
-}
-
 /* False if the file cannot be read. */
 static bool print_spool(struct output *output, const struct input *input, enum stream stream)
 {
     static char block[BLOCK_BYTES];
-    int spool = openat(output->work->scratch, spool_of(output, input, stream), O_RDONLY | O_CLOEXEC);
+    int spool = open_spool(input->line, stream);
     if (spool < 0)
         return false;
     ssize_t length = 0;
@@ -102,11 +95,11 @@ static void print_command_output(struct output *output, const struct input *inpu
             record->state == TP_OK) {
             record->state = TP_FAILED;
             record->code = STATUS_FAILED;
-            record->reason = "its output could not be read back from the pool's directory";
+            record->reason = "its output could not be read back from its temporary file";
         }
         /* A worker that died may have left files that no reply mentions. */
         if (reply.is_spooled[stream] || !has_reply)
-            unlinkat(output->work->scratch, spool_of(output, input, stream), 0);
+            remove_spool(input->line, stream);
     }
 }
 
@@ -158,28 +151,29 @@ static void finish_input(struct output *output, const struct input *input, const
     } else {
         flush_output(output);
         count_bad(&record, text_of(input));
+        if (input->crash_report)
+            print_bytes(output, STREAM_ERR, describe_crash(input->line, input->crash_report));
     }
 }
 
 static uint64_t buffered_size(const struct input *input)
 {
-    return sizeof *input + input->length + input->result.len;
+    return sizeof *input + input->length + input->result.len +
+           (input->crash_report ? strlen(input->crash_report) : 0);
 }
 
 /* Keeps a copy of a result until its turn to print, so that the pool gets its slot and shared memory back. */
 static void buffer_result(struct output *output, struct input *input, const tp_result *result)
 {
     struct map_reply reply = {0};
-    struct stat spool;
     input->is_buffered = true;
     input->result = *result;
     input->result.data = result->len ? memcpy(must(malloc(result->len)), result->data, result->len) : NULL;
     if (output->work->command)
         read_map_reply(result, &reply);
     for (enum stream stream = 0; stream < STREAMS; stream++)
-        if (reply.is_spooled[stream] &&
-            fstatat(output->work->scratch, spool_of(output, input, stream), &spool, 0) == 0)
-            input->spooled_bytes += (uint64_t)spool.st_size;
+        if (reply.is_spooled[stream])
+            input->spooled_bytes += spool_bytes(input->line, stream);
     output->buffered_count++;
     output->buffered_bytes += buffered_size(input);
     output->buffered_spool_bytes += input->spooled_bytes;
@@ -187,7 +181,8 @@ static void buffer_result(struct output *output, struct input *input, const tp_r
 
 static void finish_buffered(struct output *output)
 {
-    for (struct input *input; (input = STAILQ_FIRST(&output->order)) && input->is_buffered; free(input)) {
+    for (struct input *input; (input = STAILQ_FIRST(&output->order)) && input->is_buffered;
+         free_input(input)) {
         STAILQ_REMOVE_HEAD(&output->order, in_order);
         finish_input(output, input, &input->result);
         output->buffered_count--;
@@ -223,11 +218,11 @@ void forget_input(struct output *output, struct input *input)
         STAILQ_REMOVE(&output->order, input, input, in_order);
         finish_buffered(output);
     }
-    free(input);
+    free_input(input);
 }
 
 bool is_backed_up(const struct output *output)
 {
     return output->buffered_bytes > MOST_BUFFERED_BYTES ||
-           output->buffered_spool_bytes > MOST_BUFFERED_SPOOL_BYTES;
+           output->buffered_spool_bytes > MOST_BUFFERED_SPOOL_BYTES || holds_many_spools();
 }

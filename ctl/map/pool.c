@@ -8,40 +8,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static struct map_pool map_pool;
-static char private_path[PATH_MAX];
-static pid_t starter;
-
-static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *position)
-{
-    (void)about, (void)kind, (void)position;
-    remove(path);
-    return 0;
-}
-
-static void remove_private_dir(void)
-{
-    nftw(private_path, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-}
-
-/* In the supervisor, which outlives a map that was killed. */
-static void tidy_when_terminated(const struct tp_plan *plan, enum tp_state state)
-{
-    (void)plan;
-    if (state == TP_TERMINATED)
-        remove_private_dir();
-}
 
 /* In the supervisor. What a handler prints reaches the user, but it can neither take lines from the list nor
  * get between the replies. */
 static int redirect_workers(struct tp_plan *plan)
 {
     (void)plan;
+    drop_spool_receiver();
     int null = open("/dev/null", O_RDONLY);
     dup2(null, STDIN_FILENO);
     close(null);
@@ -50,26 +27,10 @@ static int redirect_workers(struct tp_plan *plan)
     return 0;
 }
 
-static int make_private_dir(void)
-{
-    const char *parent = getenv("TMPDIR");
-    if (!parent || *parent != '/')
-        parent = "/tmp";
-    snprintf(private_path, sizeof private_path, "%s/tpool-map-XXXXXX", parent);
-    if (!mkdtemp(private_path)) {
-        suggest("TMPDIR says where it goes");
-        die(STATUS_FAILED, "cannot create a directory for a private pool in %s: %m", parent);
-    }
-    chmod(private_path, 0700);
-    return open(private_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-}
-
 static void start_private_pool(tp_settings settings, const char *module_paths)
 {
     map_pool.is_private = true;
-    map_pool.dir = make_private_dir();
-    starter = getpid();
-    atexit(close_map_pool);
+    map_pool.dir = -1;
     struct tp_plan plan = {
         .name = map_pool.name,
         .dir = map_pool.dir,
@@ -77,12 +38,13 @@ static void start_private_pool(tp_settings settings, const char *module_paths)
         .sources = {.module_paths = module_paths,
                     .builtins =
                         (struct tp_entry[]){{MAP_HANDLER, handle_map, &map_pool.dir}, {"", NULL, NULL}}},
-        .tie = TP_TIED_TO_STARTER,
+        .tie = TP_TIED_TO_HANDLE,
         .prepare = redirect_workers,
-        .state_changed = tidy_when_terminated,
     };
     if (tp_launch_and_open(&plan, &map_pool.handle) < 0)
         die(STATUS_FAILED, "%s", tp_last_error());
+    /* Only now, since workers run the exit handlers that they inherit. */
+    atexit(close_map_pool);
 }
 
 /* Returns false if it is not running. */
@@ -135,20 +97,21 @@ const struct map_pool *open_map_pool(const struct arguments *arguments, uint32_t
         settings.core = settings.max = jobs;
         settings.given |= TP_SET_CORE | TP_SET_MAX;
     }
+    if (!handler)
+        use_nameless_spools();
     start_private_pool(settings, handler && !*modules.at ? enclosing_modules : modules.at);
     return &map_pool;
 }
 
 void close_map_pool(void)
 {
-    if (map_pool.is_private && getpid() != starter)
-        return;
-    if (map_pool.is_private && map_pool.handle && tp_shutdown_now(map_pool.handle, NULL, NULL) == 0)
-        tp_await_termination(map_pool.handle, -1);
     if (map_pool.handle)
         tp_close(map_pool.handle);
-    /* In case the supervisor did not live to do it. */
-    if (map_pool.is_private)
-        remove_private_dir();
-    map_pool = (struct map_pool){0};
+    map_pool.handle = NULL;
+}
+
+const char *straggler_remark(tp_id task)
+{
+    struct tp_straggler straggler = tp_id_info(map_pool.handle, task).straggler;
+    return straggler.pid ? describe_straggler(straggler) : NULL;
 }

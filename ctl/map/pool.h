@@ -2,12 +2,13 @@
 #pragma once
 
 #include "cli/options.h"
-#include "private.h"
+
+#include <tpool.h>
 
 struct map_pool {
     const char *name;
     tp_pool *handle;
-    int dir;
+    int dir; /* -1 for a private pool */
     bool is_private;
 };
 
@@ -16,3 +17,6 @@ const struct map_pool *open_map_pool(const struct arguments *arguments, uint32_t
 
 /* Returns once nothing is left of a private pool. */
 void close_map_pool(void);
+
+/* What keeps a command's task from ending, or NULL. Valid until the next call. */
+const char *straggler_remark(tp_id task);

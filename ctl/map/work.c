@@ -71,6 +71,13 @@ struct input *new_input(const struct work *work, const struct line *line)
     return input;
 }
 
+void free_input(struct input *input)
+{
+    free(input->own_refusal);
+    free(input->crash_report);
+    free(input);
+}
+
 struct bytes words_for(const struct work *work, const struct input *input)
 {
     static struct buffer words;

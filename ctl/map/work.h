@@ -11,8 +11,7 @@ struct work {
     const struct command *command; /* with {} where the input goes; NULL for a user's handler */
     uint32_t limit_ms;
     bool kills_leftovers;
-    int scratch; /* these two are for a command's spool files */
-    uint64_t owner;
+    uint64_t owner; /* of a command's spool files */
 };
 
 struct input {
@@ -22,7 +21,8 @@ struct input {
     tp_id task;
     size_t task_bytes;
     int64_t submitted_ms, ended_ms;
-    const char *refusal; /* why it cannot be run, or NULL */
+    const char *refusal;              /* why it cannot be run, or NULL */
+    char *own_refusal, *crash_report; /* freed with it */
     bool has_named_straggler;
 
     /* For one that has ended ahead of its turn to be printed. The result's data is its own. */
@@ -45,8 +45,8 @@ const struct command *command_template(char *const *words);
 /* A longer one could not be run, so its task is never built. */
 size_t longest_input(const struct work *work);
 
-/* To be freed. */
 struct input *new_input(const struct work *work, const struct line *line);
+void free_input(struct input *input);
 
 /* The command's words for that input, and its task's bytes. Each is valid until the next call of either. */
 struct bytes words_for(const struct work *work, const struct input *input);

@@ -9,6 +9,7 @@ static const struct own_setting {
     bool repeats;        /* else the last one counts */
 } own_settings[] = {
     {.name = "no-sync", .undoing = "sync"},
+    {.name = "preload", .undoing = "no-preload"},
 };
 
 /* Returns whether the arguments say anything about the setting. */

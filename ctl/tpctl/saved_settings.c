@@ -35,6 +35,11 @@ bool pool_syncs(void)
     return !has_own_setting(bytes_of(own_words), "--no-sync");
 }
 
+bool pool_preloads(void)
+{
+    return has_own_setting(bytes_of(own_words), "--preload");
+}
+
 static void add_modules_and_own_settings(const struct tp_plan *plan, struct buffer *words)
 {
     for (const char *path = plan->sources.module_paths; *path; path += strlen(path) + 1) {

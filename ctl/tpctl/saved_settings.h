@@ -14,6 +14,9 @@ bool restore_saved_settings(struct tp_plan *plan);
 /* Whether the pool is to wait for the disk. */
 bool pool_syncs(void);
 
+/* Whether its workers are to be forked from a template. */
+bool pool_preloads(void);
+
 /* These run in the supervisor. -EIO sets tp_last_error. */
 int save_settings(const struct tp_plan *plan);
 void note_end_for_good(const struct tp_plan *plan);

@@ -80,6 +80,7 @@ static int prepare(struct tp_plan *plan)
     if (news->has_restored && !plan->detached)
         announce_restored_settings(plan);
     keeper_argv[KEEPER_OPTION_AT] = pool_syncs() ? NULL : KEEP_WITHOUT_SYNCS;
+    plan->preload = pool_preloads();
     empty_scratch_dir(plan->dir);
     /* So that the pool keeps no file system busy. */
     if (rc >= 0 && plan->detached && chdir("/") < 0)

@@ -21,12 +21,12 @@ test_a_private_pool_leaves_nothing_even_after_sigkill() {
 }
 
 test_a_kill_while_the_module_loads_leaves_nothing() {
-    mkdir tmp
     mkfifo stuck.so
-    TMPDIR=$PWD/tmp tpctl map --module stuck.so --handler echo &
+    tpctl map --module stuck.so --handler echo &
     exec 3>stuck.so
     kill -KILL $!
-    await is_empty tmp
+    has_no_reader() { [[ -z $(find /proc/[0-9]*/fd -lname "$PWD/stuck.so" -perm -u+r 2>/dev/null || true) ]]; }
+    await has_no_reader
 }
 
 test_a_full_queue_only_slows_it() {

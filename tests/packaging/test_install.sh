@@ -18,8 +18,9 @@ build_and_install() {
     for tool in cc as ld ar ranlib strip make cmake pkg-config uname; do
         ln -s "$(command -v $tool)" tools
     done
-    for library in jansson sqlite3 ncursesw hiredis; do
-        ln -s "$(pkg-config --path $library)" libraries
+    for library in jansson sqlite3 ncursesw hiredis libdw \
+        $(pkg-config --print-requires --print-requires-private libdw libelf | cut -d' ' -f1); do
+        ln -sf "$(pkg-config --path "$library")" libraries
     done
     quietly env PATH="$PWD/tools" PKG_CONFIG_LIBDIR="$PWD/libraries" cmake -S source -B build -DBUILD_TESTING=OFF \
         -DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF -DCMAKE_INSTALL_LIBDIR=lib
@@ -120,7 +121,7 @@ test_the_deb_runs_the_main_job_and_names_what_it_needs() {
     dpkg-deb --extract "$STAGE"/tpool_*.deb root
     dpkg-deb --control "$STAGE"/tpool_*.deb control
     expect_eq "$(ls root)" usr
-    for package in libc6 libjansson libsqlite3 libncursesw libhiredis; do
+    for package in libc6 libjansson libsqlite3 libncursesw libhiredis libdw; do
         grep -q "^Depends:.* $package" control/control || fail "the package does not depend on $package"
     done
     expect_in control/postinst ldconfig
@@ -133,6 +134,13 @@ test_the_deb_runs_the_main_job_and_names_what_it_needs() {
 }
 
 # The licence is for the project's owner to choose.
+test_the_install_and_the_deb_have_the_programs_that_others_run() {
+    dpkg-deb --contents "$STAGE"/tpool_*.deb >contents
+    expect_in contents /tpool/tpool-host
+    expect_in contents /tpool/tpool-lines
+    [[ -x $PREFIX/lib/tpool/tpool-host && -x $PREFIX/libexec/tpool/tpool-lines ]]
+}
+
 test_lintian_finds_no_error_in_the_deb() {
     expect_exit 0 lintian --fail-on error --suppress-tags no-copyright-file "$STAGE"/tpool_*.deb
     dpkg-deb --extract "$STAGE"/tpool_*.deb root
