@@ -29,7 +29,8 @@ test_exit_codes_and_messages_are_those_of_tpctl_call() {
     for arguments in "1 fail" "1 segv" "124 --timeout 2s hang"; do
         read -ra words <<<"$arguments"
         expect_exit "${words[0]}" tpctl call "${words[@]:1}" <<<7
-        cat out err | sed 's/tpctl/tpool-bridge/' >expected
+        # A crash report, which is indented, does not travel through Redis.
+        cat out err | sed '/^    /d; s/tpctl/tpool-bridge/' >expected
         expect_exit "${words[0]}" call "${words[@]:1}" <<<7
         cat out err | diff - expected
     done

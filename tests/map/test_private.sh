@@ -18,7 +18,7 @@ test_long_outputs_need_no_writable_directory() {
 
 test_a_long_output_waits_in_a_file_with_no_name() {
     mkdir tmp
-    seq 2 | TMPDIR=$PWD/tmp tpctl map -k -j 2 sh -c '[ $0 = 2 ] || sleep 1000; seq 100000' &
+    TMPDIR=$PWD/tmp tpctl map -k -j 2 sh -c '[ $0 = 2 ] || sleep 1000; seq 100000' <<<$'1\n2' &
     holds_file() { [[ $(find "/proc/$1/fd" -lname "$PWD/tmp/*" 2>/dev/null || true) ]]; }
     await holds_file $!
     expect_eq "$(ls -A tmp)" ''

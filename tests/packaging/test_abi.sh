@@ -27,7 +27,7 @@ test_a_planted_change_is_caught() {
         expect_in out "< $broken"
     done <<'END'
 s/int code, signal;/int signal, code;/|struct tp_result: at 4, code
-s/reserved\[4\]/reserved[5]/|struct tp_result: size 64
+s/reserved\[3\]/reserved[4]/|struct tp_result: size 64
 s/TP_OK, TP_FAILED/TP_FAILED, TP_OK/|constant TP_OK = 0
 s/TP_TRY 0x1U/TP_TRY 0x4U/|constant TP_TRY = 1
 s/tp_wait(tp_pool \*pool, tp_id id, int/tp_wait(tp_pool *pool, tp_id id, long/|function tp_wait:
