@@ -4,6 +4,7 @@
 source "$(dirname "$0")/../support/lib.sh"
 
 is_empty() { [[ -d $1 && -z $(ls -A "$1") ]]; }
+has_no_reader() { [[ -z $(find /proc/[0-9]*/fd -lname "$PWD/$1" -perm -u+r 2>/dev/null || true) ]]; }
 
 test_a_private_pool_leaves_nothing_even_after_sigkill() {
     mkdir tmp
@@ -25,8 +26,7 @@ test_a_kill_while_the_module_loads_leaves_nothing() {
     tpctl map --module stuck.so --handler echo &
     exec 3>stuck.so
     kill -KILL $!
-    has_no_reader() { [[ -z $(find /proc/[0-9]*/fd -lname "$PWD/stuck.so" -perm -u+r 2>/dev/null || true) ]]; }
-    await has_no_reader
+    await has_no_reader stuck.so
 }
 
 test_a_full_queue_only_slows_it() {

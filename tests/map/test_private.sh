@@ -5,6 +5,8 @@ source "$(dirname "$0")/../support/lib.sh"
 
 BOTH_STREAMS=(sh -c 'seq "$0" 30000; seq "$0" 20000 >&2')
 
+holds_file() { [[ $(find "/proc/$1/fd" -lname "$PWD/tmp/*" 2>/dev/null || true) ]]; }
+
 expect_long_outputs() {
     seq 20 | expect_exit 0 "$@" map -k -j 4 "${BOTH_STREAMS[@]}"
     for first in {1..20}; do seq "$first" 30000; done | cmp - out
@@ -19,7 +21,6 @@ test_long_outputs_need_no_writable_directory() {
 test_a_long_output_waits_in_a_file_with_no_name() {
     mkdir tmp
     TMPDIR=$PWD/tmp tpctl map -k -j 2 sh -c '[ $0 = 2 ] || sleep 1000; seq 100000' <<<$'1\n2' &
-    holds_file() { [[ $(find "/proc/$1/fd" -lname "$PWD/tmp/*" 2>/dev/null || true) ]]; }
     await holds_file $!
     expect_eq "$(ls -A tmp)" ''
 }
