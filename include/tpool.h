@@ -269,6 +269,17 @@ int tp_prestart(tp_pool *pool, uint32_t limit, uint32_t *started);
 /* Once the pool has terminated, this gives its final figures. */
 int tp_get_stats(tp_pool *pool, tp_stats *stats);
 
+typedef struct {
+    size_t size;
+    uint32_t state; /* enum tp_state */
+    uint32_t paused, workers, core, max;
+    uint32_t reserved; /* 0 */
+} tp_outline;
+
+/* Makes no system call, so a client may ask at every turn of its loop. If the supervisor has died, it gives
+ * the last figures. `handler` and `outline` may be NULL. -ENOENT: tp_submit would not find that handler. */
+int tp_peek(tp_pool *pool, const char *handler, tp_outline *outline);
+
 /* Refuses new tasks and lets the accepted ones run. */
 int tp_shutdown(tp_pool *pool);
 

@@ -131,7 +131,7 @@ struct tp_pool_info {
     enum tp_state state;
     enum tp_stop_mode stop_mode;
     bool paused;
-    uint32_t workers, core, max, slots;
+    uint32_t workers, core, slots;
 };
 
 /* Unlike tp_get_stats, it asks nothing of the supervisor. */
@@ -139,9 +139,6 @@ struct tp_pool_info tp_pool_info(const tp_pool *pool);
 
 /* For a task that failed as one does whose payload finds no room: what may have run out. Else NULL. */
 const char *tp_shortage(const tp_pool *pool, const tp_result *result);
-
-/* Whether tp_submit would find the handler. */
-bool tp_pool_serves(const tp_pool *pool, const char *handler);
 
 /* The handle's task in that slot, or 0. */
 tp_id tp_task_in_slot(const tp_pool *pool, uint32_t slot);

@@ -2,6 +2,7 @@
 #include "client/pool.h"
 
 #include "control/home.h"
+#include "control/sized.h"
 #include "os/clock.h"
 #include "os/error.h"
 #include "os/process.h"
@@ -181,13 +182,9 @@ bool tp_pool_has_ended(tp_pool *pool, uint64_t deadline)
 struct tp_pool_info tp_pool_info(const tp_pool *pool)
 {
     union tp_ctl ctl = tp_ctl(&pool->shm);
-    return (struct tp_pool_info){ctl.state,
-                                 tp_load(&pool->shm.header->published.stop_mode),
-                                 ctl.paused,
-                                 ctl.workers,
-                                 ctl.core,
-                                 ctl.max,
-                                 tp_slot_count(&pool->shm)};
+    return (struct tp_pool_info){ctl.state,  tp_load(&pool->shm.header->published.stop_mode),
+                                 ctl.paused, ctl.workers,
+                                 ctl.core,   tp_slot_count(&pool->shm)};
 }
 
 const char *tp_shortage(const tp_pool *pool, const tp_result *result)
@@ -198,9 +195,18 @@ const char *tp_shortage(const tp_pool *pool, const tp_result *result)
     return tp_last_error();
 }
 
-bool tp_pool_serves(const tp_pool *pool, const char *handler)
+int tp_peek(tp_pool *pool, const char *handler, tp_outline *outline)
 {
-    return tp_name_find(&pool->shm, handler) >= 0;
+    int rc = tp_explain_handle(pool);
+    if (rc < 0)
+        return rc;
+    union tp_ctl ctl = tp_ctl(&pool->shm);
+    tp_outline ours = {sizeof ours, ctl.state, ctl.paused, ctl.workers, ctl.core, ctl.max, 0};
+    if (outline && (rc = TP_EXPORT(outline, &ours)) < 0)
+        return rc;
+    if (handler && tp_name_find(&pool->shm, handler) < 0)
+        return tp_fail(ENOENT, "the pool has no such handler");
+    return 0;
 }
 
 tp_id tp_task_in_slot(const tp_pool *pool, uint32_t slot)
