@@ -114,6 +114,7 @@ static void register_waiter(struct watch *watch)
         uint64_t vacant = 0;
         if (tries == TP_WAITERS)
             return;
+        tp_store_max(&shm->header->waiter_span, number + 1);
         if (tp_cas(&shm->header->waiters[number].owner, &vacant, watch->pool->shm.client + 1))
             break;
     }

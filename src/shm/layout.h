@@ -175,6 +175,7 @@ struct tp_header {
     /* How far each table is reserved. */
     TP_APART _Atomic uint64_t slot_count;
     _Atomic uint64_t extent_count[TP_SIZE_CLASSES];
+    _Atomic uint64_t waiter_span; /* no waiter from here on has been used */
 
     TP_APART _Atomic uint8_t has_feed[TP_CLIENTS];
     bool is_private;

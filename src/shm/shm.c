@@ -178,17 +178,25 @@ static int create_files(int fds[TP_SHM_FDS], bool is_private)
     return rc;
 }
 
+static int reserve_fixed_parts(struct tp_shm *shm)
+{
+    int rc;
+    if ((rc = tp_shm_reserve(shm, shm->header, sizeof *shm->header)) < 0 ||
+        (rc = tp_shm_reserve(shm, shm->ring, sizeof *shm->ring << shm->ring_shift)) < 0 ||
+        (rc = tp_shm_reserve(shm, shm->segment->tally, tp_tally_bytes(shm))) < 0 ||
+        (rc = tp_shm_reserve(shm, tp_own_client(shm), sizeof(struct tp_client))) < 0)
+        return rc;
+    /* Blank cells and idle seats name slot 0. */
+    return tp_shm_reserve(shm, shm->slots, sizeof *shm->slots);
+}
+
 int tp_shm_create(struct tp_shm *shm, uint32_t capacity, bool is_private)
 {
     int fds[TP_SHM_FDS], rc = create_files(fds, is_private);
     if (rc < 0 || (rc = tp_shm_attach(shm, fds, capacity, TP_SUPERVISOR_CLIENT)) < 0)
         return rc;
-    /* Slot 0 is reserved from the start because blank cells and idle seats name it. */
-    if ((rc = tp_shm_reserve(shm, shm->header, sizeof *shm->header)) < 0 ||
-        (rc = tp_shm_reserve(shm, shm->ring, sizeof *shm->ring << shm->ring_shift)) < 0 ||
-        (rc = tp_shm_reserve(shm, shm->segment->tally, tp_tally_bytes(shm))) < 0 ||
-        (rc = tp_shm_reserve(shm, tp_own_client(shm), sizeof(struct tp_client))) < 0 ||
-        (rc = tp_shm_reserve(shm, shm->slots, sizeof *shm->slots)) < 0) {
+    /* Private memory has no size that could run out, and reserving would be a third of a short pool's cost. */
+    if (!is_private && (rc = reserve_fixed_parts(shm)) < 0) {
         tp_shm_detach(shm);
         return cannot_create(-rc, is_private);
     }

@@ -85,7 +85,8 @@ void tp_recover_client(struct tp_supervisor *sup, uint32_t client)
     if (atomic_exchange(&own->untallied, 0))
         for (uint64_t column = 0, tail = tp_ring_tail(&sup->shm); column <= sup->shm.ring_mask; column++)
             tp_ring_note_hole(&sup->shm, tail + column);
-    for (struct tp_waiter *waiter = header->waiters; waiter < header->waiters + TP_WAITERS; waiter++)
+    uint64_t waiters = tp_load(&header->waiter_span) % (TP_WAITERS + 1);
+    for (struct tp_waiter *waiter = header->waiters; waiter < header->waiters + waiters; waiter++)
         if (tp_load(&waiter->owner) == client + 1)
             tp_store(&waiter->owner, 0);
 }

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
@@ -182,10 +183,14 @@ static int run(struct tp_supervisor *sup)
 
 int tp_become_supervisor(struct tp_plan *plan, int launcher, int starter)
 {
-    /* Static, since the robust list and a signal handler point into it for as long as the process lives. */
-    static struct tp_supervisor supervisor;
-    struct tp_supervisor *sup = &supervisor;
-    memset(sup, 0, sizeof *sup);
+    /* Never freed, since a signal handler points to it. A leak checker in a worker finds it here. */
+    static struct tp_supervisor *sup;
+    if (!(sup = calloc(1, sizeof *sup))) {
+        int rc = tp_fail(ENOMEM, "there is too little memory for the pool's supervisor");
+        if (launcher >= 0)
+            tp_send_launch_report(launcher, false, rc, -1);
+        return rc;
+    }
     sup->plan = plan;
     sup->pid = getpid();
     sup->started = tp_now();
