@@ -130,6 +130,9 @@ void tp_close(tp_pool *pool)
 {
     if (!pool)
         return;
+    /* A thread that was cancelled here would leave half a handle to nobody. */
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     /* A forked child shares the socket. It must neither keep the handle open nor close it. */
     bool is_ours = !pool->id_states || tp_check_handle(pool) == 0;
     if (is_ours)
@@ -151,6 +154,7 @@ void tp_close(tp_pool *pool)
     if (is_ours && pool->own_supervisor >= 0)
         tp_await_exit(pool->own_supervisor);
     free(pool);
+    pthread_setcancelstate(cancel_state, NULL);
 }
 
 int tp_explain_handle(const tp_pool *pool)

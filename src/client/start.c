@@ -106,6 +106,8 @@ static int list_modules(const char *const *modules, char *paths)
 {
     char cwd[PATH_MAX] = "", *end = paths + TP_MODULE_PATHS_BYTES - 1;
     for (; modules && *modules; modules++) {
+        if (!**modules)
+            return tp_fail(EINVAL, "a module's path is empty");
         bool is_relative = **modules != '/';
         if (is_relative && !*cwd && !getcwd(cwd, sizeof cwd))
             return tp_fail(ENOEXEC, "cannot find the module %s: the current directory: %m", *modules);
@@ -123,8 +125,10 @@ static int list_modules(const char *const *modules, char *paths)
 /* With the arguments that it was given, in case it reads them before tp_serve. */
 static int choose_this_program(struct tp_plan *plan, struct provisions *provisions)
 {
-    static const char self[] = "/proc/self/exe";
-    FILE *file = fopen("/proc/self/cmdline", "re");
+    /* /proc/self, the one that valgrind imitates, is blank once the main thread has ended. */
+    bool has_main_thread = access("/proc/self/exe", F_OK) == 0;
+    const char *self = has_main_thread ? "/proc/self/exe" : "/proc/thread-self/exe";
+    FILE *file = fopen(has_main_thread ? "/proc/self/cmdline" : "/proc/thread-self/cmdline", "re");
     size_t length = 0, count = 0;
     FILE *copy = file ? open_memstream(&provisions->command_line, &length) : NULL;
     for (int byte; copy && (byte = fgetc(file)) != EOF; count += byte == '\0')

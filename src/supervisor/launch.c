@@ -17,6 +17,9 @@
 /* From a program's start to its tp_serve. */
 enum { SERVE_LIMIT_MS = 10000 };
 
+/* A process's descriptors close before it has exited, and the way that it exits tells more. */
+enum { EXIT_LIMIT_MS = 1000 };
+
 void tp_send_launch_report(int launcher, bool is_greeting, int error, int fd)
 {
     struct tp_launch_report report;
@@ -68,7 +71,7 @@ void tp_await_exit(int pidfd)
 /* What the starter has heard. The greeting and the outcome can come in either order. */
 struct launch {
     int socket;
-    bool has_greeting, has_outcome;
+    bool has_greeting, has_outcome, has_hung_up;
     int error;
     struct tp_launched fds;
 };
@@ -105,42 +108,45 @@ static void await_report(struct launch *launch, const bool *heard, int pidfd, ui
             continue;
         if (*heard || is_over)
             return;
-        /* A program's descriptors close before it has exited, and the way that it exits tells more. */
-        if (fds[0].revents & POLLHUP)
-            fds[0].fd = -1;
-        fds[0].revents = 0;
-        if (fds[0].fd >= 0 || pidfd >= 0)
-            poll(fds, 2, tp_ms_until(deadline));
-        is_over = fds[1].revents || (fds[0].fd < 0 && pidfd < 0) || tp_now() >= deadline;
+        poll(fds, 2, tp_ms_until(deadline));
+        launch->has_hung_up = fds[0].revents & POLLHUP;
+        is_over = launch->has_hung_up || fds[1].revents || tp_now() >= deadline;
     }
+}
+
+static int explain_silence(const struct launch *launch, const char *program, bool has_exited, const int *status)
+{
+    if (has_exited)
+        return tp_fail(ENOEXEC, "%s %s without calling tp_serve", program,
+                       status ? tp_describe_exit(*status) : "ended");
+    return launch->has_hung_up
+               ? tp_fail(ENOEXEC, "%s closed descriptor 3 without calling tp_serve, which needs it", program)
+               : tp_fail(ENOEXEC, "%s did not call tp_serve within %d s", program, SERVE_LIMIT_MS / 1000);
 }
 
 static void await_program(struct launch *launch, const struct tp_plan *plan, pid_t pid)
 {
     /* The starter may reap it at any time, with a wait of its own or by ignoring SIGCHLD. */
     int pidfd = tp_open_pidfd(pid), status = 0;
-    bool is_late = false;
+    bool has_exited = true;
     if (pidfd < 0 && pidfd != -ESRCH)
         launch->error = pidfd;
     await_report(launch, &launch->has_greeting, pidfd, pidfd < 0 ? 0 : tp_deadline(SERVE_LIMIT_MS));
     if (pidfd >= 0) {
-        is_late = !tp_await_fd(pidfd, POLLIN, 0);
-        /* What stands before tp_serve, such as a shell, is left to end by itself once that has been called.
-         */
-        if (launch->has_greeting)
-            tp_await_fd(pidfd, POLLIN, tp_deadline(SERVE_LIMIT_MS));
+        /* After tp_serve, what stands before it, such as a shell, is left to end by itself. */
+        int limit_ms = launch->has_greeting ? SERVE_LIMIT_MS : launch->has_hung_up ? EXIT_LIMIT_MS : 0;
+        has_exited = tp_await_fd(pidfd, POLLIN, tp_deadline(limit_ms));
         syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
         close(pidfd);
     }
     if (!launch->has_greeting)
         kill(-pid, SIGKILL);
     bool has_status = TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid;
-    if (launch->has_greeting || launch->error)
-        return;
-    launch->error = is_late ? tp_fail(ENOEXEC, "%s did not call tp_serve within %d s", plan->program,
-                                      SERVE_LIMIT_MS / 1000)
-                            : tp_fail(ENOEXEC, "%s %s without calling tp_serve", plan->program,
-                                      has_status ? tp_describe_exit(status) : "ended");
+    /* What it had started comes to a starter that is PID 1 or a subreaper. */
+    while (!launch->has_greeting && TEMP_FAILURE_RETRY(waitpid(-pid, NULL, 0)) > 0)
+        continue;
+    if (!launch->has_greeting && !launch->error)
+        launch->error = explain_silence(launch, plan->program, has_exited, has_status ? &status : NULL);
 }
 
 static pid_t fork_caller(struct tp_plan *plan, const int pair[2], int starter)

@@ -6,21 +6,26 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/auxv.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-/* Its value is the socket's inode, so that a process which only inherited the variable is not misled. */
+/* Marks the program until it calls tp_serve, even if it closes its descriptors first. */
 #define VARIABLE "TPOOL_SERVE"
+#define PLAN_MAGIC "tpool's plan"
 
 enum { LAUNCHER_FD = 3 };
 
+/* Pools in pools. An init that creates a pool of its own program would go on for ever. */
+enum { MOST_DEPTH = 4 };
+
 /* It comes with the starter's pidfd and a named pool's directory, and is followed by the modules' paths. */
 struct plan_message {
-    uint32_t layout_version;
+    char magic[sizeof PLAN_MAGIC];
+    uint32_t layout_version, depth;
     uint16_t preload, prestart;
     tp_settings settings;
     char name[TP_MAX_NAME + 8];
@@ -29,13 +34,18 @@ struct plan_message {
 static struct {
     atomic_bool is_called;
     int (*_Atomic init)(tp_module *module);
+    uint32_t depth; /* of the pool that this process is a part of, or 0 */
 } served;
 
-static bool is_launchers_socket(const char *inode)
+/* Not told by the variable, since the program or a wrapper may have cleared its environment. */
+static bool is_plan_waiting(void)
 {
-    struct stat file;
-    return inode && fstat(LAUNCHER_FD, &file) == 0 && S_ISSOCK(file.st_mode) &&
-           file.st_ino == strtoumax(inode, NULL, 10);
+    char magic[sizeof PLAN_MAGIC];
+    int type = 0;
+    getsockopt(LAUNCHER_FD, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
+    return type == SOCK_SEQPACKET &&
+           recv(LAUNCHER_FD, magic, sizeof magic, MSG_PEEK | MSG_DONTWAIT) == sizeof magic &&
+           memcmp(magic, PLAN_MAGIC, sizeof magic) == 0;
 }
 
 static _Noreturn void give_up(int error)
@@ -44,22 +54,34 @@ static _Noreturn void give_up(int error)
     _exit(EXIT_FAILURE);
 }
 
-/* A program that gets this far with the variable still set would start copies of itself without end. */
-static int refuse_before_serve(void)
+/* Programs that would start copies of themselves without end. */
+static int refuse_to_multiply(void)
 {
-    if (!getenv(VARIABLE))
+    if (served.depth >= MOST_DEPTH)
+        return tp_fail(ENOEXEC, "pools are nested %d deep already: does an init create a pool of itself?",
+                       MOST_DEPTH);
+    bool has_plan = is_plan_waiting();
+    if (!has_plan && !getenv(VARIABLE))
         return 0;
     int rc = tp_fail(ENOEXEC, "%s calls tp_create before tp_serve, which has to come first%s",
                      program_invocation_name,
-                     secure_getenv(VARIABLE) ? "" : ", and does nothing in a program that gains privileges");
-    if (is_launchers_socket(getenv(VARIABLE)))
+                     getauxval(AT_SECURE) ? ", and does nothing in a program that gains privileges" : "");
+    if (has_plan)
         give_up(rc);
     return rc;
 }
 
 static int send_plan(const struct tp_plan *plan, int socket, int starter)
 {
-    struct plan_message message = {TP_LAYOUT_VERSION, plan->preload, plan->prestart, plan->settings, ""};
+    /* Its padding is sent too. */
+    struct plan_message message;
+    memset(&message, 0, sizeof message);
+    memcpy(message.magic, PLAN_MAGIC, sizeof message.magic);
+    message.layout_version = TP_LAYOUT_VERSION;
+    message.depth = served.depth + 1;
+    message.preload = plan->preload;
+    message.prestart = plan->prestart;
+    message.settings = plan->settings;
     snprintf(message.name, sizeof message.name, "%s", plan->name ? plan->name : "");
     const char *paths = plan->sources.module_paths;
     ssize_t sent = tp_send_with_fds(socket, &message, sizeof message, paths, tp_path_list_bytes(paths),
@@ -105,13 +127,10 @@ static int spawn(const struct tp_plan *plan, int socket, char **environment, pid
 
 pid_t tp_spawn_program(const struct tp_plan *plan, const int pair[2], int starter)
 {
-    int rc = refuse_before_serve();
+    int rc = refuse_to_multiply();
     if (rc < 0 || (rc = send_plan(plan, pair[0], starter)) < 0)
         return rc;
-    char variable[64];
-    struct stat file = {0};
-    fstat(pair[1], &file);
-    snprintf(variable, sizeof variable, VARIABLE "=%ju", (uintmax_t)file.st_ino);
+    char variable[] = VARIABLE "=1";
     char **environment = environment_with(variable);
     pid_t pid = -1;
     int error = environment ? spawn(plan, pair[1], environment, &pid) : ENOMEM;
@@ -132,7 +151,7 @@ void tp_serve(int (*init)(tp_module *module))
     tp_store(&served.init, init);
     tp_store(&served.is_called, true);
     /* A program that gains privileges must not load whatever modules its caller names. */
-    if (!is_launchers_socket(secure_getenv(VARIABLE)))
+    if (getauxval(AT_SECURE) || !is_plan_waiting())
         return;
     unsetenv(VARIABLE);
     tp_hold_standard_fds();
@@ -153,6 +172,7 @@ void tp_serve(int (*init)(tp_module *module))
     if (!init && !*paths)
         give_up(tp_fail(EINVAL, "the pool would have no handlers: %s gave tp_serve no init",
                         program_invocation_name));
+    served.depth = message.depth;
     struct tp_plan plan = {
         .name = message.name,
         .dir = fds[1],

@@ -1,0 +1,25 @@
+tpool_add_module(embedded embedded.c ../support/handlers.c)
+set_source_files_properties(../support/handlers.c PROPERTIES COMPILE_DEFINITIONS tp_module_init=register_usual)
+
+add_library(embedding_support STATIC hosts.c embedded.c ../support/handlers.c)
+target_link_libraries(embedding_support PUBLIC hardship_support)
+# The module calls tp_create. The suites stand in for the shared library, as tpctl does.
+foreach(name test_bad_input test_hosts test_leaks test_namespaces test_own_client test_workers)
+  add_executable(embedding_${name} ${name}.c)
+  target_link_libraries(embedding_${name} PRIVATE embedding_support tpool_core)
+  tpool_stand_in(embedding_${name})
+  add_dependencies(embedding_${name} embedded tpool-host)
+  tpool_add_test(${name} embedding_${name})
+endforeach()
+set_tests_properties(embedding/test_namespaces PROPERTIES SKIP_RETURN_CODE 77)
+tpool_set_cost(12 test_bad_input)
+
+pkg_check_modules(png REQUIRED IMPORTED_TARGET libpng)
+add_executable(png_server ${PROJECT_SOURCE_DIR}/docs/examples/server/png_server.c)
+target_link_libraries(png_server PRIVATE tpool::tpool PkgConfig::png)
+# A sanitizer's own memory is far over the server's limit.
+if(NOT TPOOL_SANITIZE)
+  tpool_add_suite(test_png_server)
+  target_link_libraries(embedding_test_png_server PRIVATE embedding_support PkgConfig::png z tpool_static)
+  add_dependencies(embedding_test_png_server png_server)
+endif()

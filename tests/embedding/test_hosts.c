@@ -1,0 +1,152 @@
+/* What happens to the program that has a pool, and what the pool does then. */
+#include "embedding/hosts.h"
+
+#include <pthread.h>
+#include <pty.h>
+
+START_TEST(the_standard_descriptors_may_be_closed)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        close(fd);
+    tp_pool *pool = create(_i, NULL);
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        ck_assert_int_eq(write(fd, "stray", 5), -1);
+    ck_assert_int_eq(await_result(pool, submit_text(pool, "abort", "")).outcome, TP_CRASHED);
+    expect_service(pool);
+    tp_close(pool);
+}
+END_TEST
+
+START_TEST(the_pool_ends_when_its_host_is_killed_or_execs)
+{
+    bool execs = _i / KINDS;
+    pid_t host = check_fork();
+    if (host == 0) {
+        submit_gate(create_with_one_worker(_i % KINDS, 1), "never");
+        AWAIT(access("go", F_OK) == 0);
+        execlp("sleep", "sleep", "100", NULL);
+        _exit(1);
+    }
+    pid_t worker = await_gate_started("never"), supervisor = tp_read_process(worker).parent;
+    if (execs)
+        open_gate("go");
+    else
+        kill(host, SIGKILL);
+    AWAIT(is_gone(worker) && is_gone(supervisor));
+    ck_assert(!execs || !is_gone(host));
+    kill_child(host);
+}
+END_TEST
+
+static void *create_in_thread(void *kind)
+{
+    return create(*(int *)kind, NULL);
+}
+
+START_TEST(the_pool_outlives_its_creating_thread_and_a_fork_that_closes_it)
+{
+    pthread_t thread;
+    void *pool;
+    ck_assert_int_eq(pthread_create(&thread, NULL, create_in_thread, &_i), 0);
+    pthread_join(thread, &pool);
+    pid_t child = check_fork();
+    if (child == 0) {
+        tp_close(pool);
+        _exit(0);
+    }
+    expect_success_of(child);
+    expect_service(pool);
+    ck_assert_int_eq(stats_of(pool).state, TP_RUNNING);
+
+    /* Nor does a fork that still has the handle keep the pool. */
+    if ((child = check_fork()) == 0)
+        _exit(pause());
+    tp_close(pool);
+    kill_child(child);
+}
+END_TEST
+
+static void *create_after_main_thread(void *unused)
+{
+    (void)unused;
+    AWAIT(is_gone(getpid()));
+    tp_pool *pool = create(THIS_PROGRAM, NULL);
+    expect_service(pool);
+    tp_close(pool);
+    _exit(0);
+}
+
+START_TEST(the_main_thread_may_have_ended)
+{
+    pid_t host = check_fork();
+    if (host == 0) {
+        pthread_create(&(pthread_t){0}, NULL, create_after_main_thread, NULL);
+        pthread_exit(NULL);
+    }
+    expect_success_of(host);
+}
+END_TEST
+
+static volatile sig_atomic_t is_told_to_quit;
+
+static void note_signal(int number)
+{
+    is_told_to_quit = number;
+}
+
+static _Noreturn void drain_when_told(int kind)
+{
+    /* So that the pool is in this process's tree, as it would be in a service's cgroup. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    signal(SIGINT, note_signal);
+    signal(SIGTERM, note_signal);
+    tp_id ids[14];
+    tp_pool *pool = create_with_one_worker(kind, COUNT(ids));
+    for (int i = 0; i < COUNT(ids); i++)
+        ids[i] = submit_gate(pool, "gate");
+    open_gate("submitted");
+    AWAIT(is_told_to_quit);
+    AWAIT(access("gate", F_OK) == 0);
+    ck_assert_int_eq(stats_of(pool).state, TP_RUNNING);
+    ck_assert_int_eq(tp_shutdown(pool), 0);
+    for (int i = 0; i < COUNT(ids); i++)
+        ck_assert_int_eq(await_result(pool, ids[i]).outcome, TP_OK);
+    tp_close(pool);
+    _exit(0);
+}
+
+START_TEST(the_host_drains_after_ctrl_c_or_a_sigterm_to_every_process)
+{
+    int terminal;
+    pid_t host = forkpty(&terminal, NULL, NULL, NULL);
+    ck_assert_int_ge(host, 0);
+    if (host == 0)
+        drain_when_told(_i % KINDS);
+    await_gate_started("gate");
+    AWAIT(access("submitted", F_OK) == 0);
+    if (_i / KINDS) {
+        signal_tree(host, SIGTERM);
+    } else {
+        /* The terminal echoes it once it has sent the signal. */
+        ck_assert_int_eq(write(terminal, "\3", 1), 1);
+        ck_assert(is_readable(terminal, PATIENCE_MS));
+    }
+    open_gate("gate");
+    expect_success_of(host);
+}
+END_TEST
+
+static void add(TCase *tests)
+{
+    tcase_add_loop_test(tests, the_standard_descriptors_may_be_closed, 0, KINDS);
+    tcase_add_loop_test(tests, the_pool_ends_when_its_host_is_killed_or_execs, 0, 2 * KINDS);
+    tcase_add_loop_test(tests, the_pool_outlives_its_creating_thread_and_a_fork_that_closes_it, 0, KINDS);
+    tcase_add_test(tests, the_main_thread_may_have_ended);
+    tcase_add_loop_test(tests, the_host_drains_after_ctrl_c_or_a_sigterm_to_every_process, 0, 2 * KINDS);
+}
+
+int main(void)
+{
+    tp_serve(tp_module_init);
+    return run_suite("hosts", add);
+}
