@@ -114,7 +114,8 @@ static void await_report(struct launch *launch, const bool *heard, int pidfd, ui
     }
 }
 
-static int explain_silence(const struct launch *launch, const char *program, bool has_exited, const int *status)
+static int explain_silence(const struct launch *launch, const char *program, bool has_exited,
+                           const int *status)
 {
     if (has_exited)
         return tp_fail(ENOEXEC, "%s %s without calling tp_serve", program,

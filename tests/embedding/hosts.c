@@ -35,7 +35,8 @@ pid_t pid_from(tp_pool *pool, const char *handler, const char *input)
 {
     tp_id id;
     char text[512];
-    ck_assert_int_eq(tp_submit(pool, handler, input, strlen(input) + 1, TASK_OPTIONS(.flags = TP_BLOCK), &id), 0);
+    ck_assert_int_eq(tp_submit(pool, handler, input, strlen(input) + 1, TASK_OPTIONS(.flags = TP_BLOCK), &id),
+                     0);
     tp_result result = await_result(pool, id);
     snprintf(text, sizeof text, "%.*s", (int)result.len, result.len ? (const char *)result.data : "");
     ck_assert_msg(result.outcome == TP_OK, "outcome %d: %s", result.outcome, text);

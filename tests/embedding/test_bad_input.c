@@ -24,7 +24,8 @@ static void expect_error(tp_pool_options options, int error, const char *cause)
     tp_pool *pool = (tp_pool *)&options;
     options.size = sizeof options;
     int rc = tp_create(&options, &pool);
-    ck_assert_msg(rc == -error && strstr(tp_last_error(), cause), "got %d, \"%s\"; expected \"%s\"", rc, tp_last_error(), cause);
+    ck_assert_msg(rc == -error && strstr(tp_last_error(), cause), "got %d, \"%s\"; expected \"%s\"", rc,
+                  tp_last_error(), cause);
     ck_assert_ptr_null(pool);
     ck_assert_uint_eq(count_fds(), fds);
     ck_assert_uint_eq(count_children(), 0);
@@ -56,7 +57,7 @@ START_TEST(bad_inits)
 {
     uint64_t flags = _i ? TP_PRELOAD : 0;
     expect_error((tp_pool_options){.init = fail_init, .flags = flags}, ENOEXEC, "7");
-    expect_error((tp_pool_options){.init = crash_init, .flags = flags}, ENOEXEC, "signal");
+    expect_error((tp_pool_options){.init = crash_init, .flags = flags}, ENOEXEC, "SIGABRT");
     expect_error((tp_pool_options){.modules = WORDS("missing.so"), .flags = flags}, ENOEXEC, "missing.so");
 }
 END_TEST
@@ -67,7 +68,7 @@ START_TEST(bad_programs)
     expect_bad_program(WORDS("/dev/null"), "Permission denied");
     expect_bad_program(WORDS("cat"), "without calling tp_serve");
     expect_bad_program(WORDS("sh", "-c", "sleep 100 & exit 9"), "9 without calling tp_serve");
-    expect_bad_program(WORDS("sh", "-c", "kill -SEGV $$"), "signal");
+    expect_bad_program(WORDS("sh", "-c", "kill -SEGV $$"), "SIGSEGV");
     expect_bad_program(WORDS("sh", "-c", "exec 3>&- sleep 100"), "closed descriptor 3");
     signal(SIGCHLD, SIG_IGN);
     expect_bad_program(WORDS("true"), "without calling tp_serve");
@@ -94,7 +95,8 @@ static off_t count_copy(void)
 static int create_self(const char *misdeed)
 {
     count_copy();
-    return tp_create(&(tp_pool_options){.size = sizeof(tp_pool_options), .argv = SELF(misdeed)}, &(tp_pool *){NULL});
+    return tp_create(&(tp_pool_options){.size = sizeof(tp_pool_options), .argv = SELF(misdeed)},
+                     &(tp_pool *){NULL});
 }
 
 static int creating_init(tp_module *module)

@@ -72,13 +72,13 @@ START_TEST(nothing_is_left)
     size_t fds = count_fds();
     /* libc keeps the first threads' stacks. */
     churn(2L * CREATORS, habit);
-    size_t heap = mallinfo2().uordblks;
     long pages = mapped_pages();
+    size_t heap = mallinfo2().uordblks;
 
     churn(pools, habit);
     ck_assert_uint_eq(count_fds(), fds);
     ck_assert_uint_eq(count_children(), 0);
-    ck_assert_uint_le(mallinfo2().uordblks, heap + 1024);
+    ck_assert_uint_le(mallinfo2().uordblks, heap + 512);
     /* Under a sanitizer, freed memory is kept, and leaks are its to find. */
 #ifndef __SANITIZE_ADDRESS__
     ck_assert_int_le(mapped_pages(), pages + 256);

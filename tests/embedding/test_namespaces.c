@@ -57,7 +57,8 @@ static void add(TCase *tests)
 int main(void)
 {
     tp_serve(tp_module_init);
-    if (shell("unshare --mount --pid --fork --mount-proc true") != 0) {
+    /* NOLINTNEXTLINE(cert-env33-c): a fixed command */
+    if (system("unshare --mount --pid --fork --mount-proc true") != 0) {
         puts("skipped: this user cannot make namespaces");
         return EXIT_SKIPPED;
     }

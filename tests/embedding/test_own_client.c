@@ -36,7 +36,9 @@ START_TEST(user_comes_back_from_every_submit_and_wait)
     tp_pool *pool = create_with_one_worker(THIS_PROGRAM, 10);
     tp_id ids[4] = {submit_as(pool, "echo", BIG_USER)}, id;
     const uint64_t users[] = {BIG_USER, 2, 2, 3};
-    ck_assert_int_eq(tp_submit_batch(pool, "echo", (tp_input[]){{"a", 1}, {"b", 1}}, 2, TASK_OPTIONS(.user = 2), ids + 1, &(size_t){0}), 0);
+    ck_assert_int_eq(tp_submit_batch(pool, "echo", (tp_input[]){{"a", 1}, {"b", 1}}, 2,
+                                     TASK_OPTIONS(.user = 2), ids + 1, &(size_t){0}),
+                     0);
     ck_assert_int_eq(tp_input_buffer(pool, 1, &(void *){NULL}, &ids[3]), 0);
     ck_assert_int_eq(tp_submit_buffer(pool, "echo", ids[3], 0, TASK_OPTIONS(.user = 3)), 0);
     tp_result results[4], result;
@@ -99,7 +101,8 @@ START_TEST(only_a_queued_task_is_withdrawn)
         ck_assert_int_eq(tp_withdraw(pool, queued), -ECHILD);
         ck_assert_int_eq(tp_get_progress(pool, queued, &(enum tp_progress){0}), -ECHILD);
         ck_assert_int_eq(tp_room_fd(pool, &(int){0}), -ECHILD);
-        ck_assert_int_eq(tp_submit(pool, "echo", NULL, 0, TASK_OPTIONS(.flags = TP_POLL, .user = 1), NULL), -ECHILD);
+        ck_assert_int_eq(tp_submit(pool, "echo", NULL, 0, TASK_OPTIONS(.flags = TP_POLL, .user = 1), NULL),
+                         -ECHILD);
         _exit(0);
     }
     expect_success_of(child);
@@ -164,7 +167,8 @@ static tp_pool *create_with_two_idle_workers(uint32_t queue)
     tp_pool_options options = options_for(THIS_PROGRAM);
     options.name = "default";
     options.flags = TP_PRESTART;
-    options.settings = SETTINGS(.given = TP_SET_CORE | TP_SET_MAX | TP_SET_QUEUE, .core = 2, .max = 2, .queue = queue);
+    options.settings =
+        SETTINGS(.given = TP_SET_CORE | TP_SET_MAX | TP_SET_QUEUE, .core = 2, .max = 2, .queue = queue);
     tp_pool *pool;
     ck_assert_int_eq(tp_create(&options, &pool), 0);
     await_idle_workers(2);

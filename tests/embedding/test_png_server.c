@@ -12,7 +12,8 @@ enum { WIDE = 64, NARROW = 8, HUGE_SIDE = 30000 };
 static int try_to_connect(void)
 {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (connect(fd, (struct sockaddr *)&(struct sockaddr_un){AF_UNIX, "socket"}, sizeof(struct sockaddr_un)) == 0)
+    if (connect(fd, (struct sockaddr *)&(struct sockaddr_un){AF_UNIX, "socket"},
+                sizeof(struct sockaddr_un)) == 0)
         return fd;
     close(fd);
     return -1;

@@ -31,7 +31,8 @@ END_TEST
 
 static int holds(pid_t pid, const char *list, const char *file)
 {
-    return shell("{ ls -l /proc/%d/%s; cat /proc/%d/%s; } 2>/dev/null | grep -q %s", pid, list, pid, list, file) == 0;
+    return shell("{ ls -l /proc/%d/%s; cat /proc/%d/%s; } 2>/dev/null | grep -q %s", pid, list, pid, list,
+                 file) == 0;
 }
 
 START_TEST(only_a_fork_of_the_caller_has_its_descriptors_and_memory)
@@ -71,7 +72,9 @@ static int code_of_allocating(tp_pool *pool, size_t bytes)
 
 START_TEST(the_memory_limit_does_not_count_the_hosts_heap)
 {
-    ck_assert_ptr_ne(mmap(NULL, 3UL << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0), MAP_FAILED);
+    ck_assert_ptr_ne(
+        mmap(NULL, 3UL << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
+        MAP_FAILED);
     tp_pool *pool = create(_i, SETTINGS(.given = TP_SET_MEMORY, .memory_bytes = 64 << 20));
     ck_assert_int_eq(code_of_allocating(pool, 32 << 20), 0);
     ck_assert_int_eq(code_of_allocating(pool, 128 << 20), 1);
@@ -118,7 +121,8 @@ END_TEST
 START_TEST(a_wrapper_may_stand_before_the_program)
 {
     tp_pool_options options = options_for(MODULE_HOST);
-    options.argv = _i ? WORDS("env", "-i", (HOST_PROGRAM)) : WORDS("sh", "-c", "\"$0\"; true", (HOST_PROGRAM));
+    options.argv =
+        _i ? WORDS("env", "-i", (HOST_PROGRAM)) : WORDS("sh", "-c", "\"$0\"; true", (HOST_PROGRAM));
     tp_pool *pool;
     ck_assert_msg(tp_create(&options, &pool) == 0, "%s", tp_last_error());
     expect_service(pool);
@@ -129,7 +133,8 @@ END_TEST
 START_TEST(a_full_private_pool_runs_a_task_in_the_caller)
 {
     tp_pool *pool = create_with_one_worker(_i, 0);
-    ck_assert_int_eq(tp_set_settings(pool, SETTINGS(.given = TP_SET_POLICY, .policy = TP_POLICY_CALLER_RUNS)), 0);
+    ck_assert_int_eq(tp_set_settings(pool, SETTINGS(.given = TP_SET_POLICY, .policy = TP_POLICY_CALLER_RUNS)),
+                     0);
     submit_gate(pool, "gate");
     tp_id id;
     /* Another program's own handlers are not to be had here. */
