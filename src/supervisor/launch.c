@@ -170,14 +170,38 @@ static pid_t fork_caller(struct tp_plan *plan, const int pair[2], int starter)
     return pid < 0 ? tp_fail(errno, "cannot fork the pool's supervisor: %m") : pid;
 }
 
-static int launch_on(struct launch *launch, struct tp_plan *plan, int starter)
+static void close_all(const int *fds, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+}
+
+/* Returns the pid of the process that forks the supervisor. */
+static pid_t start_process(struct launch *launch, struct tp_plan *plan)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
         return tp_fail(errno, "cannot start the pool: %m");
-    pid_t pid = plan->program ? tp_spawn_program(plan, pair, starter) : fork_caller(plan, pair, starter);
     launch->socket = pair[0];
-    close(pair[1]);
+    int starter = -1, spare = -1;
+    pid_t pid;
+    if (plan->tie && (starter = tp_open_pidfd(getpid())) < 0)
+        pid = starter;
+    else if (!plan->program)
+        pid = fork_caller(plan, pair, starter);
+    else if ((spare = fcntl(starter, F_DUPFD_CLOEXEC, 0)) < 0)
+        pid = tp_fail(errno, "cannot start the pool: %m");
+    else
+        pid = tp_spawn_program(plan, pair, starter);
+    /* Their places are for what comes back. A supervisor whose pidfd found none could not be waited for. */
+    close_all((int[]){pair[1], starter, spare}, 3);
+    return pid;
+}
+
+static int launch_on(struct launch *launch, struct tp_plan *plan)
+{
+    pid_t pid = start_process(launch, plan);
     if (pid < 0)
         return pid;
     if (plan->program) {
@@ -196,14 +220,8 @@ static int launch_on(struct launch *launch, struct tp_plan *plan, int starter)
 int tp_launch(struct tp_plan *plan, struct tp_launched *launched)
 {
     struct launch launch = {.socket = -1, .fds = {-1, -1}};
-    int starter = plan->tie ? tp_open_pidfd(getpid()) : -1;
-    if (plan->tie && starter < 0)
-        return starter;
-    int rc = launch_on(&launch, plan, starter);
-    const int fds[] = {starter, launch.socket, rc < 0 ? launch.fds.socket : -1};
-    for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
+    int rc = launch_on(&launch, plan);
+    close_all((int[]){launch.socket, rc < 0 ? launch.fds.socket : -1}, 2);
     if (rc < 0 && launch.fds.pidfd >= 0)
         tp_await_exit(launch.fds.pidfd);
     if (rc == 0 && launched)

@@ -2,6 +2,7 @@
 #include "embedding/hosts.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #define SELF(misdeed) WORDS("/proc/self/exe", misdeed)
 
@@ -81,6 +82,28 @@ START_TEST(a_program_that_never_calls_tp_serve)
 }
 END_TEST
 
+START_TEST(descriptors_run_out_at_each_step)
+{
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    tp_pool_options options = options_for(_i % KINDS);
+    options.name = _i / KINDS ? "named" : NULL;
+    struct rlimit usual;
+    getrlimit(RLIMIT_NOFILE, &usual);
+    size_t fds = count_fds();
+    for (int spare = 0, rc = -EMFILE; rc < 0; spare++) {
+        tp_pool *pool;
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){fds + (size_t)spare, usual.rlim_max});
+        rc = tp_create(&options, &pool);
+        setrlimit(RLIMIT_NOFILE, &usual);
+        ck_assert_msg(rc == 0 || (rc == -EMFILE && spare < 30), "%d spare: %d, %s", spare, rc,
+                      tp_last_error());
+        tp_close(pool);
+        ck_assert_uint_eq(count_fds(), fds);
+        ck_assert_msg(count_children() == 0, "%d spare: a process is left after: %s", spare, tp_last_error());
+    }
+}
+END_TEST
+
 /* Each copy adds a byte. The limit keeps a failure of the test small. */
 static off_t count_copy(void)
 {
@@ -121,6 +144,7 @@ static void add(TCase *tests)
     tcase_add_loop_test(tests, bad_inits, 0, 2);
     tcase_add_test(tests, bad_programs);
     tcase_add_test(tests, a_program_that_never_calls_tp_serve);
+    tcase_add_loop_test(tests, descriptors_run_out_at_each_step, 0, 2 * KINDS);
     tcase_add_test(tests, a_program_does_not_multiply);
 }
 
