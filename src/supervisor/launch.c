@@ -61,9 +61,9 @@ void tp_fork_supervisor(struct tp_plan *plan, int launcher, int starter)
 
 void tp_await_exit(int pidfd)
 {
-    /* Nobody else would continue it, since it is in a session of its own. */
-    syscall(SYS_pidfd_send_signal, pidfd, SIGCONT, NULL, 0);
-    tp_await_fd(pidfd, POLLIN, TP_NEVER);
+    /* If it is stopped, nobody else would continue it, since it is in a session of its own. */
+    while (!tp_await_fd(pidfd, POLLIN, tp_deadline(EXIT_LIMIT_MS)))
+        syscall(SYS_pidfd_send_signal, pidfd, SIGCONT, NULL, 0);
     waitid(P_PIDFD, (id_t)pidfd, &(siginfo_t){0}, WEXITED | WNOHANG);
     close(pidfd);
 }
@@ -137,7 +137,8 @@ static void await_program(struct launch *launch, const struct tp_plan *plan, pid
         /* After tp_serve, what stands before it, such as a shell, is left to end by itself. */
         int limit_ms = launch->has_greeting ? SERVE_LIMIT_MS : launch->has_hung_up ? EXIT_LIMIT_MS : 0;
         has_exited = tp_await_fd(pidfd, POLLIN, tp_deadline(limit_ms));
-        syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
+        if (!has_exited)
+            syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
         close(pidfd);
     }
     if (!launch->has_greeting)

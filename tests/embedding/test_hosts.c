@@ -38,6 +38,16 @@ START_TEST(the_pool_ends_when_its_host_is_killed_or_execs)
 }
 END_TEST
 
+START_TEST(closing_ends_a_pool_that_is_stopped)
+{
+    tp_pool *pool = create_with_one_worker(THIS_PROGRAM, 1);
+    pid_t supervisor = supervisor_of(pool);
+    signal_tree(supervisor, SIGSTOP);
+    tp_close(pool);
+    ck_assert(is_gone(supervisor));
+}
+END_TEST
+
 static void *create_in_thread(void *kind)
 {
     return create(*(int *)kind, NULL);
@@ -141,6 +151,7 @@ static void add(TCase *tests)
     tcase_add_loop_test(tests, the_standard_descriptors_may_be_closed, 0, KINDS);
     tcase_add_loop_test(tests, the_pool_ends_when_its_host_is_killed_or_execs, 0, 2 * KINDS);
     tcase_add_loop_test(tests, the_pool_outlives_its_creating_thread_and_a_fork_that_closes_it, 0, KINDS);
+    tcase_add_test(tests, closing_ends_a_pool_that_is_stopped);
     tcase_add_test(tests, the_main_thread_may_have_ended);
     tcase_add_loop_test(tests, the_host_drains_after_ctrl_c_or_a_sigterm_to_every_process, 0, 2 * KINDS);
 }

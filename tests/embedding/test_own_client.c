@@ -171,8 +171,6 @@ static tp_pool *create_with_two_idle_workers(uint32_t queue)
         SETTINGS(.given = TP_SET_CORE | TP_SET_MAX | TP_SET_QUEUE, .core = 2, .max = 2, .queue = queue);
     tp_pool *pool;
     ck_assert_int_eq(tp_create(&options, &pool), 0);
-    await_idle_workers(2);
-    AWAIT(is_at_rest(supervisor_pid()));
     return pool;
 }
 
@@ -193,6 +191,11 @@ static void poll_for_one_task(tp_pool *pool)
 START_TEST(a_client_that_only_polls_goes_round_a_worker_that_a_debugger_holds)
 {
     tp_pool *pool = create_with_two_idle_workers(_i % 2);
+    /* A first task wakes the supervisor. One that follows soon is left to its timer. */
+    if (_i / 2 == 2)
+        poll_for_one_task(pool);
+    await_idle_workers(2);
+    AWAIT(is_at_rest(supervisor_pid()));
     pid_t worker = await_idle_workers(2);
     freeze(worker, BY_DEBUGGER);
     if (_i / 2)
@@ -228,7 +231,7 @@ static void add(TCase *tests)
     tcase_add_test(tests, user_comes_back_with_every_outcome);
     tcase_add_test(tests, only_a_queued_task_is_withdrawn);
     tcase_add_loop_test(tests, the_room_descriptor_tells_of_room_a_shutdown_and_a_death, 0, 6);
-    tcase_add_loop_test(tests, a_client_that_only_polls_goes_round_a_worker_that_a_debugger_holds, 0, 4);
+    tcase_add_loop_test(tests, a_client_that_only_polls_goes_round_a_worker_that_a_debugger_holds, 0, 6);
     tcase_add_test(tests, an_idle_pool_with_a_polling_client_does_not_wake);
 }
 
