@@ -49,6 +49,13 @@ run_main_job() {
     expect_eq "$(tpctl call shout <<<hello)" HELLO
     for client in "${@:2}"; do
         expect_shouts "$client"
+        # A private pool of modules alone needs the shared library.
+        if needs_libtpool "$client"; then
+            MODULE=$1 expect_shouts "$client"
+        else
+            MODULE=$1 expect_exit 1 "$client"
+            expect_in err tp_serve
+        fi
     done
     # Only the helper gets as far as this complaint.
     expect_exit 2 tpctl top

@@ -1,7 +1,8 @@
-/* A user's program, in the language that C and C++ share. The default pool shouts each argument. */
+/* A user's program, in the language that C and C++ share. A pool shouts each argument. */
 #include <tpool.h>
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static int shout(tp_pool *pool, const char *word)
@@ -22,15 +23,18 @@ static int shout(tp_pool *pool, const char *word)
 int main(int argc, char **argv)
 {
     tp_pool *pool;
+    const char *modules[] = {getenv("MODULE"), NULL};
+    tp_pool_options options = {sizeof options, NULL, NULL, NULL, NULL, modules, 0};
 #ifdef OWN_POOL
-    int rc = tp_start(NULL, NULL, tp_module_init, &pool);
+    tp_serve(tp_module_init);
+    int rc = tp_create(&options, &pool);
 #else
-    int rc = tp_open(NULL, &pool);
+    int rc = *modules ? tp_create(&options, &pool) : tp_open(NULL, &pool);
 #endif
     for (int i = 1; rc == 0 && i < argc; i++)
         rc = shout(pool, argv[i]);
     if (rc < 0) {
-        fprintf(stderr, "client: %s\n", strerror(-rc));
+        fprintf(stderr, "client: %s (%s)\n", strerror(-rc), tp_last_error());
         return 1;
     }
     tp_close(pool);
