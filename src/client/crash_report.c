@@ -53,11 +53,15 @@ int tp_crash_report(tp_pool *pool, tp_id id, const char **text)
     const char *raw = tp_arena_address(&pool->shm, raw_extent, 1);
     if (!raw)
         return raw_extent ? -ENOMEM : -ENODATA;
+    /* A thread that was cancelled as it read a file would keep the lock. */
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&pool->report_lock);
     if (!tp_load_relaxed(&slot->input_extent))
         name_functions(pool, tp_id_slot(id), raw, tp_extent_size(raw_extent));
     const char *named = tp_arena_address(&pool->shm, tp_load_relaxed(&slot->input_extent), 1);
     pthread_mutex_unlock(&pool->report_lock);
+    pthread_setcancelstate(cancel_state, NULL);
     *text = named ? named : raw;
     return 0;
 }

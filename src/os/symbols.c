@@ -54,7 +54,7 @@ static bool search_file(int fd, uint64_t offset, char *name, size_t room)
 
 bool tp_find_function(const char *path, uint64_t offset, char *name, size_t room)
 {
-    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     bool is_found = fd >= 0 && search_file(fd, offset, name, room);
     if (fd >= 0)
         close(fd);

@@ -18,7 +18,7 @@
 enum { THREADS_END_MS = 200 };
 
 struct tp_probe_report {
-    bool loaded, has_terminated_hook;
+    bool loaded, has_terminated_hook, has_begun_hook;
     uint32_t count;
     char progress[TP_CAUSE_BYTES], error[TP_CAUSE_BYTES];
     char names[TP_MAX_ENTRIES][TP_MAX_NAME + 1];
@@ -44,6 +44,9 @@ static _Noreturn void run_probe(struct tp_supervisor *sup, struct tp_probe_repor
                  module
                      ? "the inits left a thread running, which a fork would lack, so they cannot be preloaded"
                      : tp_last_error());
+        /* An exit handler could wait for that thread. */
+        if (module)
+            tp_skip_exit_handlers();
         exit(EXIT_FAILURE);
     }
     const tp_hooks *end = module->hooks + module->hook_count;
@@ -53,6 +56,7 @@ static _Noreturn void run_probe(struct tp_supervisor *sup, struct tp_probe_repor
         report->has_terminated_hook |= hooks->terminated != NULL;
     if (channel >= 0)
         tp_serve_forks(sup, module, channel);
+    report->has_begun_hook = true;
     for (const tp_hooks *hooks = module->hooks; hooks < end; hooks++)
         if (hooks->terminated && (channel >= 0 || sup->ctl.state == TP_TIDYING))
             hooks->terminated(hooks->arg);
@@ -183,7 +187,7 @@ static void conclude_load(struct tp_supervisor *sup, int rc)
         tp_forget_probe(sup, &sup->probe);
         sup->orphans.sweep_at = 0;
     }
-    if (is_replacement && rc == 0 && sup->processes >= sup->ctl.workers)
+    if (sup->plan->preload && rc == 0 && sup->processes >= sup->ctl.workers)
         sup->failures = 0;
     if (is_replacement && rc < 0)
         tp_note_failed_start(sup, "the template");
@@ -211,9 +215,12 @@ void tp_read_probe(struct tp_supervisor *sup)
 void tp_process_probe_exit(struct tp_supervisor *sup, int status)
 {
     if (sup->ctl.state == TP_TIDYING) {
-        if (!sup->probe.report->loaded)
-            tp_log(sup, "the terminated hook did not finish: its process %s", tp_describe_exit(status));
+        /* A template may have been dying already, as of a SIGTERM that it had kept blocked. */
+        bool needs_probe = sup->probe.channel >= 0 && !sup->probe.report->has_begun_hook;
+        bool has_finished = sup->probe.report->loaded;
         tp_forget_probe(sup, &sup->probe);
+        if (needs_probe ? tp_start_probe(sup) < 0 : !has_finished)
+            tp_log(sup, "the terminated hook did not finish: its process %s", tp_describe_exit(status));
         return;
     }
     int rc = load_result(&sup->probe, status);

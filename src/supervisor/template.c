@@ -117,6 +117,9 @@ struct tp_probe tp_retire_template(struct tp_supervisor *sup)
 {
     struct tp_probe process = sup->template.process;
     give_order(&sup->template, ORDER_HOOK);
+    if (sup->template.is_stopped)
+        kill(process.pid, SIGCONT);
+    sup->last_template = process.pid;
     epoll_ctl(sup->epoll, EPOLL_CTL_DEL, process.channel, NULL);
     sup->template = (struct tp_template){0};
     return process;
@@ -190,6 +193,9 @@ pid_t tp_seat_spare(struct tp_supervisor *sup, uint32_t seat, bool reports_crash
     pid_t pid = sup->template.spare;
     if (sup->template.process.memory_bytes != sup->plan->settings.memory_bytes)
         tp_limit_memory(sup, pid);
+    /* A stop is reported only once, and the spare was no worker then. */
+    if (tp_read_process(pid).state == 'T')
+        kill(pid, SIGCONT);
     /* If no signal can be queued, the spare stays for the next try. */
     if (sigqueue(pid, TP_INTERRUPT_SIGNAL, (union sigval){.sival_int = seating.bits}) < 0)
         return -1;
@@ -197,12 +203,21 @@ pid_t tp_seat_spare(struct tp_supervisor *sup, uint32_t seat, bool reports_crash
     return pid;
 }
 
+/* A pool that is shutting down waits for the inits only if a task needs a worker. */
+static bool needs_template(struct tp_supervisor *sup)
+{
+    TP_FOR_EACH_WORKER (sup, worker)
+        if (worker->use == TP_SEAT_PROMISED && sup->ctl.state == TP_SHUTDOWN)
+            return true;
+    return sup->ctl.state == TP_RUNNING;
+}
+
 void tp_tend_template(struct tp_supervisor *sup)
 {
     struct tp_template *template = &sup->template;
     if (template->answer_due_at && (template->is_stopped || tp_is_due(sup, template->answer_due_at)))
         lose_template(sup, template->is_stopped ? "is stopped" : "does not answer");
-    if (!sup->plan->preload || template->process.pid || sup->probe.pid || sup->ctl.state >= TP_STOP ||
+    if (!sup->plan->preload || template->process.pid || sup->probe.pid || !needs_template(sup) ||
         !tp_is_due(sup, sup->failures ? sup->retry_at : 0))
         return;
     if (tp_start_probe(sup) == 0) {

@@ -9,9 +9,11 @@
 #include <execinfo.h>
 #include <link.h>
 #include <setjmp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -27,6 +29,8 @@ static struct {
     char program[PATH_MAX];
     uint32_t length, first_number;
     mcontext_t registers;
+    bool is_under_valgrind; /* which takes a queued fault for a crash of its own */
+    char spare_stack[STACK_BYTES];
 } crash;
 
 static void put(const char *text)
@@ -101,7 +105,7 @@ static void put_cause(const siginfo_t *info)
     end_line();
 }
 
-/* The signal comes again and again, so that it also ends a worker whose fault does not repeat. */
+/* The signal comes again and again, since each part of the report can get stuck. */
 static void limit_time(int number)
 {
     struct sigevent event = {
@@ -136,28 +140,59 @@ static bool step_back_from_bad_call(const siginfo_t *info, mcontext_t *registers
 #endif
 }
 
+static void mask_crash_signals(int how)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    for (int i = 0; i < TP_CRASH_SIGNALS; i++)
+        sigaddset(&set, tp_crash_signals[i]);
+    sigprocmask(how, &set, NULL);
+}
+
+/* The same signal arrives as the handler returns, before any instruction. Waiting for a fault to repeat would
+ * not do, since a file may have grown again, or another thread have mapped the page. */
+static void die_on_return(int number, siginfo_t *info, ucontext_t *context)
+{
+    signal(number, SIG_DFL);
+    sigfillset(&context->uc_sigmask);
+    sigdelset(&context->uc_sigmask, number);
+    if (info->si_code > 0 && crash.is_under_valgrind)
+        return;
+    if (syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info) < 0)
+        raise(number);
+}
+
+/* All signals are blocked, except while there is a place to jump back to. */
 static void report(int number, siginfo_t *info, void *context)
 {
     mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
     pid_t thread = gettid(), reporter = 0;
     if (getpid() == crash.worker && tp_cas(&crash.reporter, &reporter, thread)) {
         /* Meanwhile the task must neither finish, on the worker's own thread, nor run out of time. */
-        if (thread != crash.worker)
+        if (thread != crash.worker) {
             tgkill(crash.worker, crash.worker, number);
-        tp_store(&crash.seat->deadline, 0);
-        put_cause(info);
+            /* This handler may overflow a thread's small stack, and must not die of that. */
+            sigaltstack(&(stack_t){.ss_sp = crash.spare_stack, .ss_size = STACK_BYTES}, NULL);
+        }
         crash.registers = *registers;
+        limit_time(number);
         if (sigsetjmp(crash.cut_short, true) == 0) {
-            limit_time(number);
+            mask_crash_signals(SIG_UNBLOCK);
+            tp_store(&crash.seat->deadline, 0);
+            put_cause(info);
             if (step_back_from_bad_call(info, registers)) {
                 put_number("#0 0x", (uintptr_t)info->si_addr, 16);
                 end_line();
                 crash.first_number = 1;
             }
             backtrace(crash.frames, sizeof crash.frames / sizeof *crash.frames);
+            mask_crash_signals(SIG_BLOCK);
         }
-        if (sigsetjmp(crash.cut_short, true) == 0)
+        if (sigsetjmp(crash.cut_short, true) == 0) {
+            mask_crash_signals(SIG_UNBLOCK);
             put_frames(__builtin_return_address(0));
+            mask_crash_signals(SIG_BLOCK);
+        }
         *registers = crash.registers;
     } else if (reporter == thread) {
         siglongjmp(crash.cut_short, 1);
@@ -165,14 +200,7 @@ static void report(int number, siginfo_t *info, void *context)
         for (;;)
             pause();
     }
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
-    signal(number, SIG_DFL);
-    /* A fault happens again on the return. Any other signal waits for that, since it is blocked until then.
-     */
-    if (info->si_code <= 0)
-        raise(number);
+    die_on_return(number, info, context);
 }
 
 void tp_prepare_crash_reports(void)
@@ -189,6 +217,8 @@ void tp_report_crashes(struct tp_seat *seat, struct tp_last_words *last_words)
     crash.seat = seat;
     crash.last_words = last_words;
     crash.worker = getpid();
+    const char *preloaded = getenv("LD_PRELOAD");
+    crash.is_under_valgrind = preloaded && strstr(preloaded, "vgpreload");
 
     stack_t stack;
     if (sigaltstack(NULL, &stack) == 0 && stack.ss_flags & SS_DISABLE) {
@@ -198,11 +228,9 @@ void tp_report_crashes(struct tp_seat *seat, struct tp_last_words *last_words)
         if (stack.ss_sp != MAP_FAILED)
             sigaltstack(&stack, NULL);
     }
-    struct sigaction ours = {.sa_sigaction = report, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER},
+    struct sigaction ours = {.sa_sigaction = report, .sa_flags = SA_SIGINFO | SA_ONSTACK},
                      theirs;
     sigfillset(&ours.sa_mask);
-    for (int i = 0; i < TP_CRASH_SIGNALS; i++)
-        sigdelset(&ours.sa_mask, tp_crash_signals[i]);
     for (int i = 0; i < TP_CRASH_SIGNALS; i++)
         if (sigaction(tp_crash_signals[i], NULL, &theirs) == 0 && theirs.sa_handler == SIG_DFL)
             sigaction(tp_crash_signals[i], &ours, NULL);

@@ -23,6 +23,7 @@ target_compile_definitions(kills_test_points PRIVATE TP_FAULT_POINTS FAULTY_BIN=
 add_dependencies(kills_test_points tpctl_faulty tpool-jobs_faulty handlers)
 
 tpool_add_suite(test_steps)
+target_link_options(kills_test_steps PRIVATE LINKER:--wrap=recv)
 tpool_add_suite(test_chaos)
 foreach(suite points steps chaos)
   target_link_libraries(kills_test_${suite} PRIVATE kills_stage tpool_static)

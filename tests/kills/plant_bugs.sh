@@ -70,6 +70,11 @@ plant holes-not-recounted 'lap' 'cancel pending, ring, inline' src/supervisor/re
     'atomic_exchange(&own->untallied, 0)' 'false'
 plant moving-reply-leaks 'large payloads' 'finish, ring, arena' src/shm/slot.c \
     'tp_arena_free(shm, index, &slot->next_reply_extent);' ';'
+plant template-not-remade 'burst' 'fork: template' src/supervisor/template.c \
+    'lose_template(sup, tp_describe_exit(status));' ';'
+plant unheard-spare-kept 'burst' 'fork: template' src/supervisor/orphans.c \
+    'return !owner || !tp_is_own_child(sup, owner);' \
+    'return !owner || (!tp_is_own_child(sup, owner) && owner != sup->last_template);'
 
 echo "$planted bugs planted, $escaped escaped"
 ((planted > 0 && escaped == 0))

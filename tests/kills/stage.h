@@ -10,6 +10,7 @@ struct stage {
     tp_pool *pool;
     pid_t supervisor;
     bool has_keeper;
+    bool preloads;   /* set it before open_stage */
     char scene[200]; /* what is being tried, for a failure's message */
 };
 extern struct stage stage;

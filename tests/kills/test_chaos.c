@@ -1,5 +1,5 @@
 /* Kills and stops random clients and workers of the release build, under load and while the pool is resized.
- * Each round has a new pool and ends with an audit. The seed fixes every choice, but not the scheduler's. */
+ * Each round has a new pool and ends with an audit. Every other one preloads, and there the template and its forks count as workers. The seed fixes every choice, but not the scheduler's. */
 #include "client/pool.h"
 #include "kills/stage.h"
 #include "os/process.h"
@@ -123,10 +123,14 @@ static int pick_worker(pid_t *pid)
     struct tp_numbers workers = {0};
     uint32_t choice = (uint32_t)random();
     tp_list_children(stage.supervisor, &workers);
+    for (size_t i = 0, children = workers.count; stage.preloads && i < children; i++)
+        tp_list_children(workers.at[i], &workers);
     *pid = workers.count ? workers.at[choice % workers.count] : 0;
-    tp_numbers_free(&workers);
     int pidfd = (int)syscall(SYS_pidfd_open, *pid, 0);
-    if (pidfd < 0 || (tp_read_process(*pid).parent == stage.supervisor && !is_gone(*pid)))
+    pid_t parent = tp_read_process(*pid).parent;
+    bool is_in_pool = parent == stage.supervisor || tp_numbers_have(&workers, parent);
+    tp_numbers_free(&workers);
+    if (pidfd < 0 || (is_in_pool && !is_gone(*pid)))
         return pidfd;
     close(pidfd);
     return -1;
@@ -260,8 +264,9 @@ START_TEST(promises_hold_under_random_kills_and_stops)
     uint64_t kills = number_from("KILLS_COUNT", ROUND_KINDS * ROUND_KILLS);
     uint64_t seed = number_from("KILLS_SEED", 1), began = tp_now();
     for (uint64_t round = 0; kills_so_far() < kills; round++) {
-        SET_SCENE("seed %" PRIu64 ", round %" PRIu64 ", queue %u", seed, round,
-                  rounds[round % ROUND_KINDS].queue);
+        stage.preloads = round % 2;
+        SET_SCENE("seed %" PRIu64 ", round %" PRIu64 ", queue %u%s", seed, round,
+                  rounds[round % ROUND_KINDS].queue, stage.preloads ? ", preloaded" : "");
         srandom((unsigned)(seed * 1000003 + round));
         play_round(rounds[round % ROUND_KINDS].queue, rounds[round % ROUND_KINDS].policy,
                    MIN(kills - kills_so_far(), ROUND_KILLS));

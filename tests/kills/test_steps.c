@@ -2,11 +2,13 @@
  * each N until the operation ends first. */
 #include "client/pool.h"
 #include "kills/stage.h"
+#include "os/process.h"
 
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
@@ -31,7 +33,11 @@ struct operation {
     /* Returns the victim, traced and stopped at the operation's first instruction. */
     pid_t (*approach)(pid_t actor);
     bool (*is_done)(void);
-    bool is_ring_only; /* a hand-off would add nothing that another operation does not try */
+    enum {
+        EVERY_WAY,
+        RING_ONLY, /* a hand-off would add nothing that another operation does not try */
+        PRELOADED, /* nor would a payload in the arena */
+    } variants;
 };
 
 static const struct operation *operation;
@@ -132,12 +138,28 @@ static void submit_and_poll(tp_pool *pool)
 
 /* ---- In the test ---- */
 
-static pid_t worker, held_worker;
+static pid_t worker, held_worker, victim;
+static bool has_victim_exited;
+
+/* Shared. A template writes its pid here when it is about to wait for an order, which is one byte. */
+static _Atomic pid_t *waiting_template;
+
+ssize_t __real_recv(int socket, void *bytes, size_t length, int flags);
+ssize_t __wrap_recv(int socket, void *bytes, size_t length, int flags);
+
+ssize_t __wrap_recv(int socket, void *bytes, size_t length, int flags)
+{
+    if (length == 1)
+        *waiting_template = getpid();
+    return __real_recv(socket, bytes, length, flags);
+}
 
 static void await_trap(pid_t pid)
 {
     int status;
-    REQUIRE(waitpid(pid, &status, __WALL) == pid && WIFSTOPPED(status), "the traced process has ended");
+    REQUIRE(waitpid(pid, &status, __WALL) == pid, "the traced process has vanished");
+    has_victim_exited = status == 0 && pid == victim && stage.preloads;
+    REQUIRE(WIFSTOPPED(status) || has_victim_exited, "the traced process has ended");
 }
 
 static void seize(pid_t pid)
@@ -200,6 +222,58 @@ static pid_t approach_finish(pid_t actor)
     return worker;
 }
 
+/* Leaves a task waiting for a worker that the template has yet to fork. */
+static pid_t approach_template(pid_t actor)
+{
+    EVENTUALLY(state_of(*waiting_template) == 'S', "no template waits for an order");
+    pid_t template = atomic_exchange(waiting_template, 0);
+    seize(template);
+    kill(worker, SIGKILL);
+    EVENTUALLY(state_of(worker) == 0, "the dead worker is not reaped");
+    let_submit(actor);
+    return template;
+}
+
+/* Lets the traced parent go, and returns its next child, traced and stopped. */
+static pid_t follow_child(pid_t parent)
+{
+    unsigned long child = 0;
+    ptrace(PTRACE_SETOPTIONS, parent, NULL, PTRACE_O_TRACEVFORK | PTRACE_O_TRACEFORK);
+    ptrace(PTRACE_CONT, parent, NULL, NULL);
+    await_trap(parent);
+    REQUIRE(ptrace(PTRACE_GETEVENTMSG, parent, NULL, &child) == 0 && child, "the traced process does not fork");
+    await_trap((pid_t)child);
+    ptrace(PTRACE_SETOPTIONS, (pid_t)child, NULL, NULL);
+    ptrace(PTRACE_DETACH, parent, NULL, NULL);
+    return (pid_t)child;
+}
+
+static pid_t approach_between(pid_t actor)
+{
+    return follow_child(approach_template(actor));
+}
+
+static pid_t approach_spare(pid_t actor)
+{
+    return follow_child(approach_between(actor));
+}
+
+static bool template_waits(void)
+{
+    return *waiting_template == victim;
+}
+
+static bool has_left(void)
+{
+    return has_victim_exited;
+}
+
+/* From there on it is a worker like any other. */
+static bool has_own_mark(void)
+{
+    return tp_mark_of(victim) == victim;
+}
+
 static bool client_is_done(void)
 {
     return ledger->cue == DONE;
@@ -216,17 +290,20 @@ static bool has_gone_to_sleep(void)
 }
 
 static const struct operation operations[] = {
-    {"submit", submit, 0, approach_client, client_is_done, false},
-    {"submit detached", submit, DETACHED, approach_client, client_is_done, false},
-    {"take", submit_and_wait, 0, approach_take, has_taken, false},
-    {"finish", submit_and_wait, GATED, approach_finish, has_gone_to_sleep, false},
-    {"finish polled", submit_and_poll, GATED, approach_finish, has_gone_to_sleep, true},
-    {"finish detached", submit_and_wait, GATED | DETACHED, approach_finish, has_gone_to_sleep, true},
-    {"cancel pending", cancel_pending, 0, approach_client_alone, client_is_done, false},
-    {"cancel running", cancel_running, ENDLESS, approach_client, client_is_done, true},
-    {"release pending", release_pending, 0, approach_client_alone, client_is_done, false},
-    {"release running", release_running, GATED, approach_client, client_is_done, true},
-    {"release ended", release_ended, 0, approach_client, client_is_done, true},
+    {"submit", submit, 0, approach_client, client_is_done, EVERY_WAY},
+    {"submit detached", submit, DETACHED, approach_client, client_is_done, EVERY_WAY},
+    {"take", submit_and_wait, 0, approach_take, has_taken, EVERY_WAY},
+    {"finish", submit_and_wait, GATED, approach_finish, has_gone_to_sleep, EVERY_WAY},
+    {"finish polled", submit_and_poll, GATED, approach_finish, has_gone_to_sleep, RING_ONLY},
+    {"finish detached", submit_and_wait, GATED | DETACHED, approach_finish, has_gone_to_sleep, RING_ONLY},
+    {"cancel pending", cancel_pending, 0, approach_client_alone, client_is_done, EVERY_WAY},
+    {"cancel running", cancel_running, ENDLESS, approach_client, client_is_done, RING_ONLY},
+    {"release pending", release_pending, 0, approach_client_alone, client_is_done, EVERY_WAY},
+    {"release running", release_running, GATED, approach_client, client_is_done, RING_ONLY},
+    {"release ended", release_ended, 0, approach_client, client_is_done, RING_ONLY},
+    {"fork: template", submit_and_wait, 0, approach_template, template_waits, PRELOADED},
+    {"fork: between", submit_and_wait, 0, approach_between, has_left, PRELOADED},
+    {"fork: spare", submit_and_wait, 0, approach_spare, has_own_mark, PRELOADED},
 };
 
 /* Returns whether the operation was done by then. */
@@ -236,19 +313,18 @@ static bool kill_after(uint64_t instructions)
     pid_t actor = start_actor(act);
     EVENTUALLY(ledger->cue == READY && state_of(actor) == 'S', "the pool no longer serves");
     worker = WARM_UP->runner;
-    held_worker = 0;
-    pid_t victim = operation->approach(actor);
+    held_worker = victim = 0;
+    victim = operation->approach(actor);
     for (uint64_t done = 0; done < instructions && !operation->is_done(); done++)
         step(victim);
     bool is_done = operation->is_done();
 
     record_kill(victim, victim == worker);
-    kill(victim, SIGKILL);
     /* A traced worker's parent hears of its death only after its tracer. */
-    REQUIRE(waitpid(victim, NULL, __WALL) == victim, "the victim has vanished");
-    if (victim == worker) {
+    REQUIRE(has_victim_exited || (kill(victim, SIGKILL) == 0 && waitpid(victim, NULL, __WALL) == victim), "the victim has vanished");
+    if (victim != actor) {
         await_actor(actor);
-        EVENTUALLY(state_of(worker) == 0, "the dead worker is not reaped");
+        EVENTUALLY(state_of(victim) == 0, "the victim is not reaped");
     } else {
         /* Recovery is to find the pool as the death left it. The supervisor answers this after it. */
         REQUIRE(tp_get_stats(stage.pool, &(tp_stats){.size = sizeof(tp_stats)}) == 0, tp_last_error());
@@ -270,6 +346,7 @@ static uint64_t kill_at_every_step(uint32_t queue, uint64_t stride)
         return 0;
     SET_SCENE("%s", name);
     reset_ledger();
+    stage.preloads = operation->variants == PRELOADED;
     open_stage((tp_settings){.core = 1, .max = 1, .queue = queue});
     uint64_t kills = 0, instructions = 0;
     for (;; instructions += 1 + (uint64_t)random() % stride) {
@@ -291,9 +368,11 @@ START_TEST(promises_hold_after_a_kill_at_every_instruction)
     uint64_t kills = 0, stride = MAX(number_from("KILLS_STRIDE", DEFAULT_STRIDE), 1);
     srandom((unsigned)number_from("KILLS_SEED", 1));
     share_one_cpu();
+    waiting_template = mmap(NULL, sizeof(pid_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    ck_assert_ptr_ne(waiting_template, MAP_FAILED);
     for (operation = operations; operation < operations + sizeof operations / sizeof *operations;
          operation++) {
-        for (int variant = 0; variant < (operation->is_ring_only ? 2 : 4); variant++) {
+        for (int variant = 0; variant < (int[]){[EVERY_WAY] = 4, [RING_ONLY] = 2, [PRELOADED] = 1}[operation->variants]; variant++) {
             payload_bytes = variant & 1 ? SMALL : INLINE;
             kills += kill_at_every_step(variant & 2 ? 0 : 4, stride);
         }

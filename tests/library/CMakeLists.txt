@@ -15,6 +15,14 @@ foreach(suite ${suites})
   target_link_libraries(library_${name} PRIVATE library_fixtures)
 endforeach()
 
+# Its faults are for the kernel to find. The program is a pool's, with the shared library.
+tpool_add_module(faults faults.c)
+target_compile_options(faults PRIVATE -O0 -fno-sanitize=all -fno-stack-protector)
+add_executable(debuggee debuggee.c)
+target_link_libraries(faults PRIVATE tpool)
+target_link_libraries(debuggee PRIVATE tpool)
+add_dependencies(library_test_reports faults debuggee)
+
 set(examples ${PROJECT_SOURCE_DIR}/docs/examples)
 tpool_add_module(example_primes ${examples}/primes.c)
 add_executable(example_client ${examples}/client.c)
