@@ -102,7 +102,8 @@ static void give_order(const struct tp_template *template, enum order order)
     send(template->process.channel, &(char){(char)order}, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-/* With no record of them, the next sweep kills it and its spare. */
+/* With no record of them, a sweep kills it and its spare. That comes at once, so that an ending pool waits
+ * for them. */
 void tp_drop_template(struct tp_supervisor *sup)
 {
     if (!sup->template.process.pid)
@@ -111,6 +112,7 @@ void tp_drop_template(struct tp_supervisor *sup)
     tp_forget_probe(sup, &sup->template.process);
     sup->template = (struct tp_template){0};
     sup->orphans.sweep_at = sup->wake_at = 0;
+    tp_sweep_orphans(sup);
 }
 
 struct tp_probe tp_retire_template(struct tp_supervisor *sup)

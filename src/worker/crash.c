@@ -29,7 +29,6 @@ static struct {
     char program[PATH_MAX];
     uint32_t length, first_number;
     mcontext_t registers;
-    bool is_under_valgrind; /* which takes a queued fault for a crash of its own */
     char spare_stack[STACK_BYTES];
 } crash;
 
@@ -156,8 +155,6 @@ static void die_on_return(int number, siginfo_t *info, ucontext_t *context)
     signal(number, SIG_DFL);
     sigfillset(&context->uc_sigmask);
     sigdelset(&context->uc_sigmask, number);
-    if (info->si_code > 0 && crash.is_under_valgrind)
-        return;
     if (syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info) < 0)
         raise(number);
 }
@@ -213,12 +210,14 @@ void tp_prepare_crash_reports(void)
 
 void tp_report_crashes(struct tp_seat *seat, struct tp_last_words *last_words)
 {
+    /* Valgrind writes a report of its own, and takes a queued or timed SIGSEGV for its own crash. */
+    const char *preloaded = getenv("LD_PRELOAD");
+    if (preloaded && strstr(preloaded, "/vgpreload_"))
+        return;
     /* A pool that a handler has created inherits all of this. */
     crash.seat = seat;
     crash.last_words = last_words;
     crash.worker = getpid();
-    const char *preloaded = getenv("LD_PRELOAD");
-    crash.is_under_valgrind = preloaded && strstr(preloaded, "vgpreload");
 
     stack_t stack;
     if (sigaltstack(NULL, &stack) == 0 && stack.ss_flags & SS_DISABLE) {
@@ -228,8 +227,7 @@ void tp_report_crashes(struct tp_seat *seat, struct tp_last_words *last_words)
         if (stack.ss_sp != MAP_FAILED)
             sigaltstack(&stack, NULL);
     }
-    struct sigaction ours = {.sa_sigaction = report, .sa_flags = SA_SIGINFO | SA_ONSTACK},
-                     theirs;
+    struct sigaction ours = {.sa_sigaction = report, .sa_flags = SA_SIGINFO | SA_ONSTACK}, theirs;
     sigfillset(&ours.sa_mask);
     for (int i = 0; i < TP_CRASH_SIGNALS; i++)
         if (sigaction(tp_crash_signals[i], NULL, &theirs) == 0 && theirs.sa_handler == SIG_DFL)

@@ -85,9 +85,13 @@ void open_stage(tp_settings settings)
     settings.given |= TP_SET_CORE | TP_SET_MAX | TP_SET_QUEUE | TP_SET_POLICY;
     director = getpid();
     ledger->may_discard = settings.policy >= TP_POLICY_CALLER_RUNS;
-    const tp_pool_options preloaded = {
-        .size = sizeof preloaded, .name = "default", .settings = &settings, .init = init_worker, .flags = TP_PRELOAD};
-    int rc = stage.preloads ? tp_create(&preloaded, &stage.pool) : tp_start(NULL, &settings, init_worker, &stage.pool);
+    const tp_pool_options preloaded = {.size = sizeof preloaded,
+                                       .name = "default",
+                                       .settings = &settings,
+                                       .init = init_worker,
+                                       .flags = TP_PRELOAD};
+    int rc = stage.preloads ? tp_create(&preloaded, &stage.pool)
+                            : tp_start(NULL, &settings, init_worker, &stage.pool);
     REQUIRE(rc == 0, tp_last_error());
     stage.supervisor = supervisor_pid();
     stage.has_keeper = false;
@@ -191,7 +195,8 @@ static bool has_stray_process(const struct tp_shm *shm)
     size_t children = family.count;
     for (size_t i = 0; i < children; i++)
         tp_list_children(family.at[i], &family);
-    bool is_exact = children == (size_t)tp_ctl(shm).workers + stage.has_keeper + stage.preloads && family.count == children;
+    bool is_exact = children == (size_t)tp_ctl(shm).workers + stage.has_keeper + stage.preloads &&
+                    family.count == children;
     tp_numbers_free(&family);
     return !is_exact;
 }

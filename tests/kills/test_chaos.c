@@ -1,5 +1,6 @@
 /* Kills and stops random clients and workers of the release build, under load and while the pool is resized.
- * Each round has a new pool and ends with an audit. Every other one preloads, and there the template and its forks count as workers. The seed fixes every choice, but not the scheduler's. */
+ * Each round has a new pool and ends with an audit. Every other one preloads, and there the template and its
+ * forks count as workers. The seed fixes every choice, but not the scheduler's. */
 #include "client/pool.h"
 #include "kills/stage.h"
 #include "os/process.h"

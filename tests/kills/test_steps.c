@@ -241,7 +241,8 @@ static pid_t follow_child(pid_t parent)
     ptrace(PTRACE_SETOPTIONS, parent, NULL, PTRACE_O_TRACEVFORK | PTRACE_O_TRACEFORK);
     ptrace(PTRACE_CONT, parent, NULL, NULL);
     await_trap(parent);
-    REQUIRE(ptrace(PTRACE_GETEVENTMSG, parent, NULL, &child) == 0 && child, "the traced process does not fork");
+    REQUIRE(ptrace(PTRACE_GETEVENTMSG, parent, NULL, &child) == 0 && child,
+            "the traced process does not fork");
     await_trap((pid_t)child);
     ptrace(PTRACE_SETOPTIONS, (pid_t)child, NULL, NULL);
     ptrace(PTRACE_DETACH, parent, NULL, NULL);
@@ -321,7 +322,8 @@ static bool kill_after(uint64_t instructions)
 
     record_kill(victim, victim == worker);
     /* A traced worker's parent hears of its death only after its tracer. */
-    REQUIRE(has_victim_exited || (kill(victim, SIGKILL) == 0 && waitpid(victim, NULL, __WALL) == victim), "the victim has vanished");
+    REQUIRE(has_victim_exited || (kill(victim, SIGKILL) == 0 && waitpid(victim, NULL, __WALL) == victim),
+            "the victim has vanished");
     if (victim != actor) {
         await_actor(actor);
         EVENTUALLY(state_of(victim) == 0, "the victim is not reaped");
@@ -372,7 +374,9 @@ START_TEST(promises_hold_after_a_kill_at_every_instruction)
     ck_assert_ptr_ne(waiting_template, MAP_FAILED);
     for (operation = operations; operation < operations + sizeof operations / sizeof *operations;
          operation++) {
-        for (int variant = 0; variant < (int[]){[EVERY_WAY] = 4, [RING_ONLY] = 2, [PRELOADED] = 1}[operation->variants]; variant++) {
+        for (int variant = 0;
+             variant < (int[]){[EVERY_WAY] = 4, [RING_ONLY] = 2, [PRELOADED] = 1}[operation->variants];
+             variant++) {
             payload_bytes = variant & 1 ? SMALL : INLINE;
             kills += kill_at_every_step(variant & 2 ? 0 : 4, stride);
         }

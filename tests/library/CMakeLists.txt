@@ -32,5 +32,7 @@ foreach(example example_primes example_client example_own_pool)
 endforeach()
 
 tpool_add_scripts()
+set_tests_properties(library/test_debugging PROPERTIES SKIP_RETURN_CODE 77)
+tpool_mark_long(15 test_debugging)
 tpool_set_cost(15 test_costs test_payloads)
 tpool_mark_long(15 test_races)

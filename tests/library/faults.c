@@ -185,8 +185,9 @@ static int run(tp_task *task, const void *in, size_t len, void *fault)
 int tp_module_init(tp_module *module)
 {
     return ADD(segv) || ADD(bus) || ADD(fpe) || ADD(ill) || ADD(give_up) || ADD(overflow) || ADD(bad_call) ||
-           ADD(ruined_heap) || ADD(ruined_stack) || ADD(passing_fault) || ADD(two_signals) || ADD(held_lock) ||
-           ADD(killed) || ADD(child_crashes) || ADD(leave) || ADD(use_after_free) || ADD(nothing);
+           ADD(ruined_heap) || ADD(ruined_stack) || ADD(passing_fault) || ADD(two_signals) ||
+           ADD(held_lock) || ADD(killed) || ADD(child_crashes) || ADD(leave) || ADD(use_after_free) ||
+           ADD(nothing);
 }
 
 /* NOLINTEND */

@@ -13,7 +13,7 @@ static struct {
     _Atomic pid_t template, supervisor, spare;
     _Atomic enum flaw flaw;
     atomic_bool holds_tasks, holds_fork, holds_answer;
-} *seen;
+} * seen;
 
 static int edition;
 static bool has_run_atfork;
@@ -101,8 +101,9 @@ static int init(tp_module *module)
     if (seen->flaw == LEAVES_THREAD && pthread_create(&(pthread_t){0}, NULL, sleep_on, NULL) == 0)
         atexit(never_return);
     pthread_atfork(before_fork, after_fork, in_fork);
-    return seen->flaw == FAILS || tp_register(module, "which", which, NULL) || tp_register(module, "crash", crash, NULL) ||
-           tp_register(module, "limit", limit_in_mb, NULL) || tp_register(module, "shared", shared_kb, NULL) ||
+    return seen->flaw == FAILS || tp_register(module, "which", which, NULL) ||
+           tp_register(module, "crash", crash, NULL) || tp_register(module, "limit", limit_in_mb, NULL) ||
+           tp_register(module, "shared", shared_kb, NULL) ||
            tp_register_hooks(module, &(tp_hooks){.size = sizeof(tp_hooks), .terminated = count_hook});
 }
 
@@ -111,8 +112,14 @@ static int try_create(enum flaw flaw, tp_pool **pool)
     seen = shared_memory(sizeof *seen);
     seen->flaw = flaw;
     /* Every task needs a new worker. */
-    const tp_settings *settings = SETTINGS(.given = TP_SET_CORE | TP_SET_MAX_TASKS, .core = 1, .max_tasks = 1);
-    return tp_create(&(tp_pool_options){.size = sizeof(tp_pool_options), .name = "default", .settings = settings, .init = init, .flags = TP_PRELOAD}, pool);
+    const tp_settings *settings =
+        SETTINGS(.given = TP_SET_CORE | TP_SET_MAX_TASKS, .core = 1, .max_tasks = 1);
+    return tp_create(&(tp_pool_options){.size = sizeof(tp_pool_options),
+                                        .name = "default",
+                                        .settings = settings,
+                                        .init = init,
+                                        .flags = TP_PRELOAD},
+                     pool);
 }
 
 static tp_pool *create(void)
@@ -158,7 +165,10 @@ END_TEST
 
 START_TEST(a_flawed_init_is_refused_and_leaves_nothing)
 {
-    static const char *const causes[FLAWS] = {[FAILS] = "failed with code 1", [CRASHES] = "crashed", [EXITS] = "exited", [LEAVES_THREAD] = "left a thread running"};
+    static const char *const causes[FLAWS] = {[FAILS] = "failed with code 1",
+                                              [CRASHES] = "crashed",
+                                              [EXITS] = "exited",
+                                              [LEAVES_THREAD] = "left a thread running"};
     tp_pool *pool;
     uint64_t deadline = tp_deadline(PATIENCE_MS);
     EXPECT(try_create((enum flaw)_i, &pool), -ENOEXEC);
@@ -190,7 +200,9 @@ START_TEST(a_changed_memory_limit_reaches_new_workers)
     tp_pool *pool = create();
     const int limits[] = {500, 900, code_of(pool, "limit")};
     for (size_t i = 0; i < COUNT(limits); i++) {
-        EXPECT(tp_set_settings(pool, SETTINGS(.given = TP_SET_MEMORY, .memory_bytes = i < 2 ? (uint64_t)limits[i] << 20 : 0)), 0);
+        EXPECT(tp_set_settings(pool, SETTINGS(.given = TP_SET_MEMORY,
+                                              .memory_bytes = i < 2 ? (uint64_t)limits[i] << 20 : 0)),
+               0);
         EXPECT(code_of(pool, "limit"), limits[i]);
         EXPECT(code_of(pool, "limit"), limits[i]);
     }

@@ -2,6 +2,10 @@
 #include "client/pool.h"
 #include "library/fixtures.h"
 
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+
 enum { AFRESH, FORKED, PRELOADED, SHARED_LIBRARY, SHARED_PRELOADED, WAYS };
 
 static int no_handlers(tp_module *module)
@@ -73,7 +77,8 @@ START_TEST(a_report_names_the_signal_and_the_function)
             continue;
         }
         const char *text = report_of(pool, submit_text(pool, fault->handler, fault->threads), fault->signal);
-        ck_assert_msg(strstr(text, fault->start) == text && strstr(text, fault->frame), "%s: %.1500s", fault->handler, text);
+        ck_assert_msg(strstr(text, fault->start) == text && strstr(text, fault->frame), "%s: %.1500s",
+                      fault->handler, text);
     }
     tp_close(pool);
 }
@@ -140,8 +145,34 @@ START_TEST(the_text_is_one_for_all_callers_and_lasts_until_release)
     free(copy);
     tp_release(pool, first);
     /* The table is sparse, and only the classes up to a report's size can have been used. */
-    for (size_t i = 0; i < (size_t)9 * TP_CLASS_EXTENTS; i += i % TP_CLASS_EXTENTS < 63 ? 1 : TP_CLASS_EXTENTS - 63)
+    for (size_t i = 0; i < (size_t)9 * TP_CLASS_EXTENTS;
+         i += i % TP_CLASS_EXTENTS < 63 ? 1 : TP_CLASS_EXTENTS - 63)
         ck_assert_msg(!pool->shm.segment->extents[i].owner, "extent %zu leaked", i);
+    tp_close(pool);
+}
+END_TEST
+
+/* The first worker has room for its words, and only the arena has none. A second worker has none either. */
+START_TEST(a_full_dev_shm_loses_only_the_report)
+{
+    if (unshare(CLONE_NEWNS) < 0 || mount("", "/", "", MS_REC | MS_PRIVATE, NULL) < 0) {
+        puts("skipped: this user may not make a mount namespace");
+        return;
+    }
+    EXPECT(mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=32m"), 0);
+    tp_pool *pool = start_pool(_i ? "-j 2 --queue 16" : "-j 1 --queue 16");
+    next_worker(pool);
+    int filler = open("/dev/shm/filler", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    while (write(filler, (char[4096]){0}, 4096) > 0)
+        continue;
+    EXPECT(errno, ENOSPC);
+    const char *text;
+    tp_id id = submit_text(pool, "segv", "");
+    EXPECT(await_result(pool, id).signal, SIGSEGV);
+    EXPECT(tp_crash_report(pool, id, &text), -ENODATA);
+    EXPECT(ftruncate(filler, 0), 0);
+    AWAIT(
+        (id = submit_text(pool, "segv", ""), await_result(pool, id), tp_crash_report(pool, id, &text) == 0));
     tp_close(pool);
 }
 END_TEST
@@ -176,6 +207,7 @@ static void add(TCase *tests)
     tcase_add_loop_test(tests, other_ends_have_no_report, 0, SHARED_LIBRARY);
     tcase_add_test(tests, a_slow_report_is_no_timeout);
     tcase_add_test(tests, the_text_is_one_for_all_callers_and_lasts_until_release);
+    tcase_add_loop_test(tests, a_full_dev_shm_loses_only_the_report, 0, 2);
     tcase_add_loop_test(tests, a_runtimes_handler_stays_in_charge, 0, 4);
 }
 
