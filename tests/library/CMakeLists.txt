@@ -15,6 +15,14 @@ foreach(suite ${suites})
   target_link_libraries(library_${name} PRIVATE library_fixtures)
 endforeach()
 
+# Its faults are for the kernel to find. The program is a pool's, with the shared library.
+tpool_add_module(faults faults.c)
+target_compile_options(faults PRIVATE -O0 -fno-sanitize=all -fno-stack-protector)
+add_executable(debuggee debuggee.c)
+target_link_libraries(faults PRIVATE tpool)
+target_link_libraries(debuggee PRIVATE tpool)
+add_dependencies(library_test_reports faults debuggee)
+
 set(examples ${PROJECT_SOURCE_DIR}/docs/examples)
 tpool_add_module(example_primes ${examples}/primes.c)
 add_executable(example_client ${examples}/client.c)
@@ -24,5 +32,7 @@ foreach(example example_primes example_client example_own_pool)
 endforeach()
 
 tpool_add_scripts()
+set_tests_properties(library/test_debugging PROPERTIES SKIP_RETURN_CODE 77)
+tpool_mark_long(15 test_debugging)
 tpool_set_cost(15 test_costs test_payloads)
 tpool_mark_long(15 test_races)

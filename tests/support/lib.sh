@@ -12,7 +12,7 @@ BUILD=$(realpath "${TPOOL_BUILD:-$SOURCE/build}")
 MODULES=$BUILD/tests/modules
 export SOURCE BUILD MODULES PATH=$BUILD/bin:$PATH
 unset TPOOL_NAME
-ulimit -c 0
+ulimit -Sc 0
 
 PATIENCE_S=30
 
