@@ -3,6 +3,7 @@
 #include "cli/text.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,6 +67,16 @@ void *must(void *allocated)
     if (!allocated)
         die(STATUS_FAILED, "out of memory");
     return allocated;
+}
+
+static void *allocate_or_die(size_t bytes)
+{
+    return must(malloc(bytes));
+}
+
+void insist_on_whole_json(void)
+{
+    json_set_alloc_funcs(allocate_or_die, free);
 }
 
 int finish_output(int status)

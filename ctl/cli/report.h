@@ -26,6 +26,10 @@ __attribute__((format(printf, 1, 2))) void suggest(const char *format, ...);
 
 __attribute__((format(printf, 2, 3))) _Noreturn void die(int status, const char *format, ...);
 
+/* Or Jansson would leave out whatever it had no memory for. Not before forking a pool, whose modules may use
+ * it. */
+void insist_on_whole_json(void);
+
 /* Returns its argument, or dies as out of memory if that is NULL. */
 __attribute__((returns_nonnull)) void *must(void *allocated);
 

@@ -59,6 +59,7 @@ int command_map(const struct arguments *arguments)
 
     /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
     const struct map_pool *map_pool = open_map_pool(arguments, jobs);
+    insist_on_whole_json();
     prepare_work(&work, map_pool);
     struct results *results = results_path ? open_results(results_path, option(arguments, "resume")) : NULL;
     lines = open_lines(option(arguments, "null") ? '\0' : '\n', longest_input(&work));

@@ -44,12 +44,6 @@ static int end_attempt(void)
     return attempt_end.exit_status;
 }
 
-/* Or Jansson would leave out whatever it had no memory for. */
-static void *allocate_or_die(size_t bytes)
-{
-    return must(malloc(bytes));
-}
-
 int main(int argc, char **argv)
 {
     static const struct command_entry entries[] = {
@@ -65,7 +59,7 @@ int main(int argc, char **argv)
         return prepare();
     if (strcmp(call, CALL_END_ATTEMPT) == 0)
         return end_attempt();
-    json_set_alloc_funcs(allocate_or_die, free);
+    insist_on_whole_json();
     int status = run_entry(entries, read_command_line(&tpctl_spec, argc, argv));
     store_close();
     return status;

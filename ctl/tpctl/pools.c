@@ -71,6 +71,7 @@ static int scan_home(struct dirent ***entries)
 
 int command_pools(const struct arguments *arguments)
 {
+    insist_on_whole_json();
     static struct tp_status status;
     struct dirent **entries = NULL;
     int count = scan_home(&entries), name_width = (int)strlen("NAME"), result = STATUS_OK;

@@ -140,6 +140,7 @@ static void print_status(const char *pool, int dir, const struct tp_status *stat
 
 int command_status(const struct arguments *arguments)
 {
+    insist_on_whole_json();
     bool as_json = option(arguments, "json"), as_metrics = option(arguments, "prometheus");
     if (as_json && as_metrics)
         misuse(arguments, "--json and --prometheus are two formats: give one of them");

@@ -2,15 +2,34 @@
  * needs little that can be ruined. The functions' names are added here, for a caller who asks. */
 #include "client/pool.h"
 
+#include "os/clock.h"
 #include "os/process.h"
 #include "os/symbols.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A frame is "#N PATH+0xOFFSET". Any other line is copied as it is. */
-static void add_line(FILE *report, char *line)
+/* Reading symbols takes as long as a crash does, and crashes come in runs. A module may be rebuilt, though.
+ */
+enum { REUSE_MS = 1000 };
+
+static const char *find_line(const char *text, const char *start)
 {
+    size_t length = strlen(start);
+    for (const char *at = text; at && (at = strstr(at, start)); at += length)
+        if (at[length] == ' ' || at[length] == '\n')
+            return at;
+    return NULL;
+}
+
+/* A frame is "#N PATH+0xOFFSET". Any other line is copied as it is. */
+static void add_line(FILE *report, char *line, const char *last_report)
+{
+    const char *known = *line == '#' ? find_line(last_report, line) : NULL;
+    if (known) {
+        fwrite(known, 1, strcspn(known, "\n") + 1, report);
+        return;
+    }
     fputs(line, report);
     char *path = *line == '#' ? strchr(line, ' ') : NULL, *offset = strrchr(line, '+'), name[256];
     if (path && offset > path) {
@@ -28,15 +47,21 @@ static void name_functions(tp_pool *pool, uint32_t index, const char *raw, size_
     char *lines = strndup(raw, raw_bytes), *text = NULL, *rest;
     size_t length = 0;
     FILE *report = lines ? open_memstream(&text, &length) : NULL;
+    bool is_recent = tp_now() < pool->last_report_expires;
     tp_hold_standard_fds();
     for (char *line = report ? strtok_r(lines, "\n", &rest) : NULL; line; line = strtok_r(NULL, "\n", &rest))
-        add_line(report, line);
+        add_line(report, line, is_recent ? pool->last_report : NULL);
     if (report && fclose(report) == 0 && tp_arena_claim(&pool->shm, index, extent, length + 1, 0) == 0) {
         char *place = tp_arena_address(&pool->shm, tp_load_relaxed(extent), length + 1);
         if (place)
             memcpy(place, text, length + 1);
         else
             tp_arena_free(&pool->shm, index, extent);
+        free(pool->last_report);
+        pool->last_report = text;
+        text = NULL;
+        if (!is_recent)
+            pool->last_report_expires = tp_deadline(REUSE_MS);
     }
     free(text);
     free(lines);

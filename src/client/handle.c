@@ -145,6 +145,7 @@ void tp_close(tp_pool *pool)
     if (pool->spare_task)
         tp_task_destroy(pool->spare_task);
     free(pool->spare_task);
+    free(pool->last_report);
     tp_module_free(pool->module);
     if (pool->id_states)
         munmap((void *)pool->id_states, ID_STATES_BYTES);

@@ -52,6 +52,8 @@ struct tp_pool {
     uint32_t leftovers_at;
 
     pthread_mutex_t report_lock;
+    char *last_report;
+    uint64_t last_report_expires;
 
     /* For caller-runs. */
     pthread_mutex_t module_lock;

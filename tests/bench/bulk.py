@@ -45,14 +45,11 @@ def submitting(rig: Rig, figures: Figures, name: str) -> Iterator[None]:
     is_over, answers = threading.Event(), []
 
     def submit() -> None:
-        for is_last in iter(is_over.is_set, None):
+        while not is_over.wait(0.005):
             began = time.monotonic_ns()
-            code = subprocess.run([rig.tpctl_path, "submit", "true"], capture_output=True, check=False).returncode
-            if code != NOT_RUNNING:
-                answers.append((time.monotonic_ns() - began, code))
-            if is_last:
-                return
-            time.sleep(0.005)
+            ended = subprocess.run([rig.tpctl_path, "submit", "true"], capture_output=True, check=False)
+            if ended.returncode != NOT_RUNNING:
+                answers.append((time.monotonic_ns() - began, ended.returncode))
 
     submitter, began = threading.Thread(target=submit), time.monotonic_ns()
     submitter.start()
@@ -61,20 +58,23 @@ def submitting(rig: Rig, figures: Figures, name: str) -> Iterator[None]:
     finally:
         is_over.set()
         submitter.join()
-    if {code for _, code in answers} - {0, REJECTED}:
-        raise Failure(f"a submit failed during {name}")
-    figures[f"{name}_ns"] = max((wait for wait, _ in answers), default=0)
+    if not answers or {code for _, code in answers} - {0, REJECTED}:
+        raise Failure(f"no submit was answered during {name}, or one failed")
+    figures[f"{name}_ns"] = max(wait for wait, _ in answers)
     figures[f"{name}_whole_ns"] = time.monotonic_ns() - began
 
 
 def bulk(rig: Rig) -> Figures:
     figures: Figures = {}
     home, count = rig.scratch / "bulk", rig.sized(JOBS)
-    options = ("--paused", "--queue", 500_000, "--sync")
+    options = ("--paused", "--queue", "500000", "--sync")
     seed(rig, home, count)
     try:
-        with submitting(rig, figures, "resume"):
-            rig.tpctl("start", *options)
+        with subprocess.Popen([rig.tpctl_path, "start", *options], stderr=subprocess.DEVNULL) as start:
+            # Until the store has been checked there is no pool, and so no keeper to wait for.
+            run("sh", "-c", 'until "$0" status; do sleep 0.01; done', rig.tpctl_path)
+            with submitting(rig, figures, "resume"):
+                start.wait()
         with submitting(rig, figures, "adopt"):
             keeper = run("pgrep", "--parent", rig.status("pid"), "--exact", "tpool-keeper")
             os.kill(int(keeper), signal.SIGKILL)
@@ -86,6 +86,9 @@ def bulk(rig: Rig) -> Figures:
             rig.tpctl("retry", "--bad")
         with submitting(rig, figures, "cancel"):
             rig.tpctl("cancel", "--label", "bulk")
+        rig.tpctl("resume")
+        with submitting(rig, figures, "wait"):
+            run("sh", "-c", '"$0" wait 2>/dev/null; test $? = 1', rig.tpctl_path)
         with submitting(rig, figures, "clean"):
             rig.tpctl("clean")
     finally:
