@@ -135,7 +135,7 @@ void tp_close(tp_pool *pool)
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     /* A forked child shares the socket. It must neither keep the handle open nor close it. */
-    bool is_ours = !pool->id_states || tp_check_handle(pool) == 0;
+    bool is_ours = !pool->id_states || tp_load_relaxed(&pool->id_states[TP_SLOTS]);
     if (is_ours)
         shutdown(pool->socket, SHUT_RDWR);
     const int fds[] = {pool->socket, pool->feed_fd, is_ours ? -1 : pool->own_supervisor};
