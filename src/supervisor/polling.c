@@ -18,37 +18,46 @@ static void make_readable(const struct tp_connection *connection, char why)
     send(connection->feed_fd, &why, 1, MSG_NOSIGNAL);
 }
 
-/* Returns whether some task of the client's is on its way. *slots is how many it looked at. */
-static bool look_at_tasks(struct tp_shm *shm, uint32_t client, uint32_t *slots)
+struct findings {
+    uint32_t slots; /* how many it looked at */
+    bool has_unfinished, has_running;
+};
+
+static struct findings look_at_tasks(struct tp_shm *shm, uint32_t client)
 {
-    bool has_unfinished = false;
+    struct findings found = {0};
     TP_FOR_EACH_SLOT (shm, &shm->segment->clients[client].regions, index) {
         uint64_t word = tp_load(&shm->slots[index].word);
-        ++*slots;
+        found.slots++;
         if (tp_word_phase(word) < TP_PHASE_QUEUED || word & TP_WORD_DETACHED ||
             tp_load_relaxed(&shm->slots[index].submitter) != client)
             continue;
+        found.has_running |= tp_word_phase(word) == TP_PHASE_RUNNING;
         if (tp_word_phase(word) != TP_PHASE_ENDED)
-            has_unfinished = has_unfinished || !tp_is_stranded(shm, index, word);
+            found.has_unfinished = found.has_unfinished || !tp_is_stranded(shm, index, word);
         else if (tp_word_owner(word) == TP_DISCARDED)
             tp_wake_waiter_again(shm, index);
     }
-    return has_unfinished;
+    return found;
 }
 
 static void watch_client(struct tp_supervisor *sup, struct tp_connection *connection)
 {
     _Atomic uint32_t *watch = &sup->shm.segment->clients[connection->client].watch;
-    if (!connection->watch_at && tp_load(watch) != TP_WATCH_OFF)
+    if (connection->watch_at == TP_NEVER ? !sup->ctl.paused
+                                         : !connection->watch_at && tp_load(watch) != TP_WATCH_OFF)
         connection->watch_at = tp_deadline(PERIOD_MS);
-    if (!connection->watch_at || sup->ctl.paused || !tp_is_due(sup, connection->watch_at))
+    if (!connection->watch_at || !tp_is_due(sup, connection->watch_at))
         return;
     /* Off, and then the look: a submitter does the opposite. */
-    uint32_t before = atomic_exchange(watch, TP_WATCH_OFF), slots = 0;
+    uint32_t before = atomic_exchange(watch, TP_WATCH_OFF);
+    struct findings found = look_at_tasks(&sup->shm, (uint32_t)connection->client);
     connection->watch_at = 0;
-    if (look_at_tasks(&sup->shm, (uint32_t)connection->client, &slots)) {
+    if (found.has_unfinished) {
         tp_store(watch, TP_WATCH_ON);
-        tp_is_due(sup, connection->watch_at = tp_deadline(PERIOD_MS + slots / SLOTS_PER_MS));
+        bool can_end = found.has_running || !sup->ctl.paused;
+        tp_is_due(sup, connection->watch_at =
+                           can_end ? tp_deadline(PERIOD_MS + found.slots / SLOTS_PER_MS) : TP_NEVER);
     } else if (before != TP_WATCH_SETTLED) {
         /* It still has ids, and only it knows whether it is waiting for one of them. */
         make_readable(connection, TP_FEED_ASKS_FOR_AUDIT);

@@ -67,7 +67,7 @@ struct tp_connection {
     int client; /* -1 unless attached */
     uint64_t accepted;
     enum tp_awaited awaits;
-    uint64_t watch_at; /* see polling.c; 0 if it is not watched */
+    uint64_t watch_at; /* see polling.c; 0 if it is not watched, TP_NEVER until a pause ends */
 };
 
 TAILQ_HEAD(tp_connections, tp_connection);
