@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { ANSWER_MS = 1000 };
@@ -54,8 +55,9 @@ int tp_launch_and_open(struct tp_plan *plan, tp_pool **pool)
     int rc = launch_when_free(plan, &launched);
     if (rc < 0)
         return rc;
-    /* A pool whose first connection closes without a handle ends. */
     if ((rc = tp_attach(launched.socket, false, pool)) < 0) {
+        /* The supervisor may believe that it gave a handle, which tp_start's pool would outlive. */
+        syscall(SYS_pidfd_send_signal, launched.pidfd, SIGTERM, NULL, 0);
         tp_await_exit(launched.pidfd);
         return rc;
     }
