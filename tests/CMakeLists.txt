@@ -6,7 +6,9 @@ function(tpool_add_test name)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   add_test(NAME ${folder}/${name} COMMAND ${ARGN})
   # A sanitizer's handlers stay in charge in workers, and would turn the tests' crashes into exits.
-  set(environment TPOOL_BUILD=${PROJECT_BINARY_DIR} ASAN_OPTIONS=handle_segv=0:handle_sigbus=0:handle_sigfpe=0)
+  # A large quarantine makes each fork slow.
+  set(environment TPOOL_BUILD=${PROJECT_BINARY_DIR}
+      ASAN_OPTIONS=handle_segv=0:handle_sigbus=0:handle_sigfpe=0:quarantine_size_mb=16)
   set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
 endfunction()
 

@@ -19,7 +19,7 @@ static struct plan {
     char kind; /* a: allocation. s: sync. w: write. f: every write from then on, as on a full disk */
     char nth[12];
     atomic_uint calls;
-} *plan;
+} * plan;
 
 static char role;
 

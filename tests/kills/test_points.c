@@ -18,6 +18,14 @@ enum {
     MOST_TRIES = 10, /* for a visit that depends on a race, while that point has had no such fault */
 };
 
+/* A sanitizer makes each run many times longer, so that build takes a sample, and leaves the rest to the
+ * other. */
+#ifdef __SANITIZE_ADDRESS__
+enum { STRIDE = 5 };
+#else
+enum { STRIDE = 1 };
+#endif
+
 static const char *const role_names[] = {"client", "worker", "keeper"};
 static const char *const fault_names[] = {"killed", "stopped", "stopped until the pool ends"};
 
@@ -154,6 +162,9 @@ static bool play(enum fault fault)
 
 static void strike(enum role role, int point, uint32_t visit, enum fault fault)
 {
+    static unsigned turn;
+    if (turn++ % STRIDE)
+        return;
     uint32_t *count = &struck[fault][role][point];
     SET_SCENE("%s, with a %s %s at visit %u to %s", scenario->name, role_names[role], fault_names[fault],
               visit, trap->names[point]);
@@ -169,7 +180,7 @@ static void strike(enum role role, int point, uint32_t visit, enum fault fault)
 /* These runs are slow, so they leave out what scenarios without a keeper have done. */
 static bool is_worth_a_job_run(enum role role, int point)
 {
-    return role == ROLE_KEEPER || !struck[KILL][role][point] ||
+    return role == ROLE_KEEPER || (STRIDE == 1 && !struck[KILL][role][point]) ||
            strncmp(trap->names[point], "finish.", 7) == 0;
 }
 
@@ -209,11 +220,12 @@ static void report(void)
                 totals[fault] += struck[fault][role][point];
             if (kills || stops)
                 printf("  %s: %u kills, %u stops", role_names[role], kills, stops);
-            places += kills && stops;
+            places += STRIDE > 1 ? kills || stops : kills && stops;
             is_covered |= kills && stops;
         }
         printf("\n");
-        ck_assert_msg(is_covered || getenv("KILLS_ONLY"), "no scenario reaches %s", trap->names[point]);
+        ck_assert_msg(is_covered || STRIDE > 1 || getenv("KILLS_ONLY"), "no scenario reaches %s",
+                      trap->names[point]);
     }
     printf("%d points, %u pairs of point and role: %u kills, %u stops, %u stops until the pool ended\n",
            trap->point_count, places, totals[KILL], totals[STOP], totals[STOP_PAST_END]);
