@@ -61,6 +61,7 @@ test_a_start_is_on_disk_before_its_command_runs() {
 test_an_outcome_that_nobody_waits_for_is_synced_too() {
     start_watched
     tpctl submit ./job >/dev/null
+    # shellcheck disable=SC2317 # await calls it
     outcome_is_synced() { [[ $(keeper_calls "$keeper") == *XWS ]]; }
     await outcome_is_synced
 }

@@ -103,6 +103,7 @@ test_clean_waits_for_a_reader_that_still_needs_the_old_records() {
         '.shell touch reading; until [ -e gate ]; do sleep 0.01; done' >/dev/null &
     await test -e reading
     tpctl clean 2>/dev/null &
+    # shellcheck disable=SC2317 # await calls it
     is_forgotten() { [[ $(tpctl list --json | jq length) == 0 ]]; }
     await is_forgotten
     tpctl wait "$(tpctl submit true)"

@@ -69,6 +69,7 @@ test_cancel_spares_a_later_retry() {
     await job_is 1 cancelled
     tpctl retry 1 >/dev/null
     kill -CONT "$(cat client.pid)"
+    # shellcheck disable=SC2317 # await calls it
     has_asked_again() { (($(grep -c '^sendto' client.calls) >= 3)) || is_gone "$client"; }
     await has_asked_again
     tpctl resume

@@ -11,7 +11,7 @@ modestly() { nice -n 7 prlimit --nofile=200:300 --cpu=500 --stack=4194304 "$@"; 
 test_run_has_the_callers_nice_value_limits_affinity_and_signals() {
     tpctl start
     cpu=$(grep -oP 'Cpus_allowed_list:\s*\K\d+' /proc/self/status)
-    caller=(modestly taskset -c "$cpu" env --ignore-signal=HUP,PIPE,CHLD --block-signal=USR1)
+    caller=(modestly taskset -c "$cpu" env "--ignore-signal=HUP,PIPE,CHLD" --block-signal=USR1)
     report=(grep -hE '^(Cpus_allowed_list|SigIgn|SigBlk|Umask|Max )' /proc/self/status /proc/self/limits)
     umask 027
     for run in 'tpctl run' 'tpctl run tpctl run' 'tpctl run tpctl run --timeout 1h'; do
