@@ -1,0 +1,132 @@
+/* A pool's thread in the parent. It calls callbacks, settles the futures that nobody is waiting for, sends the
+ * backlog, and in the end closes the pool. It listens for each task's end only while something depends on
+ * that. Otherwise it looks now and then, and so stays out of the way of the threads that call result(). */
+#include "core.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+
+enum { NAP_MS = 50, BACKLOG_NAP_MS = 5, BATCH = 4096 };
+
+void pool_wake(struct pool *pool, enum rest rest)
+{
+    if (pool->rest < rest)
+        return;
+    pool->rest = AWAKE;
+    eventfd_write(pool->wake_fd, 1);
+}
+
+bool pool_is_collector(const struct pool *pool)
+{
+    return pool->collector == (unsigned long)pthread_self();
+}
+
+static void call_back(struct pool *pool)
+{
+    Py_ssize_t count = PyList_Size(pool->due);
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (future_call_back((struct future *)PyList_GetItem(pool->due, i)) < 0)
+            PyErr_WriteUnraisable(PyList_GetItem(pool->due, i));
+    if (count)
+        PyList_SetSlice(pool->due, 0, count, NULL);
+}
+
+/* Returns true if there may be more. */
+static bool settle_ended(struct pool *pool)
+{
+    for (int i = 0; i < BATCH; i++) {
+        tp_id id;
+        tp_result result;
+        int rc = tp_next(pool->handle, 0, &id, &result);
+        if (rc == -EPIPE && !pool->breakage) {
+            Py_XDECREF(pool_explain(pool, NULL, &(tp_result){.outcome = TP_LOST}));
+            PyErr_Clear();
+        }
+        if (rc < 0)
+            return false;
+        PyObject *future = Py_NewRef((PyObject *)(uintptr_t)result.user);
+        if (future_settle((struct future *)future, &result) < 0)
+            PyErr_WriteUnraisable(future);
+        Py_DECREF(future);
+        call_back(pool);
+    }
+    return true;
+}
+
+static void fail_all(struct pool *pool, struct link *list)
+{
+    while (!list_is_empty(list)) {
+        PyObject *future = Py_NewRef((PyObject *)future_at(list->next));
+        PyObject *error = PyObject_CallNoArgs(pool->breakage);
+        if (future_fail((struct future *)future, error ? error : take_exception()) < 0)
+            PyErr_WriteUnraisable(future);
+        Py_DECREF(future);
+    }
+}
+
+static bool has_futures(const struct pool *pool)
+{
+    return !list_is_empty(&pool->sent) || !list_is_empty(&pool->backlog);
+}
+
+static void rest(struct pool *pool, int feed_fd, bool only_yield)
+{
+    bool has_backlog = !list_is_empty(&pool->backlog);
+    pool->rest = only_yield                                               ? AWAKE
+                 : pool->watched_count || has_backlog || pool->is_closing ? LISTENING
+                 : has_futures(pool) || pool->serial != pool->last_serial ? NAPPING
+                                                                          : ASLEEP;
+    pool->last_serial = pool->serial;
+    struct pollfd fds[] = {{pool->wake_fd, POLLIN, 0}, {pool->rest == LISTENING ? feed_fd : -1, POLLIN, 0}};
+    int timeout_ms = only_yield ? 0 : pool->rest == ASLEEP ? -1 : has_backlog ? BACKLOG_NAP_MS : NAP_MS;
+    PyThreadState *thread = PyEval_SaveThread();
+    if (poll(fds, 2, timeout_ms) > 0 && fds[0].revents)
+        eventfd_read(fds[0].fd, &(eventfd_t){0});
+    PyEval_RestoreThread(thread);
+    pool->rest = AWAKE;
+}
+
+static void close_pool(struct pool *pool)
+{
+    pool->is_closing = true;
+    while (pool->waiting_threads) {
+        PyThreadState *thread = PyEval_SaveThread();
+        usleep(100);
+        PyEval_RestoreThread(thread);
+    }
+    tp_pool *handle = pool->handle;
+    bool is_orderly = !pool->is_foreign && !pool->breakage;
+    pool->handle = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    if (is_orderly && tp_shutdown(handle) == 0)
+        tp_await_termination(handle, -1);
+    tp_close(handle);
+    PyEval_RestoreThread(thread);
+    close(pool->wake_fd);
+}
+
+PyObject *pool_collect(struct pool *pool, PyObject *Py_UNUSED(unused))
+{
+    int feed_fd = -1;
+    pool->collector = (unsigned long)pthread_self();
+    for (;;) {
+        bool has_more = has_futures(pool) && settle_ended(pool);
+        if (feed_fd < 0 && has_futures(pool))
+            tp_poll_fd(pool->handle, &feed_fd);
+        if (pool->breakage && !has_more) {
+            if (!pool->is_foreign)
+                tp_shutdown_now(pool->handle, NULL, NULL);
+            fail_all(pool, &pool->sent);
+            fail_all(pool, &pool->backlog);
+        }
+        pool_send_backlog(pool);
+        call_back(pool);
+        has_more |= PyList_Size(pool->due) > 0 || (pool->breakage && has_futures(pool));
+        if (!has_more && !has_futures(pool) && (pool->is_closing || pool->breakage))
+            break;
+        rest(pool, feed_fd, has_more);
+    }
+    close_pool(pool);
+    return Py_NewRef(Py_None);
+}

@@ -1,0 +1,65 @@
+/* The module tpool._core. _core.pyi describes what it offers. */
+#include "core.h"
+
+struct hooks hooks;
+PyTypeObject *future_type, *condition_type, *pool_type;
+
+PyObject *take_exception(void)
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (traceback)
+        PyException_SetTraceback(value, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return value;
+}
+
+static PyObject *set_hooks(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    if (!PyArg_ParseTuple(args, "OOOOOOOOOO", &hooks.Future, &hooks.CancelledError, &hooks.InvalidStateError,
+                          &hooks.Interrupted, &hooks.wait, &hooks.call_back, &hooks.dumps, &hooks.loads,
+                          &hooks.name_of, &hooks.pack_error))
+        return NULL;
+    /* The tuple keeps them alive for good. */
+    Py_INCREF(args);
+    return Py_NewRef(Py_None);
+}
+
+static PyMethodDef functions[] = {
+    {"set_hooks", set_hooks, METH_VARARGS, NULL},
+    {"create", pool_create, METH_VARARGS, NULL},
+    {"open", pool_open, METH_VARARGS, NULL},
+    {"split", worker_split, METH_NOARGS, NULL},
+    {"serve", worker_serve, METH_VARARGS, NULL},
+    {"raise_interrupt", worker_raise_interrupt, METH_VARARGS, NULL},
+    {"file_crashes", signals_file_crashes, METH_O, NULL},
+    {"take_crash", signals_take_crash, METH_VARARGS, NULL},
+    {0},
+};
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
+{
+    *type = (PyTypeObject *)PyType_FromSpec(spec);
+    return *type && PyModule_AddType(module, *type) == 0;
+}
+
+#define ADD_CONSTANT(module, name) (PyModule_AddIntConstant(module, #name, name) == 0)
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tpool._core", .m_size = -1,
+                                     .m_methods = functions};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && add_type(module, &future_spec, &future_type) &&
+        add_type(module, &condition_spec, &condition_type) && add_type(module, &pool_spec, &pool_type) &&
+        ADD_CONSTANT(module, TP_FAILED) && ADD_CONSTANT(module, TP_CRASHED) &&
+        ADD_CONSTANT(module, TP_TIMEOUT) && ADD_CONSTANT(module, TP_LOST) &&
+        ADD_CONSTANT(module, COULD_NOT_START))
+        return module;
+    Py_XDECREF(module);
+    return NULL;
+}

@@ -1,0 +1,222 @@
+/* Submitting. Runs in the parent. There is no bound: what the pool has no room for waits in the backlog, not
+ * yet pickled, and the collector sends it as tasks end. */
+#include "core.h"
+
+/* Past this, only enough tasks are sent to keep the workers busy. */
+enum { MOST_SENT_BYTES = 64 << 20 };
+
+enum sending { SENT, NO_ROOM, FAILED };
+
+static void unlink_future(struct future *future)
+{
+    future->link.previous->next = future->link.next;
+    future->link.next->previous = future->link.previous;
+}
+
+static void append(struct link *list, struct future *future)
+{
+    future->link = (struct link){list->previous, list};
+    list->previous = list->previous->next = &future->link;
+}
+
+static void move_to(struct link *list, struct future *future)
+{
+    unlink_future(future);
+    append(list, future);
+}
+
+void pool_forget(struct pool *pool, struct future *future)
+{
+    if (future->id) {
+        tp_release(pool->handle, future->id);
+        pool->sent_count--;
+        pool->sent_bytes -= future->input_length;
+    }
+    pool->watched_count -= future->is_watched;
+    unlink_future(future);
+    future->id = 0;
+    future->pool = NULL;
+    if (pool->is_closing || pool->breakage || !list_is_empty(&pool->backlog))
+        pool_wake(pool, LISTENING);
+    Py_CLEAR(future->call);
+    Py_DECREF(pool);
+    Py_DECREF(future);
+}
+
+static bool has_room(const struct pool *pool)
+{
+    return pool->sent_count < QUEUE_LENGTH &&
+           (pool->sent_bytes < MOST_SENT_BYTES || pool->sent_count < 2 * pool->workers);
+}
+
+static tp_task_options options_for(struct future *future)
+{
+    return (tp_task_options){.size = sizeof(tp_task_options), .flags = TP_POLL, .user = (uintptr_t)future};
+}
+
+static int submit_message(struct pool *pool, struct future *future, const struct message *message, tp_id *id)
+{
+    tp_task_options options = options_for(future);
+    void *place;
+    if (!message->pickled)
+        return tp_submit(pool->handle, HANDLER, message->head, message->length, &options, id);
+    int rc = tp_input_buffer(pool->handle, message->length, &place, id);
+    if (rc < 0)
+        return rc;
+    message_write(message, place);
+    if ((rc = tp_submit_buffer(pool->handle, HANDLER, *id, message->length, &options)) < 0)
+        tp_release(pool->handle, *id);
+    return rc;
+}
+
+static enum sending note_submit(struct pool *pool, struct future *future, int rc, tp_id id, size_t length)
+{
+    if (rc == -EAGAIN || rc == -ENOBUFS || (rc == -ENOSPC && pool->sent_count))
+        return NO_ROOM;
+    if (rc < 0) {
+        PyObject *error = pool_explain(pool, future, &(tp_result){.outcome = TP_DISCARDED, .code = rc});
+        if (error)
+            PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+        Py_XDECREF(error);
+        return FAILED;
+    }
+    future->id = id;
+    future->input_length = length;
+    pool->sent_count++;
+    pool->sent_bytes += length;
+    return SENT;
+}
+
+static enum sending send_bytes(struct pool *pool, struct future *future, PyObject *handler, PyObject *data)
+{
+    tp_task_options options = options_for(future);
+    options.timeout_ms = future->header.limit_ms;
+    size_t length = (size_t)PyBytes_Size(data);
+    tp_id id = 0;
+    int rc = tp_submit(pool->handle, PyBytes_AsString(handler), PyBytes_AsString(data), length, &options, &id);
+    return note_submit(pool, future, rc, id, length);
+}
+
+static enum sending send_call(struct pool *pool, struct future *future, PyObject *const call[3])
+{
+    struct message message;
+    if (message_of_call(&message, future->header, call[0], call[1], call[2]) < 0)
+        return FAILED;
+    /* Pickling lets other threads run, and one may have cancelled it. */
+    enum sending sending = SENT;
+    if (future->state == UNFINISHED) {
+        size_t length = message.length;
+        tp_id id = 0;
+        int rc = submit_message(pool, future, &message, &id);
+        bool is_too_large = rc == -EMSGSIZE || rc == -ENOSPC || rc == -ENOMEM;
+        if (is_too_large && message_spill(&message, pool->spill_fd) < 0) {
+            sending = FAILED;
+        } else {
+            rc = is_too_large ? submit_message(pool, future, &message, &id) : rc;
+            sending = note_submit(pool, future, rc, id, length);
+        }
+    }
+    message_clear(&message);
+    return sending;
+}
+
+static enum sending send(struct pool *pool, struct future *future, PyObject *const call[3])
+{
+    return pool->is_foreign ? send_bytes(pool, future, call[0], call[1]) : send_call(pool, future, call);
+}
+
+void pool_send_backlog(struct pool *pool)
+{
+    for (enum sending sending = SENT;
+         sending != NO_ROOM && !list_is_empty(&pool->backlog) && has_room(pool) && !pool->breakage;) {
+        struct future *future = future_at(pool->backlog.next);
+        Py_INCREF((PyObject *)future);
+        PyObject *call = Py_NewRef(future->call);
+        sending = send(pool, future,
+                       (PyObject *[]){PyTuple_GetItem(call, 0), PyTuple_GetItem(call, 1), PyTuple_GetItem(call, 2)});
+        if (sending == FAILED && future_fail(future, take_exception()) < 0)
+            PyErr_WriteUnraisable((PyObject *)future);
+        if (future->id) {
+            move_to(&pool->sent, future);
+            Py_CLEAR(future->call);
+        }
+        Py_DECREF(call);
+        Py_DECREF(future);
+    }
+}
+
+static int check_open(struct pool *pool)
+{
+    if (pool->breakage) {
+        PyObject *error = PyObject_CallNoArgs(pool->breakage);
+        if (error)
+            PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+        Py_XDECREF(error);
+    } else if (pool->is_closing) {
+        PyErr_SetString(PyExc_RuntimeError, "cannot schedule new futures after shutdown");
+    }
+    return pool->breakage || pool->is_closing ? -1 : 0;
+}
+
+static int hold_back(struct pool *pool, struct future *future, PyObject *const call[3])
+{
+    PyObject *kept = PyTuple_Pack(3, call[0], call[1], call[2]);
+    if (!kept || future->state != UNFINISHED) {
+        Py_XDECREF(kept);
+        return kept ? 0 : -1;
+    }
+    future->call = kept;
+    move_to(&pool->backlog, future);
+    pool_wake(pool, NAPPING);
+    return 0;
+}
+
+static PyObject *submit(struct pool *pool, PyTypeObject *type, PyObject *const call[3], uint32_t limit_ms)
+{
+    struct future *future = (struct future *)PyType_GenericAlloc(type, 0);
+    if (!future || check_open(pool) < 0) {
+        Py_XDECREF((PyObject *)future);
+        return NULL;
+    }
+    /* Serial number 0 stands for no task. */
+    pool->serial += pool->serial == UINT32_MAX ? 2 : 1;
+    future->header = (struct call_header){pool->serial, limit_ms};
+    future->pool = (struct pool *)Py_NewRef((PyObject *)pool);
+    /* Listed before it is pickled, so that a shutdown in the meantime waits for it. */
+    append(&pool->sent, (struct future *)Py_NewRef((PyObject *)future));
+    enum sending sending = list_is_empty(&pool->backlog) && has_room(pool) ? send(pool, future, call) : NO_ROOM;
+    if (sending == FAILED || (sending == NO_ROOM && hold_back(pool, future, call) < 0)) {
+        bool is_ctrl_c = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
+        PyObject *error = take_exception();
+        if (future_fail(future, Py_NewRef(error)) < 0 || is_ctrl_c) {
+            PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+            Py_CLEAR(future);
+        }
+        Py_DECREF(error);
+    }
+    pool_wake(pool, ASLEEP);
+    return (PyObject *)future;
+}
+
+PyObject *pool_submit(struct pool *pool, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 4)
+        return PyErr_Format(PyExc_TypeError, "submit takes 4 arguments");
+    return submit(pool, (PyTypeObject *)hooks.Future, args, (uint32_t)PyLong_AsUnsignedLongMask(args[3]));
+}
+
+PyObject *pool_submit_each(struct pool *pool, PyObject *args)
+{
+    PyObject *fn, *calls, *futures;
+    unsigned limit_ms;
+    if (!PyArg_ParseTuple(args, "OOIO", &fn, &calls, &limit_ms, &futures))
+        return NULL;
+    for (PyObject *arguments; !PyErr_Occurred() && (arguments = PyIter_Next(calls)); Py_DECREF(arguments)) {
+        /* Only map sees these futures, so they can be of the bare type, which is cheaper. */
+        PyObject *future = submit(pool, future_type, (PyObject *[]){fn, arguments, Py_None}, limit_ms);
+        if (future && PyList_Append(futures, future) == 0)
+            PyErr_CheckSignals();
+        Py_XDECREF(future);
+    }
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}

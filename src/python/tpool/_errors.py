@@ -1,0 +1,73 @@
+"""The exceptions, and how one travels from a worker to the parent."""
+
+import pickle
+import signal
+import traceback
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.reduction import ForkingPickler
+
+Packed = tuple[str, bytes]
+
+
+class WorkerCrashed(BrokenProcessPool):
+    """The task's worker died. The pool goes on. `exitcode` is minus the signal, if one killed it."""
+
+    def __init__(self, message: str = "", exitcode: int = 0) -> None:
+        super().__init__(message)
+        self.exitcode = exitcode
+
+
+class TaskTimeout(TimeoutError):
+    """The task ran past its time limit."""
+
+
+class TaskFailed(Exception):
+    """A C handler returned `code`, which is not 0."""
+
+    def __init__(self, code: int, reply: bytes = b"") -> None:
+        super().__init__(code, reply)
+        self.code = code
+        self.reply = reply
+
+    def __str__(self) -> str:
+        return f"the handler failed with code {self.code}" + (f": {self.reply[:200]!r}" if self.reply else "")
+
+
+class Interrupted(BaseException):
+    """Raised in a task that is out of time or interrupted. `except Exception` does not catch it."""
+
+
+class _RemoteTraceback(Exception):
+    """The cause of an exception that came from a worker, with the traceback there as its text."""
+
+
+def crashed(code: int, number: int, *stacks: str) -> WorkerCrashed:
+    how = f"died of signal {number} ({signal.strsignal(number)})" if number else f"exited with code {code}"
+    parts = [f"the task's worker {how}", *(stack.strip() for stack in stacks if stack)]
+    return WorkerCrashed("\n\n".join(parts), -number or code)
+
+
+def pack(error: BaseException) -> Packed:
+    """Pickle the exception apart from its traceback, which then arrives whatever becomes of the pickle."""
+    text = "".join(traceback.format_exception(error))
+    try:
+        return text, bytes(ForkingPickler.dumps(error))
+    except BaseException as failure:
+        text += "\nThat exception could not be pickled:\n\n" + "".join(traceback.format_exception(failure))
+        try:
+            return text, pickle.dumps(failure)
+        except BaseException:
+            return text, pickle.dumps(pickle.PicklingError(f"cannot pickle a {type(error).__qualname__}"))
+
+
+def with_traceback(error: BaseException, packed: Packed | None) -> BaseException:
+    if packed:
+        error.__cause__ = _RemoteTraceback(f'\n"""\n{packed[0]}"""')
+    return error
+
+
+def unpack(packed: Packed) -> BaseException:
+    try:
+        return with_traceback(pickle.loads(packed[1]), packed)
+    except Exception as failure:
+        return with_traceback(failure, packed)
