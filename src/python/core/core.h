@@ -8,6 +8,14 @@
 
 #include <tpool.h>
 
+/* Under the limited API, Python.h leaves these out. */
+#include <errno.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
 /* A C function of any calling convention, for a PyMethodDef. */
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
