@@ -2,7 +2,7 @@
  * GIL, which guards every field, and a failure is NULL or -1 with an exception set. */
 #pragma once
 
-#define Py_LIMITED_API 0x030b0000
+#define Py_LIMITED_API 0x030B0000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
