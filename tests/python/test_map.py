@@ -12,6 +12,11 @@ def troubled(n):
     return os._exit(1) if n == 4 else 12 // n
 
 
+def reuse_a_list(n, last, reused=[0]):
+    reused[0] = n + 0 // (last - n)
+    return reused if n % 2 else n
+
+
 class Map(Case):
     def test_order(self):
         executor = self.executor(2)
@@ -50,3 +55,18 @@ class Map(Case):
                 return super().submit(fn, 2 * n)
         with Doubling(1, self.context) as executor:
             self.assertEqual(list(executor.map(abs, range(3))), [0, 2, 4])
+
+    def test_a_long_map_of_tiny_calls_gives_what_each_would_alone(self):
+        executor = self.executor()
+
+        def numbers():
+            for n in range(5000):
+                # The workers are seen to keep up, which is when calls begin to share tasks.
+                if n % 500 == 0:
+                    self.assert_serves(executor)
+                yield n
+
+        results = executor.map(reuse_a_list, numbers(), itertools.repeat(4321))
+        for n in range(4321):
+            self.assertEqual(next(results), [n] if n % 2 else n)
+        self.assertRaises(ZeroDivisionError, next, results)

@@ -1,5 +1,5 @@
-/* A pool's thread in the parent. It calls callbacks, settles the futures that nobody is waiting for, sends the
- * backlog, and in the end closes the pool. It listens for each task's end only while something depends on
+/* A pool's thread in the parent. It calls callbacks, settles the futures that nobody is waiting for, sends
+ * the backlog, and in the end closes the pool. It listens for each task's end only while something depends on
  * that. Otherwise it looks now and then, and so stays out of the way of the threads that call result(). */
 #include "core.h"
 

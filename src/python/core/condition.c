@@ -12,7 +12,8 @@ struct condition {
 void future_lock(struct future *future)
 {
     unsigned long self = (unsigned long)pthread_self();
-    for (useconds_t pause = 20; future->lock_depth && future->lock_holder != self; pause += pause < 1000 ? 20 : 0) {
+    for (useconds_t pause = 20; future->lock_depth && future->lock_holder != self;
+         pause += pause < 1000 ? 20 : 0) {
         PyThreadState *thread = PyEval_SaveThread();
         usleep(pause);
         PyEval_RestoreThread(thread);
@@ -43,7 +44,8 @@ static PyObject *acquire(struct condition *self, PyObject *Py_UNUSED(unused))
     return Py_NewRef(Py_True);
 }
 
-static PyObject *release(struct condition *self, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count))
+static PyObject *release(struct condition *self, PyObject *const *Py_UNUSED(args),
+                         Py_ssize_t Py_UNUSED(count))
 {
     if (!self->future->lock_depth)
         return PyErr_Format(PyExc_RuntimeError, "cannot release un-acquired lock");

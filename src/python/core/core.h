@@ -146,8 +146,8 @@ struct pool {
     PyObject *due;      /* futures whose callbacks the collector has to call */
     struct link sent, backlog;
     size_t sent_count, sent_bytes, watched_count, workers;
-    unsigned waiting_threads; /* those that use the handle without the GIL */
-    unsigned long collector;  /* its thread */
+    unsigned waiting_threads;     /* those that use the handle without the GIL */
+    unsigned long collector;      /* its thread */
     uint32_t serial, last_serial; /* of the latest task, now and when the collector last rested */
     int spill_fd, wake_fd;
     enum rest rest;

@@ -1,8 +1,8 @@
 /* A future. Runs in the parent.
  *
  * Whichever thread first finds that the task has ended settles the future, so result() waits on the task
- * itself and involves no other thread. Callbacks are left to the collector, as the caller of result() may hold
- * a lock that they take. */
+ * itself and involves no other thread. Callbacks are left to the collector, as the caller of result() may
+ * hold a lock that they take. */
 #include "core.h"
 
 #include <math.h>
@@ -66,7 +66,8 @@ static int finish_with(struct future *self, const tp_result *result)
     else
         self->result = message_read_value(result->data, result->len, self->pool->spill_fd);
     if (!self->result && !self->exception) {
-        /* Ctrl-C is this thread's, not the task's. Only the main thread gets it, so the collector never does. */
+        /* Ctrl-C is this thread's, not the task's. Only the main thread gets it, so the collector never does.
+         */
         if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) && !pool_is_collector(self->pool))
             return -1;
         self->exception = take_exception();
@@ -169,7 +170,8 @@ static int wait_a_while(struct future *self, double seconds)
     tp_result result;
     pool->waiting_threads++;
     PyThreadState *thread = PyEval_SaveThread();
-    int rc = tp_wait(pool->handle, id, seconds * 1000 < SLICE_MS ? (int)(seconds * 1000) + 1 : SLICE_MS, &result);
+    int rc =
+        tp_wait(pool->handle, id, seconds * 1000 < SLICE_MS ? (int)(seconds * 1000) + 1 : SLICE_MS, &result);
     PyEval_RestoreThread(thread);
     pool->waiting_threads--;
     Py_DECREF(pool);
@@ -201,7 +203,8 @@ static int wait_until_done(struct future *self, PyObject *timeout)
 static int await_outcome(struct future *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
     Py_ssize_t named = names ? PyTuple_Size(names) : 0;
-    if (count + named > 1 || (named && PyUnicode_CompareWithASCIIString(PyTuple_GetItem(names, 0), "timeout"))) {
+    if (count + named > 1 ||
+        (named && PyUnicode_CompareWithASCIIString(PyTuple_GetItem(names, 0), "timeout"))) {
         PyErr_SetString(PyExc_TypeError, "the only argument is timeout");
         return -1;
     }

@@ -247,7 +247,8 @@ static PyObject *read_pickle(struct reader *reader)
     PyObject *options = NULL;
     if (!bytes || (reader->at < reader->end && !(options = read_buffers(reader))))
         return NULL;
-    PyObject *args = Py_BuildValue("(N)", PyMemoryView_FromMemory((char *)bytes, (Py_ssize_t)length, PyBUF_READ));
+    PyObject *args =
+        Py_BuildValue("(N)", PyMemoryView_FromMemory((char *)bytes, (Py_ssize_t)length, PyBUF_READ));
     PyObject *value = args ? PyObject_Call(hooks.loads, args, options) : NULL;
     Py_XDECREF(args);
     Py_XDECREF(options);

@@ -5,7 +5,8 @@
 
 static PyObject *raise_last_error(int rc)
 {
-    PyObject *error = PyObject_CallFunction(PyExc_OSError, "iN", -rc, PyUnicode_DecodeFSDefault(tp_last_error()));
+    PyObject *error =
+        PyObject_CallFunction(PyExc_OSError, "iN", -rc, PyUnicode_DecodeFSDefault(tp_last_error()));
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
@@ -15,7 +16,8 @@ static PyObject *raise_last_error(int rc)
 static PyObject *adopt(tp_pool *handle, PyObject *explain, size_t workers, int spill_fd)
 {
     struct pool *pool = (struct pool *)PyType_GenericAlloc(pool_type, 0);
-    if (pool && (pool->due = PyList_New(0)) && (pool->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0) {
+    if (pool && (pool->due = PyList_New(0)) &&
+        (pool->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0) {
         pool->handle = handle;
         pool->is_foreign = spill_fd < 0;
         pool->explain = Py_NewRef(explain);
@@ -87,7 +89,8 @@ PyObject *pool_create(PyObject *Py_UNUSED(module), PyObject *args)
     int rc = command == Py_None ? worker_fork(create, &creation) : create_afresh(&creation, command);
     if (rc != 0)
         return rc < 0 ? NULL : Py_NewRef(Py_None);
-    return creation.rc < 0 ? raise_last_error(creation.rc) : adopt(creation.handle, explain, workers, spill_fd);
+    return creation.rc < 0 ? raise_last_error(creation.rc)
+                           : adopt(creation.handle, explain, workers, spill_fd);
 }
 
 PyObject *pool_open(PyObject *Py_UNUSED(module), PyObject *args)
@@ -118,9 +121,11 @@ PyObject *pool_explain(struct pool *pool, const struct future *future, const tp_
     if (pool->is_foreign)
         reply = PyBytes_FromStringAndSize(result->data, (Py_ssize_t)result->len);
     else
-        reply = result->len ? message_read_value(result->data, result->len, pool->spill_fd) : Py_NewRef(Py_None);
-    return PyObject_CallFunction(pool->explain, "OiiiINN", pool, result->outcome, result->code, result->signal,
-                                 future ? future->header.serial : 0, reply, PyUnicode_DecodeFSDefault(report));
+        reply =
+            result->len ? message_read_value(result->data, result->len, pool->spill_fd) : Py_NewRef(Py_None);
+    return PyObject_CallFunction(pool->explain, "OiiiINN", pool, result->outcome, result->code,
+                                 result->signal, future ? future->header.serial : 0, reply,
+                                 PyUnicode_DecodeFSDefault(report));
 }
 
 static PyObject *close_when_done(struct pool *self, PyObject *Py_UNUSED(unused))

@@ -1,5 +1,6 @@
 /* A worker's signals: the handlers that the pool resets behind Python's back, and the Python stack at a
- * crash. That goes to a sparse file which the parent shares, at a place that the task's serial number gives. */
+ * crash. That goes to a sparse file which the parent shares, at a place that the task's serial number gives.
+ */
 #include "core.h"
 
 #include <signal.h>

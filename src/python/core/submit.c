@@ -93,7 +93,8 @@ static enum sending send_bytes(struct pool *pool, struct future *future, PyObjec
     options.timeout_ms = future->header.limit_ms;
     size_t length = (size_t)PyBytes_Size(data);
     tp_id id = 0;
-    int rc = tp_submit(pool->handle, PyBytes_AsString(handler), PyBytes_AsString(data), length, &options, &id);
+    int rc =
+        tp_submit(pool->handle, PyBytes_AsString(handler), PyBytes_AsString(data), length, &options, &id);
     return note_submit(pool, future, rc, id, length);
 }
 
@@ -132,8 +133,9 @@ void pool_send_backlog(struct pool *pool)
         struct future *future = future_at(pool->backlog.next);
         Py_INCREF((PyObject *)future);
         PyObject *call = Py_NewRef(future->call);
-        sending = send(pool, future,
-                       (PyObject *[]){PyTuple_GetItem(call, 0), PyTuple_GetItem(call, 1), PyTuple_GetItem(call, 2)});
+        sending = send(
+            pool, future,
+            (PyObject *[]){PyTuple_GetItem(call, 0), PyTuple_GetItem(call, 1), PyTuple_GetItem(call, 2)});
         if (sending == FAILED && future_fail(future, take_exception()) < 0)
             PyErr_WriteUnraisable((PyObject *)future);
         if (future->id) {
@@ -184,7 +186,8 @@ static PyObject *submit(struct pool *pool, PyTypeObject *type, PyObject *const c
     future->pool = (struct pool *)Py_NewRef((PyObject *)pool);
     /* Listed before it is pickled, so that a shutdown in the meantime waits for it. */
     append(&pool->sent, (struct future *)Py_NewRef((PyObject *)future));
-    enum sending sending = list_is_empty(&pool->backlog) && has_room(pool) ? send(pool, future, call) : NO_ROOM;
+    enum sending sending =
+        list_is_empty(&pool->backlog) && has_room(pool) ? send(pool, future, call) : NO_ROOM;
     if (sending == FAILED || (sending == NO_ROOM && hold_back(pool, future, call) < 0)) {
         bool is_ctrl_c = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
         PyObject *error = take_exception();

@@ -12,7 +12,7 @@ from multiprocessing.context import BaseContext
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
 
-from . import _collector, _core, _launch, _limits, _mapping, _worker
+from . import _batches, _collector, _core, _launch, _limits, _mapping, _pickling, _worker
 from ._futures import Future
 
 _P = ParamSpec("_P")
@@ -130,12 +130,16 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
             raise ValueError("buffersize must be None or > 0")
         calls, catch = zip(*iterables), return_exceptions
         if chunksize == 1:
-            return _mapping.results(self._submitter(fn), calls, timeout, buffersize, catch)
+            # These options are about single items, and a callable object would keep its state in a batch.
+            is_free = timeout is None and not (buffersize or catch or self._limit_ms) and _pickling.name_of(fn)
+            submit_each = self._submitter(fn, batch_width=len(iterables) if is_free else 0)
+            return _mapping.results(submit_each, calls, timeout, buffersize, catch)
         chunks = _mapping.Chunks(fn, calls, chunksize)
         submit_each = self._submitter(_mapping.run_chunk_catching if catch else _mapping.run_chunk)
         return chunks.split(_mapping.results(submit_each, iter(chunks), timeout, buffersize, catch), catch)
 
-    def _submitter(self, fn: Callable[..., Any]) -> _mapping.SubmitEach:
+    def _submitter(self, fn: Callable[..., Any], batch_width: int = 0) -> _mapping.SubmitEach:
+        """With a batch_width, which is how many arguments each call has, calls may share a task."""
         # An iterator does not keep its executor alive.
         reference = weakref.ref(self)
 
@@ -146,9 +150,11 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
             for call in calls:
                 futures.append(executor.submit(fn, *call))
                 # The rest take a short cut, unless a subclass or a patch has its own submit.
-                if executor._pool and getattr(executor.submit, "__func__", None) is _SUBMIT:
-                    executor._pool.submit_each(fn, calls, executor._limit_ms, futures)
-                    return
+                if not executor._pool or getattr(executor.submit, "__func__", None) is not _SUBMIT:
+                    continue
+                if batch_width:
+                    return _batches.submit_all(executor._pool, fn, calls, batch_width, futures)
+                return executor._pool.submit_each(fn, calls, executor._limit_ms, futures)
 
         return submit_each
 

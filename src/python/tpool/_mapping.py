@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
-from . import _errors
+from . import _batches, _errors
 
 Call = tuple[Any, ...]
 
@@ -57,11 +57,12 @@ def results(
                 ready.extend(reversed(later))
                 later.clear()
                 while ready:
-                    if is_simple:
-                        ready[-1].exception()
-                        yield ready.pop().result()
-                    else:
+                    if not is_simple:
                         yield take()
+                    elif type(ready[-1].result()) is _batches.Batch:
+                        yield from ready.pop().result().results()
+                    else:
+                        yield ready.pop().result()
         finally:
             for future in itertools.chain(reversed(later), ready):
                 future.cancel()

@@ -25,7 +25,7 @@ class Files(NamedTuple):
     crashes: int
 
 
-_files: Files
+_files = Files(-1, -1)
 
 
 def run(initializer: Callable[..., object] | None, initargs: Iterable[Any]) -> None:
