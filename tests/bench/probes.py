@@ -24,6 +24,7 @@ from rig import (
     pss_mb,
     run,
 )
+from rows import PYTHON_PEERS
 
 Probe = Callable[[Rig], Figures]
 
@@ -46,6 +47,26 @@ def per_second(count: int, action: Callable[[], object]) -> Figures:
 
 def numbered_lines(count: int) -> bytes:
     return b"".join(b"%d\n" % number for number in range(count))
+
+
+# ---- Python ----
+
+
+@cache
+def python_with_tpool(build: Path) -> Path:
+    run("bash", SOURCES.parent / "python/install.sh", build / "tests/python")
+    return build / "tests/python/venv/bin/python"
+
+
+def python_pool(pool: str, work: str) -> Probe:
+    def probe(rig: Rig) -> Figures:
+        python = python_with_tpool(rig.build)
+        for package in filter(None, [pool == "pebble" and "pebble", work == "array" and "numpy"]):
+            if run(python, "-c", f"import importlib.util as u; print(u.find_spec('{package}'))") == b"None\n":
+                raise Unavailable(f"{package} is not installed")
+        return figures_from(python, "-B", SOURCES / "python_pools.py", pool, work, rig.sized(800))
+
+    return probe
 
 
 # ---- The library ----
@@ -345,6 +366,11 @@ PROBES: dict[str, Probe] = {
     "10-mb-line": map_long_line(10),
     "100-mb-line": map_long_line(100),
     "bridge": bridge,
+    **{
+        f"python-{work}-{pool}": python_pool(pool, work)
+        for work, peer in PYTHON_PEERS.items()
+        for pool in ("tpool", peer)
+    },
     "bulk": bulk,
     "100k-records": records_of(100_000),
     "million-records": records_of(1_000_000),

@@ -38,6 +38,21 @@ def at_a_million(name: str, title: str, unit: str, key: str) -> Row:
     )
 
 
+PYTHON_PEERS = {
+    **dict.fromkeys(["int", "instance", "as-completed", "one", "array", "life"], "standard"),
+    "map": "multiprocessing",
+    "crashes": "pebble",
+}
+
+
+def in_python(work: str, title: str, must: float, aim: float, unit: str = "tasks/s") -> Row:
+    peer = PYTHON_PEERS[work]
+    label = {"standard": "standard executor", "multiprocessing": "Pool.map", "pebble": "Pebble"}[peer]
+    key = "per_s" if more_is_better(unit) else "each_ns"
+    ours, yardstick = Figure(f"python-{work}-tpool", key), Figure(f"python-{work}-{peer}", key, label)
+    return Row(f"py-{work}", title, unit, ours, yardstick, must, aim)
+
+
 ECHO = Figure("echo", "tasks_per_s")
 BATCH = Figure("batch", "tasks_per_s")
 LIFE = Figure("small-host", "life_ns", "small host")
@@ -210,6 +225,16 @@ GROUPS: dict[str, list[Row]] = {
             must=64,
             aim=32,
         ),
+    ],
+    "python": [
+        in_python("int", "submit and result of an int, 1,024 in flight", must=50, aim=200),
+        in_python("instance", "The same with an instance of a small class", must=8, aim=20),
+        in_python("as-completed", "Ints through as_completed", must=12, aim=30),
+        in_python("one", "One task at a time", must=50, aim=200),
+        in_python("array", "An 8 MB array there and back", must=3, aim=8),
+        in_python("map", "An item of map over 200,000 ints, with no chunks", must=3, aim=1, unit="ns"),
+        in_python("life", "Start, one task and shutdown", must=2, aim=1, unit="ns"),
+        in_python("crashes", "Python tasks that all segfault", must=10, aim=50),
     ],
     "peers": [
         Row("glib", "8-byte echo", "tasks/s", ECHO, Figure("glib", "tasks_per_s", "GThreadPool")),

@@ -7,7 +7,6 @@ endif()
 # Only so that the extension meets the project's warnings and clang-tidy.
 file(GLOB_RECURSE extension CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/python/*.c)
 add_library(python_extension OBJECT ${extension})
-target_compile_definitions(python_extension PRIVATE Py_LIMITED_API=0x030B0000)
 target_include_directories(python_extension PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(python_extension PRIVATE PkgConfig::python)
 
@@ -31,4 +30,8 @@ foreach(file ${files})
     tpool_mark_long(20 ${name})
   endif()
 endforeach()
+# The benchmark uses the same install, so the two must not make it at once.
+tpool_add_test(bench ${PROJECT_SOURCE_DIR}/scripts/bench --built ${PROJECT_BINARY_DIR} --out . --quick python)
+set_tests_properties(python/bench PROPERTIES FIXTURES_REQUIRED python_package)
+tpool_mark_long(10 bench)
 tpool_set_cost(60 proof/test_cpython)

@@ -45,9 +45,9 @@ test_from_the_checkout_which_stays_clean() {
 
 test_from_an_sdist() {
     prepare
-    offline_pip venv/bin/python install --target backend setuptools wheel
-    expect_exit 0 env -C checkout PYTHONPATH="$PWD/backend" "$PWD/venv/bin/python" -c \
-        'from setuptools import build_meta; build_meta.build_sdist("..")'
+    offline_pip venv/bin/python install --target tools setuptools wheel
+    expect_exit 0 env -C checkout PYTHONPATH="$PWD/tools:src/python" "$PWD/venv/bin/python" -c \
+        'import backend; backend.build_sdist("..")'
     expect_eq "$(git -C checkout status --porcelain)" ""
     rm -rf checkout
     offline_pip venv/bin/python install tpool?executor-*.tar.gz

@@ -114,6 +114,7 @@ class Kills(unittest.TestCase):
         self.assertTrue(sorted(storm.called_back) == sorted(storm.watched), "a callback did not run exactly once")
         self.assertLessEqual(tally["crashed"], kills)
         self.assertGreater(tally["done"], 0)
+        self.assertTrue(tally["crashed"] or kills < 100, "no kill hit a task")
 
     def test_fork(self):
         self.weather("fork", KILLS)
