@@ -4,6 +4,7 @@ A batch holds only immutable arguments, and each outcome is taken as its call en
 it would alone. Only a crash shows the difference: it ends the iteration at the start of its batch.
 """
 
+import concurrent.futures
 import itertools
 import pickle
 import sys
@@ -15,6 +16,7 @@ from . import _core, _errors
 
 _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
 _TRIAL_CALLS = 1024
+_TRIAL_SECONDS = 0.005
 _BATCH_CALLS = 512
 _MOST_BATCH_BYTES = 1 << 16
 
@@ -67,12 +69,14 @@ def _suit_a_batch(arguments: list[Any]) -> bool:
 def submit_all(
     pool: _core.Pool, fn: Callable[..., Any], calls: Iterator[tuple[Any, ...]], width: int, futures: list[Any]
 ) -> None:
-    # The calls are known to be tiny once the workers keep up with this thread.
-    while len(futures) < _TRIAL_CALLS or not futures[-_TRIAL_CALLS // 2].done():
-        before = len(futures)
-        pool.submit_each(fn, itertools.islice(calls, _TRIAL_CALLS), 0, futures)
-        if len(futures) - before < _TRIAL_CALLS:
+    # The calls are known to be tiny once the workers keep up. The trials double, to keep the waits few.
+    for trial in itertools.count():
+        wanted = len(futures) + (_TRIAL_CALLS << trial)
+        pool.submit_each(fn, itertools.islice(calls, wanted - len(futures)), 0, futures)
+        if len(futures) < wanted:
             return
+        if concurrent.futures.wait(futures[-1:], _TRIAL_SECONDS).done:
+            break
     while arguments := list(itertools.chain.from_iterable(itertools.islice(calls, _BATCH_CALLS))):
         if _suit_a_batch(arguments):
             futures.append(pool.submit(run, (fn, arguments, width), None, 0))

@@ -32,7 +32,9 @@ def _explain(
         return LookupError("the pool has no such handler: tpctl status lists those that it has")
     if code == -errno.ESHUTDOWN:
         return BrokenProcessPool("the pool is shutting down, and takes no more tasks")
-    return OSError(-code, os.strerror(-code)) if code else RuntimeError("the pool's policy discarded the task")
+    if code:
+        return OSError(-code, os.strerror(-code))
+    return RuntimeError("the pool's policy discarded the task")
 
 
 class Client:
