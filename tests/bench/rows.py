@@ -263,7 +263,14 @@ GROUPS: dict[str, list[Row]] = {
         at_a_million("list", "list, time a record", "ns", "list_record_ns"),
         at_a_million("list-memory", "list, peak memory", "MB", "list_mb"),
         *(
-            Row(f"bulk-{key}", f"Longest submit while 300,000 jobs are {what}", "ns", Figure("bulk", f"{key}_ns"), must=2e8, aim=1e8)
+            Row(
+                f"bulk-{key}",
+                f"Longest submit while 300,000 jobs are {what}",
+                "ns",
+                Figure("bulk", f"{key}_ns"),
+                must=2e8,
+                aim=1e8,
+            )
             for key, what in {
                 "resume": "resumed",
                 "adopt": "adopted by a new keeper",

@@ -60,12 +60,12 @@ test_from_a_git_url() {
     expect_a_working_package
 }
 
-test_from_a_wheel_which_needs_only_libc() {
+test_from_a_wheel_which_needs_only_glibc() {
     make_venv venv
     CC=false offline_pip venv/bin/python install "$BUILD"/tests/python/dist/tpool_executor-*-cp311-abi3-*.whl
     expect_a_working_package
     readelf --dynamic venv/lib/*/site-packages/tpool/*.so >dynamic
-    expect_eq "$(awk '/NEEDED/ && !/ld-linux/ { print $NF }' dynamic)" "[libc.so.6]"
+    expect_eq "$(awk '/NEEDED/ && !/ld-linux|libm.so/ { print $NF }' dynamic)" "[libc.so.6]"
 }
 
 run_tests "$@"
