@@ -8,7 +8,7 @@ source "$SOURCE/tests/python/lib.sh"
 # A repository in checkout/ and a venv, where any use of CMake or SQLite fails.
 prepare() {
     mkdir checkout traps
-    pack_checkout | tar -C checkout -x
+    pack_checkout . | tar -C checkout -x
     git -C checkout init --quiet
     git -C checkout add --all
     git -C checkout -c user.name=test -c user.email=test@example.invalid commit --quiet --message "The sources"
