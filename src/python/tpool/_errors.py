@@ -3,7 +3,7 @@
 import pickle
 import signal
 import traceback
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures.process import BrokenProcessPool, _RemoteTraceback
 from multiprocessing.reduction import ForkingPickler
 
 Packed = tuple[str, bytes]
@@ -35,10 +35,6 @@ class TaskFailed(Exception):
 
 class Interrupted(BaseException):
     """Raised in a task that is out of time or interrupted. `except Exception` does not catch it."""
-
-
-class _RemoteTraceback(Exception):
-    """The cause of an exception that came from a worker, with the traceback there as its text."""
 
 
 def crashed(code: int, number: int, *stacks: str) -> WorkerCrashed:
