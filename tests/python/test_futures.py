@@ -34,7 +34,8 @@ class Futures(Case):
     def test_wait_and_as_completed_among_other_futures(self):
         executor, threads = self.executor(2), self.enterContext(cf.ThreadPoolExecutor(2))
         for _ in range(10):
-            futures = [(executor if n % 9 else threads).submit(identity, [n] if n % 2 else n) for n in range(200)]
+            futures = [(executor if n % 9 else threads).submit(identity, [n] if n % 2 else n)
+                       for n in range(200)]
             self.assertFalse(cf.wait(futures[:100], DEADLINE).not_done)
             self.assertCountEqual(cf.as_completed(futures, DEADLINE), futures)
 
@@ -103,10 +104,11 @@ class Futures(Case):
 
     def test_bad_arguments(self):
         for error, options in [
-            (ValueError, dict(max_workers=0)), (TypeError, dict(max_workers="2")), (TypeError, dict(initializer=1)),
+            (ValueError, dict(max_workers=0)), (TypeError, dict(max_workers="2")),
             (TypeError, dict(max_tasks_per_child=1.5)), (ValueError, dict(max_tasks_per_child=0)),
             (ValueError, dict(max_tasks_per_child=1, mp_context=self.context)), (ValueError, dict(grace=-1)),
             (ValueError, dict(task_timeout=float("nan"))), (ValueError, dict(memory_limit=0)),
+            (TypeError, dict(initializer=1)),
         ]:
             with self.subTest(options):
                 self.assertRaises(error, tpool.ProcessPoolExecutor, **options)

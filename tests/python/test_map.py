@@ -20,7 +20,8 @@ def reuse_a_list(n, last, reused=[0]):
 class Map(Case):
     def test_order(self):
         executor = self.executor(2)
-        for options in [{}, dict(chunksize=7), dict(buffersize=3), dict(chunksize=7, buffersize=2, timeout=DEADLINE)]:
+        for options in [{}, dict(chunksize=7), dict(buffersize=3),
+                        dict(chunksize=7, buffersize=2, timeout=DEADLINE)]:
             results = executor.map(operator.mul, range(100), itertools.count(), **options)
             self.assertEqual(list(results), [n * n for n in range(100)])
 

@@ -47,14 +47,16 @@ def is_forgotten():
 class Payloads(Case):
     def test_values_keep_their_type(self):
         executor = self.executor()
-        for value in [None, True, 0, -2**31 - 1, 2**63, -0.0, "", "é\0", "\ud800", b"\0", (), ((((1,),),),), {1: [2]},
-                      tuple(range(300)), bytearray(100_000), *(b"x" * n for n in range(1990, 2060))]:
+        for value in [None, True, 0, -2**31 - 1, 2**63, -0.0, "", "é\0", "\ud800", b"\0", (),
+                      ((((1,),),),), {1: [2]}, tuple(range(300)), bytearray(100_000),
+                      *(b"x" * n for n in range(1990, 2060))]:
             self.assertEqual(repr(executor.submit(identity, value).result(DEADLINE)), repr(value))
         self.assertEqual(executor.submit(dict, fn=1, self=2).result(DEADLINE), dict(fn=1, self=2))
 
     def test_a_buffer_outlives_its_task(self):
         executor = self.executor()
-        results = [executor.submit(pickle.PickleBuffer, bytearray([n]) * 3_000_000).result(DEADLINE) for n in (1, 2)]
+        results = [executor.submit(pickle.PickleBuffer, bytearray([n]) * 3_000_000).result(DEADLINE)
+                   for n in (1, 2)]
         executor.shutdown()
         self.assertEqual(results, [bytearray([n]) * 3_000_000 for n in (1, 2)])
 
@@ -65,8 +67,9 @@ class Payloads(Case):
 
     def test_what_cannot_be_pickled_fails_its_own_future(self):
         executor = self.executor()
-        for text, *call in [("lambda", lambda: 0), ("lock", identity, threading.Lock()), ("lock", threading.Lock),
-                            ("lock", raise_new, None), ("not a number", identity, Unloadable()),
+        for text, *call in [("lambda", lambda: 0), ("lock", identity, threading.Lock()),
+                            ("lock", threading.Lock), ("lock", raise_new, None),
+                            ("not a number", identity, Unloadable()),
                             ("not a number", Unloadable), ("not a number", raise_new, Unloadable)]:
             with self.subTest(call):
                 self.assertIn(text, str(executor.submit(*call).exception(DEADLINE)))
@@ -77,8 +80,8 @@ class Payloads(Case):
         total = functools.partial(sum, items)
         for tally.count in (0, 0, 10):
             items.append(1)
-            for fn, expected in [(tally, tally.count + 1), (tally.__call__, tally.count + 1), (total, len(items))]:
-                self.assertEqual(executor.submit(fn).result(DEADLINE), expected)
+            results = [executor.submit(fn).result(DEADLINE) for fn in (tally, tally.__call__, total)]
+            self.assertEqual(results, [tally.count + 1, tally.count + 1, len(items)])
         self.assertEqual([executor.submit(rebound).result(DEADLINE) for _ in range(2)], ["old", "new"])
 
     def test_reducers_apply_even_if_they_come_late(self):

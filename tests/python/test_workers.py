@@ -68,7 +68,8 @@ class AnyMethod:
 
     def test_no_worker_outlives_a_killed_parent(self):
         gate = self.gate()
-        script = self.start_script("if __name__ == '__main__': executor().submit(Gate(sys.argv[1]))", gate.folder)
+        text = "if __name__ == '__main__': executor().submit(Gate(sys.argv[1]))"
+        script = self.start_script(text, gate.folder)
         worker = gate.worker()
         script.kill()
         until(lambda: is_gone(worker))

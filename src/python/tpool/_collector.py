@@ -80,7 +80,7 @@ def _forget_all() -> None:
     _is_exiting = False
     for collector in _running:
         collector._on_drop.detach()
-        collector.pool.break_down(lambda: RuntimeError("the pool belongs to the process that forked this one"))
+        collector.pool.break_down(lambda: RuntimeError("a forked child cannot use its parent's pool"))
     _running.clear()
 
 

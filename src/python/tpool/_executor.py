@@ -71,14 +71,15 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
             grace_ms=_limits.to_ms(grace),
             memory_bytes=_check_count(memory_limit, "memory_limit"),
         )
-        self._mp_context: Any = mp_context or multiprocessing.get_context("spawn" if max_tasks_per_child else None)
+        default_method = "spawn" if max_tasks_per_child else None
+        self._mp_context: Any = mp_context or multiprocessing.get_context(default_method)
         self._start_method: str = self._mp_context.get_start_method(allow_none=False)
         if max_tasks_per_child and self._start_method == "fork":
             raise ValueError(
                 "max_tasks_per_child is incompatible with the 'fork' multiprocessing start method; "
                 "supply a different mp_context."
             )
-        self._initializer, self._initargs = initializer, initargs
+        self._initialization = initializer, initargs
         self._limit_ms = _limits.time_limit_ms(task_timeout, "task_timeout")
         self._start_lock = threading.RLock()
         self._is_shut_down = False
@@ -92,7 +93,7 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
                 if self._is_shut_down:
                     raise RuntimeError("cannot schedule new futures after shutdown")
                 _collector.check_not_exiting()
-                worker = self._mp_context.Process(target=_worker.run, args=(self._initializer, self._initargs))
+                worker = self._mp_context.Process(target=_worker.run, args=self._initialization)
                 self._collector = _launch.launch(self, self._start_method, worker, self._settings)
                 self._pool = self._collector.pool
             return self._pool
@@ -131,8 +132,9 @@ class ProcessPoolExecutor(concurrent.futures.Executor):
         calls, catch = zip(*iterables), return_exceptions
         if chunksize == 1:
             # These options are about single items, and a callable object would keep its state in a batch.
-            is_free = timeout is None and not (buffersize or catch or self._limit_ms) and _pickling.name_of(fn)
-            submit_each = self._submitter(fn, batch_width=len(iterables) if is_free else 0)
+            has_options = timeout is not None or buffersize or catch or self._limit_ms
+            may_batch = not has_options and _pickling.name_of(fn)
+            submit_each = self._submitter(fn, batch_width=len(iterables) if may_batch else 0)
             return _mapping.results(submit_each, calls, timeout, buffersize, catch)
         chunks = _mapping.Chunks(fn, calls, chunksize)
         submit_each = self._submitter(_mapping.run_chunk_catching if catch else _mapping.run_chunk)

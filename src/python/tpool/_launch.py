@@ -33,7 +33,7 @@ def _explain(
     if outcome == _core.TP_TIMEOUT:
         return _errors.with_traceback(_errors.TaskTimeout("the task ran past its time limit"), reply)
     if outcome == _core.TP_FAILED and code != _core.COULD_NOT_START:
-        return _errors.unpack(reply) if reply else MemoryError("the worker had no memory for the task's outcome")
+        return _errors.unpack(reply) if reply else MemoryError("the worker had no memory for a reply")
     cause = "A worker could not start" if outcome == _core.TP_FAILED else "The pool's supervisor is gone"
 
     def breakage() -> BaseException:
