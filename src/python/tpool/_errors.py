@@ -58,7 +58,7 @@ def pack(error: BaseException) -> Packed:
 
 def with_traceback(error: BaseException, packed: Packed | None) -> BaseException:
     if packed:
-        error.__cause__ = _RemoteTraceback(f'\n"""\n{packed[0]}"""')
+        error.__cause__ = _RemoteTraceback(f'\n"""\n{packed[0]}"""')  # type: ignore[arg-type]
     return error
 
 
