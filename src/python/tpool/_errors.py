@@ -3,7 +3,7 @@
 import pickle
 import signal
 import traceback
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures.process import BrokenProcessPool, _RemoteTraceback
 from multiprocessing.reduction import ForkingPickler
 
 Packed = tuple[str, bytes]
@@ -37,10 +37,6 @@ class Interrupted(BaseException):
     """Raised in a task that is out of time or interrupted. `except Exception` does not catch it."""
 
 
-class _RemoteTraceback(Exception):
-    """The cause of an exception that came from a worker, with the traceback there as its text."""
-
-
 def crashed(code: int, number: int, *stacks: str) -> WorkerCrashed:
     how = f"died of signal {number} ({signal.strsignal(number)})" if number else f"exited with code {code}"
     parts = [f"the task's worker {how}", *(stack.strip() for stack in stacks if stack)]
@@ -62,7 +58,7 @@ def pack(error: BaseException) -> Packed:
 
 def with_traceback(error: BaseException, packed: Packed | None) -> BaseException:
     if packed:
-        error.__cause__ = _RemoteTraceback(f'\n"""\n{packed[0]}"""')
+        error.__cause__ = _RemoteTraceback(f'\n"""\n{packed[0]}"""')  # type: ignore[arg-type]
     return error
 
 
