@@ -87,8 +87,8 @@ class Fork(AnyMethod, Case):
                 print(flush=True)
                 {wait}
             """, gate.folder)
-            script.stdout.readline()
             gate.worker()
+            script.stdout.readline()
             script.send_signal(signal.SIGINT)
             self.assertEqual(script.wait(DEADLINE / 2), -signal.SIGINT)
 

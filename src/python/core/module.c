@@ -1,6 +1,8 @@
 /* The module tpool._core. _core.pyi describes what it offers. */
 #include "core.h"
 
+#include <sys/mman.h>
+
 struct hooks hooks;
 PyTypeObject *future_type, *condition_type, *pool_type;
 
@@ -27,7 +29,15 @@ static PyObject *set_hooks(PyObject *Py_UNUSED(module), PyObject *args)
     return Py_NewRef(Py_None);
 }
 
+/* A Python that was built on an old libc, as conda's are, has no os.memfd_create. */
+static PyObject *memory_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    int fd = memfd_create("tpool-python", MFD_CLOEXEC);
+    return fd < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(fd);
+}
+
 static PyMethodDef functions[] = {
+    {"memory_file", memory_file, METH_NOARGS, NULL},
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"create", pool_create, METH_VARARGS, NULL},
     {"open", pool_open, METH_VARARGS, NULL},

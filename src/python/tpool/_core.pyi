@@ -40,6 +40,8 @@ class Pool:
     def drop_grace(self) -> None:
         """From now on, kill the worker of an interrupted task at once."""
 
+def memory_file() -> int: ...
+
 def set_hooks(*hooks: Any) -> None:
     """Fill `struct hooks`, in its order."""
 

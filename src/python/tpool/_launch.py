@@ -56,7 +56,7 @@ def _spawn(files: _worker.Files, worker: Any, settings: Settings, method: str) -
 
     preparation = spawn.get_preparation_data(worker.name)
     preloads = getattr(forkserver._forkserver, "_preload_modules") if method == "forkserver" else []
-    with open(os.memfd_create("tpool-plan"), "wb") as plan:
+    with open(_core.memory_file(), "wb") as plan:
         descriptors: Any = _handover.Descriptors(*files, plan.fileno(), resource_tracker.getfd() or 0)
         context.set_spawning_popen(descriptors)
         try:
@@ -86,7 +86,7 @@ def launch(owner: object, method: str, worker: Any, settings: Settings) -> Colle
             os.close(fd)
 
     try:
-        fds.extend(os.memfd_create(f"tpool-{name}") for name in _worker.Files._fields)
+        fds.extend(_core.memory_file() for _ in _worker.Files._fields)
         files = _worker.Files(*fds)
         pool = _fork(files, worker, settings) if method == "fork" else _spawn(files, worker, settings, method)
         return Collector(pool, owner, close_files)
