@@ -2,7 +2,6 @@
 
 import concurrent.futures as cf
 import ctypes
-import itertools
 import os
 import signal
 import time
@@ -61,7 +60,7 @@ class Faults(Case):
 
     def test_a_task_that_is_stuck_in_c_is_killed(self):
         executor = self.executor(task_timeout=0.05, grace=0.05)
-        self.assertRaises(tpool.TaskTimeout, executor.submit(sum, itertools.repeat(0)).result, DEADLINE)
+        self.assertRaises(tpool.TaskTimeout, executor.submit(sum, range(2**62)).result, DEADLINE)
         self.assertEqual(executor.schedule(abs, [-1], timeout=DEADLINE).result(DEADLINE), 1)
 
     def test_interrupt(self):

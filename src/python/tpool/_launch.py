@@ -46,7 +46,8 @@ def _explain(
 
 def _fork(files: _worker.Files, worker: Any, settings: Settings) -> _core.Pool:
     util._flush_std_streams()  # type: ignore[attr-defined]
-    pool = _core.create(None, functools.partial(_explain, files.crashes), files.spill, settings)
+    with _worker.keeping_tracker():
+        pool = _core.create(None, functools.partial(_explain, files.crashes), files.spill, settings)
     return pool or _worker.live_forked(files, worker)
 
 

@@ -1,6 +1,7 @@
 """A worker's life, from its first task on. Runs in workers."""
 
 import atexit
+import contextlib
 import faulthandler
 import io
 import logging
@@ -9,8 +10,9 @@ import pickle
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterable
-from multiprocessing import process
+import types
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing import process, util
 from typing import Any, NamedTuple, NoReturn
 
 from . import _core
@@ -38,6 +40,18 @@ def run(initializer: Callable[..., object] | None, initargs: Iterable[Any]) -> N
         logging.getLogger("concurrent.futures").critical("Exception in initializer:", exc_info=True)
         error = failure
     _core.serve(_files.spill, error)
+
+
+@contextlib.contextmanager
+def keeping_tracker() -> Iterator[None]:
+    """Newer Pythons drop the resource tracker in a forked child, unless the fork says that it is wanted."""
+    tracker = sys.modules.get("multiprocessing.resource_tracker")
+    intent = getattr(tracker, "_fork_intent", types.SimpleNamespace())
+    intent.preserve_fd = True
+    try:
+        yield
+    finally:
+        intent.preserve_fd = False
 
 
 def _prepare(files: Files) -> None:
@@ -79,6 +93,8 @@ def _live(files: Files, make_process: Callable[[], Any]) -> NoReturn:
 
 def live_forked(files: Files, worker: Any) -> NoReturn:
     atexit._clear()
+    # From Python 3.12.4 on, only this runs multiprocessing's finalizers.
+    atexit.register(util._exit_function)  # type: ignore[attr-defined]
     _live(files, lambda: worker)
 
 
@@ -108,5 +124,6 @@ def main(address: str) -> NoReturn:
     from . import _handover
     spill, crashes, plan, tracker, *_ = _handover.receive(address)
     resource_tracker._resource_tracker._fd = tracker  # type: ignore[attr-defined]
-    _core.split()
+    with keeping_tracker():
+        _core.split()
     _live(Files(spill, crashes), lambda: _load_process(plan))
