@@ -4,6 +4,7 @@ TASKS_COUNT and EXECUTORS_COUNT set the sizes. `scripts/soak --python` raises th
 """
 
 import concurrent.futures
+import ctypes
 import gc
 import multiprocessing
 import operator
@@ -24,6 +25,8 @@ SELF = pathlib.Path("/proc/self")
 def memory():
     """Python's objects show a leak on a rare path, and the resident size shows one in C."""
     gc.collect()
+    # Memory that is free, but that malloc has kept, is no leak.
+    ctypes.CDLL(None).malloc_trim(0)
     status = dict(line.split(":", 1) for line in (SELF / "status").read_text().splitlines())
     return {"objects": sys.getallocatedblocks(), "kB": int(status["RssAnon"].split()[0])}
 
