@@ -64,6 +64,9 @@ int tp_reply_buffer(tp_task *task, size_t len, void **out);
 /* True once the task is cancelled or out of time. Blocking system calls then fail with EINTR. */
 bool tp_interrupted(const tp_task *task);
 
+/* Replaces the task's time limit with one that counts from now. 0 lifts it. */
+void tp_task_set_limit(tp_task *task, uint32_t limit_ms);
+
 /* ---- Tasks, from any process ---- */
 
 enum tp_outcome { TP_OK, TP_FAILED, TP_CRASHED, TP_TIMEOUT, TP_CANCELLED, TP_DISCARDED, TP_LOST };

@@ -115,8 +115,7 @@ struct tp_task_info tp_id_info(const tp_pool *pool, tp_id id);
 /* The task gets this outcome, whatever its handler returns. An interrupt still overrides it. */
 void tp_task_end_as(tp_task *task, enum tp_outcome outcome, int signal);
 
-/* These two only in a worker. The time limit counts from now, and 0 lifts it. */
-void tp_task_set_limit(tp_task *task, uint32_t limit_ms);
+/* Only in a worker. */
 void tp_task_set_straggler(tp_task *task, struct tp_straggler straggler);
 
 /* ---- Clients ---- */

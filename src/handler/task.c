@@ -202,6 +202,9 @@ void tp_task_end_as(tp_task *task, enum tp_outcome outcome, int signal)
 
 void tp_task_set_limit(tp_task *task, uint32_t limit_ms)
 {
+    /* Under caller-runs a task has no time limit. */
+    if (!task->seat)
+        return;
     uint64_t deadline = limit_ms ? tp_deadline(limit_ms) : 0;
     tp_store(&task->seat->deadline, deadline);
     TP_FAULT_POINT("run.deadline_set");

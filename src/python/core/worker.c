@@ -1,9 +1,6 @@
 /* Running tasks. Runs in workers, inside BaseProcess._bootstrap. */
 #include "core.h"
 
-/* From libtpool. */
-void tp_task_set_limit(tp_task *task, uint32_t limit_ms);
-
 /* The pool repeats its signal, but a task gets one exception, so that its finally blocks can run. */
 static bool may_interrupt;
 
