@@ -252,7 +252,7 @@ int tp_input_buffer(tp_pool *pool, size_t len, void **in, tp_id *id)
 
 int tp_submit_buffer(tp_pool *pool, const char *handler, tp_id id, size_t len, const tp_task_options *options)
 {
-    struct request request;
+    struct request request = {0};
     int rc = read_request(pool, handler, options, &request);
     if (rc < 0)
         return rc;

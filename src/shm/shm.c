@@ -192,7 +192,7 @@ static int reserve_fixed_parts(struct tp_shm *shm)
 
 int tp_shm_create(struct tp_shm *shm, uint32_t capacity, bool is_private)
 {
-    int fds[TP_SHM_FDS], rc = create_files(fds, is_private);
+    int fds[TP_SHM_FDS] = {0}, rc = create_files(fds, is_private);
     if (rc < 0 || (rc = tp_shm_attach(shm, fds, capacity, TP_SUPERVISOR_CLIENT)) < 0)
         return rc;
     /* Private memory has no size that could run out, and reserving would be a third of a short pool's cost.

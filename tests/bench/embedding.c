@@ -44,7 +44,7 @@ static void measure_lives(size_t heap_bytes)
     madvise(heap, heap_bytes, MADV_NOHUGEPAGE);
     memset(heap, 1, heap_bytes);
     uint64_t start = tp_now(), lives = 0;
-    for (; tp_now() - start < duration_ns; lives++) {
+    for (; lives == 0 || tp_now() - start < duration_ns; lives++) {
         tp_pool *pool = create(NULL, 0);
         collect_echo(pool, submit_echo(pool, lives), lives);
         tp_close(pool);

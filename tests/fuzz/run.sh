@@ -8,7 +8,7 @@ root=$(realpath "$(dirname "$0")/../..")
 output=(ctl/cli/{bytes,report,text}.c src/os/{io,error}.c)
 name=${1-}
 case $name in
-requests) runs=300000 sources=(src/control/{protocol,settings,sized}.c src/os/{io,error}.c) ;;
+requests) runs=300000 sources=(src/control/{protocol,settings,sized}.c src/os/{io,error,cpus}.c) ;;
 units) runs=100000 sources=(ctl/cli/units.c) ;;
 payloads) runs=300000 sources=(ctl/{runner/command,jobs/messages,cli/{job_options,ids,options,units}}.c
     src/control/home.c src/os/process.c "${output[@]}") ;;
