@@ -45,6 +45,7 @@ static bool settle_ended(struct pool *pool)
         }
         if (rc < 0)
             return false;
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it went in as a pointer */
         PyObject *future = Py_NewRef((PyObject *)(uintptr_t)result.user);
         if (future_settle((struct future *)future, &result) < 0)
             PyErr_WriteUnraisable(future);

@@ -120,16 +120,16 @@ void future_unlock(struct future *future);
 PyObject *condition_of(struct future *future);
 
 /* These do nothing to a future that is done. future_fail takes over the reference. */
-int future_settle(struct future *future, const tp_result *result);
-int future_fail(struct future *future, PyObject *exception);
+int future_settle(struct future *self, const tp_result *result);
+int future_fail(struct future *self, PyObject *exception);
 
 /* 1 if the future is cancelled, or will be when its task has ended; else 0 or -1. */
-int future_cancel(struct future *future, bool even_if_running);
+int future_cancel(struct future *self, bool even_if_running);
 
-int future_call_back(struct future *future);
+int future_call_back(struct future *self);
 
 /* Settles it if its task has ended and that runs no Python code. */
-void future_settle_if_plain(struct future *future);
+void future_settle_if_plain(struct future *self);
 
 /* ---- pool.c, submit.c and collector.c ---- */
 

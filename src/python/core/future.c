@@ -189,11 +189,13 @@ static int wait_until_done(struct future *self, PyObject *timeout)
     double left = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
     if (left == -1 && PyErr_Occurred())
         return -1;
-    for (double deadline = isinf(left) ? left : now() + left; left > 0; left = deadline - now()) {
+    double deadline = isinf(left) ? left : now() + left;
+    while (left > 0) {
         if (wait_a_while(self, left) < 0)
             return -1;
         if (self->state != UNFINISHED)
             return 0;
+        left = deadline - now();
     }
     PyErr_SetNone(PyExc_TimeoutError);
     return -1;

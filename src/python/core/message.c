@@ -56,6 +56,7 @@ static bool put_text(struct message *message, PyObject *value)
     return text && put_string(message, TEXT, text, length);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded */
 static bool put_plain(struct message *message, PyObject *value, int depth)
 {
     if (PyLong_CheckExact(value))
@@ -262,6 +263,7 @@ static PyObject *read_string(struct reader *reader, PyObject *(*make)(const char
     return bytes ? make(bytes, length) : NULL;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as put_plain went */
 static PyObject *read_value(struct reader *reader)
 {
     uint8_t tag, count;
@@ -305,6 +307,7 @@ bool message_is_plain(const char *data, size_t length)
     return length > 0 && *data < PICKLE;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): once, for a message that was spilled */
 PyObject *message_read_value(const char *data, size_t length, int spill_fd)
 {
     struct reader reader = {data, data + length};
@@ -346,6 +349,7 @@ static int read_call(struct reader *reader, PyObject **fn, PyObject **args, PyOb
     return 0;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
 int message_read_call(const char *data, size_t length, int spill_fd, PyObject **fn, PyObject **args,
                       PyObject **kwargs)
 {
