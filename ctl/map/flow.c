@@ -31,7 +31,7 @@ TAILQ_HEAD(inputs, input);
 struct flow {
     const struct map_pool *map_pool;
     const struct work *work;
-    struct lines *lines;
+    struct source *source;
     struct output *output;
     uint32_t jobs;
 
@@ -105,12 +105,29 @@ static void fail_for_size(struct flow *flow, struct input *input)
     fail_unrun(flow, input);
 }
 
+/* Valid until the next call. */
+static struct bytes task_for(const struct work *work, const struct input *input)
+{
+    static struct buffer task;
+    if (!work->command)
+        return text_of(input);
+    struct command command = *work->command;
+    command.argv = words_for(work, input);
+    task.length = 0;
+    struct map_request request = {
+        {work->owner, input->line}, work->options->limit_ms, work->options->kills_leftovers};
+    buffer_add(&task, &request, sizeof request);
+    command_pack(&command, &task);
+    return bytes_of(task);
+}
+
 /* Returns false if the input has to wait. */
 static bool submit(struct flow *flow, struct input *input)
 {
     tp_pool *pool = flow->map_pool->handle;
     struct bytes task = task_for(flow->work, input);
-    tp_task_options options = {sizeof options, flow->work->command ? 0 : flow->work->limit_ms, TP_POLL, 0};
+    tp_task_options options = {sizeof options, flow->work->command ? 0 : flow->work->options->limit_ms,
+                               TP_POLL, 0};
     int rc = tp_submit(pool, flow->work->handler, task.at, task.length, &options, &input->task);
     /* Shared memory comes back as tasks end. */
     bool lacks_memory = rc == -ENOSPC || rc == -ENOMEM;
@@ -132,14 +149,8 @@ static bool submit(struct flow *flow, struct input *input)
     return true;
 }
 
-static void admit_line(struct flow *flow, const struct line *line)
+static void admit_input(struct flow *flow, struct input *input)
 {
-    struct results *results = flow->output->results;
-    if (results && !line->is_too_long && take_earlier_ok(results, line->text)) {
-        count_skipped();
-        return;
-    }
-    struct input *input = new_input(flow->work, line);
     expect_input(flow->output, input);
     if (input->refusal)
         fail_unrun(flow, input);
@@ -150,17 +161,21 @@ static void admit_line(struct flow *flow, const struct line *line)
 /* Submits inputs while there is space. Returns true if it stopped only because of LINES_PER_ROUND. */
 static bool feed(struct flow *flow)
 {
-    struct line line;
     for (int taken = 0; has_space(flow) && !is_halting();) {
         if (!TAILQ_EMPTY(&flow->unsent)) {
             if (!submit(flow, TAILQ_FIRST(&flow->unsent)))
                 break;
         } else if (taken++ == LINES_PER_ROUND) {
             return true;
-        } else if (is_backed_up(flow->output) || (flow->needs_lines = !take_line(flow->lines, &line))) {
+        } else if (is_backed_up(flow->output)) {
             break;
         } else {
-            admit_line(flow, &line);
+            struct input *input;
+            enum taking taking = take_input(flow->source, &input);
+            if ((flow->needs_lines = taking == NEEDS_STDIN))
+                break;
+            if (taking == TOOK_INPUT)
+                admit_input(flow, input);
         }
     }
     return false;
@@ -210,13 +225,14 @@ static void wind_down(struct flow *flow)
 
 static bool has_more_to_send(const struct flow *flow)
 {
-    return !is_halting() && !(is_exhausted(flow->lines) && TAILQ_EMPTY(&flow->unsent));
+    return !is_halting() && !(is_source_exhausted(flow->source) && TAILQ_EMPTY(&flow->unsent));
 }
 
 static bool wants_stdin(const struct flow *flow)
 {
-    return !flow->lines->has_ended && !is_halting() &&
-           (flow->needs_lines || (progress_due() != TP_NEVER && bytes_ahead(flow->lines) < READ_AHEAD_BYTES));
+    return reads_stdin(flow->source) && !is_halting() &&
+           (flow->needs_lines ||
+            (progress_due() != TP_NEVER && bytes_read_ahead(flow->source) < READ_AHEAD_BYTES));
 }
 
 /* With quick tasks, waits for about half of them. Returns false at once if tasks are slow or few. */
@@ -248,7 +264,7 @@ static bool rearm_ended_fd(struct flow *flow)
 static void read_stdin(struct flow *flow)
 {
     flow->needs_lines = false;
-    if (read_lines(flow->lines))
+    if (read_source(flow->source))
         return;
     int error = errno;
     start_own_line();
@@ -300,16 +316,16 @@ static void await_event(struct flow *flow, bool is_busy)
 
 static void tell_progress(const struct flow *flow)
 {
-    int64_t unread = lines_left(flow->lines);
+    int64_t unread = items_left(flow->source);
     uint64_t under_way = flow->outstanding_count + flow->output->buffered_count + !TAILQ_EMPTY(&flow->unsent);
     show_progress(unread < 0 ? -1 : unread + (int64_t)under_way);
 }
 
-void run_flow(const struct map_pool *map_pool, struct lines *lines, struct output *output, uint32_t jobs)
+void run_flow(const struct map_pool *map_pool, struct source *source, struct output *output, uint32_t jobs)
 {
     struct flow flow = {.map_pool = map_pool,
                         .work = output->work,
-                        .lines = lines,
+                        .source = source,
                         .output = output,
                         .jobs = jobs,
                         .room = -1};

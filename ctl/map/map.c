@@ -7,24 +7,12 @@
 
 #include <errno.h>
 
-static void check_options(const struct arguments *arguments)
+static bool was_ok_earlier(void *results, const struct item *item)
 {
-    const char *handler = option(arguments, "handler"), *results = option(arguments, "results");
-    if (!handler && arguments->operand_count == 0)
-        misuse(arguments, "map needs CMD... or --handler H");
-    if (handler && arguments->operand_count)
-        misuse(arguments, "map takes a command or --handler, but got both (\"%.200s\")",
-               arguments->operands[0]);
-    if (!handler && option(arguments, "module"))
-        misuse(arguments, "--module needs --handler");
-    if (handler && option(arguments, "kill-leftovers"))
-        misuse(arguments, "--kill-leftovers is for commands, and not for --handler");
-    if (!results && option(arguments, "resume"))
-        misuse(arguments, "--resume needs --results FILE");
-    if (results && !*results)
-        misuse(arguments, "--results needs a file's name");
-    if (count_option(arguments, "jobs", TP_MAX_WORKERS, 1) == 0)
-        misuse(arguments, "-j needs at least 1");
+    if (!take_earlier_ok(results, item->text))
+        return false;
+    count_skipped();
+    return true;
 }
 
 static void prepare_work(struct work *work, const struct map_pool *map_pool)
@@ -45,31 +33,27 @@ static void prepare_work(struct work *work, const struct map_pool *map_pool)
 int command_map(const struct arguments *arguments)
 {
     static struct work work;
-    static struct lines lines;
     static struct output output;
-    check_options(arguments);
-    uint32_t jobs = (uint32_t)count_option(arguments, "jobs", TP_MAX_WORKERS, 0);
-    const char *handler = option(arguments, "handler"), *results_path = option(arguments, "results");
+    const struct map_options *options = read_map_options(arguments);
     work = (struct work){
-        .handler = handler ? handler : MAP_HANDLER,
-        .command = handler ? NULL : command_template(arguments->operands),
-        .limit_ms = time_limit_option(arguments),
-        .kills_leftovers = option(arguments, "kill-leftovers"),
+        .options = options,
+        .handler = options->handler ? options->handler : MAP_HANDLER,
+        .command = options->handler ? NULL : command_template(options->words),
     };
 
     /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
-    const struct map_pool *map_pool = open_map_pool(arguments, jobs);
+    const struct map_pool *map_pool = open_map_pool(arguments, options->jobs);
     insist_on_whole_json();
     prepare_work(&work, map_pool);
-    struct results *results = results_path ? open_results(results_path, option(arguments, "resume")) : NULL;
-    lines = open_lines(option(arguments, "null") ? '\0' : '\n', longest_input(&work));
-    output =
-        (struct output){.work = &work, .results = results, .keeps_order = option(arguments, "keep-order")};
+    struct results *results =
+        options->results_path ? open_results(options->results_path, options->resumes) : NULL;
+    struct source *source = open_source(&work, options->resumes ? was_ok_earlier : NULL, results);
+    output = (struct output){.work = &work, .results = results, .keeps_order = options->keeps_order};
     STAILQ_INIT(&output.order);
     start_progress();
     catch_signals();
 
-    run_flow(map_pool, &lines, &output, jobs);
+    run_flow(map_pool, source, &output, options->jobs);
     if (results)
         close_results(results);
     close_map_pool();

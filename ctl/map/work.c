@@ -52,32 +52,6 @@ size_t longest_input(const struct work *work)
     return longest;
 }
 
-static const char *refusal_of(const struct work *work, const struct line *line)
-{
-    if (work->command && memchr(line->text.at, '\0', line->text.length))
-        return "the line holds a NUL byte, which no argument can (a list from find -print0 needs -0)";
-    if (!line->is_too_long)
-        return NULL;
-    return work->command ? "the line is too long for a command's arguments"
-                         : "the line is too long for a task, whose limit is 1 GiB";
-}
-
-struct input *new_input(const struct work *work, const struct line *line)
-{
-    struct input *input = must(malloc(sizeof *input + line->text.length));
-    *input =
-        (struct input){.line = line->number, .refusal = refusal_of(work, line), .length = line->text.length};
-    memcpy(input->text, line->text.at, line->text.length);
-    return input;
-}
-
-void free_input(struct input *input)
-{
-    free(input->own_refusal);
-    free(input->crash_report);
-    free(input);
-}
-
 struct bytes words_for(const struct work *work, const struct input *input)
 {
     static struct buffer words;
@@ -86,22 +60,8 @@ struct bytes words_for(const struct work *work, const struct input *input)
     for (const char *found; (found = find_placeholder(rest));) {
         bytes_take(&rest, (size_t)(found - rest.at) + PLACEHOLDER_BYTES, &before);
         buffer_add(&words, before.at, before.length - PLACEHOLDER_BYTES);
-        buffer_add(&words, input->text, input->length);
+        buffer_add(&words, text_of(input).at, text_of(input).length);
     }
     buffer_add(&words, rest.at, rest.length);
     return bytes_of(words);
-}
-
-struct bytes task_for(const struct work *work, const struct input *input)
-{
-    static struct buffer task;
-    if (!work->command)
-        return text_of(input);
-    struct command command = *work->command;
-    command.argv = words_for(work, input);
-    task.length = 0;
-    struct map_request request = {{work->owner, input->line}, work->limit_ms, work->kills_leftovers};
-    buffer_add(&task, &request, sizeof request);
-    command_pack(&command, &task);
-    return bytes_of(task);
 }
