@@ -1,5 +1,6 @@
 #include "map/map_options.h"
 
+#include "bounds.h"
 #include "cli/report.h"
 
 #include <stdlib.h>
@@ -34,6 +35,8 @@ static const struct {
     {LIST_MARK, "--header", "its fields are {1}, {2} and so on"},
     {"-I", "--header", "with -I, {name} is plain text"},
     {"--halt", "--halt-now", "running inputs either finish or are cancelled"},
+    {"--retries", "--line-buffer", "an earlier attempt's lines would be printed already"},
+    {"--pipe", "--tag", "a block has no name"},
 };
 
 static const struct {
