@@ -3,6 +3,7 @@
 #include "cli/report.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -12,17 +13,21 @@
 
 enum {
     READ_BYTES = 65536,
+    BLOCK_READ_BYTES = 1 << 20,
     TRIMMING_BYTES = 8, /* room for a byte-order mark and carriage returns, which do not count as length */
     BEGINNING_BYTES = 200,
     LEAST_LOOKAHEAD_BYTES = 8 << 20,
 };
 
-struct lines open_lines(char separator, size_t longest)
+struct lines open_lines(char separator, size_t longest, size_t block_bytes)
 {
-    struct lines lines = {.separator = separator, .longest = longest};
+    struct lines lines = {.separator = separator, .longest = longest, .block_bytes = block_bytes};
     struct stat file;
     if (fstat(STDIN_FILENO, &file) == 0 && S_ISREG(file.st_mode))
         lines.file_bytes = (uint64_t)MAX(file.st_size - lseek(STDIN_FILENO, 0, SEEK_CUR), 0);
+    /* A pipe's usual 64 KiB would take many rounds of the event loop for each block. */
+    if (block_bytes && fcntl(STDIN_FILENO, F_GETPIPE_SZ) < BLOCK_READ_BYTES)
+        fcntl(STDIN_FILENO, F_SETPIPE_SZ, BLOCK_READ_BYTES);
     return lines;
 }
 
@@ -42,7 +47,7 @@ static uint64_t count_byte(const char *bytes, size_t length, char wanted)
 /* While no line has been taken, the list can still turn out to be of another kind. */
 static bool is_at_beginning(const struct lines *lines)
 {
-    return lines->number == 0 && lines->separator == '\n';
+    return lines->number == 0 && lines->separator == '\n' && !lines->block_bytes;
 }
 
 /* How far to look for a line's end. The first line's also tells what kind of list this is. */
@@ -77,8 +82,12 @@ bool read_lines(struct lines *lines)
         buffer->length -= lines->taken;
         lines->taken = 0;
     }
-    char *fresh = buffer_reserve(buffer, READ_BYTES);
-    ssize_t length = read(STDIN_FILENO, fresh, READ_BYTES);
+    size_t wanted = lines->block_bytes ? BLOCK_READ_BYTES : READ_BYTES;
+    /* Reading no further than a block's end leaves little to move. */
+    if (lines->block_bytes > bytes_ahead(lines))
+        wanted = MAX(MIN(wanted, lines->block_bytes - bytes_ahead(lines)), (size_t)READ_BYTES);
+    char *fresh = buffer_reserve(buffer, wanted);
+    ssize_t length = read(STDIN_FILENO, fresh, wanted);
     if (length < 0)
         return errno == EINTR || errno == EAGAIN;
     buffer->length += (size_t)length;
@@ -87,7 +96,8 @@ bool read_lines(struct lines *lines)
     for (ssize_t i = 0; lines->separator == '\r' && i < length; i++)
         if (fresh[i] == '\n')
             fresh[i] = '\r';
-    lines->separators_read += count_byte(fresh, (size_t)length, lines->separator);
+    if (!lines->block_bytes)
+        lines->separators_read += count_byte(fresh, (size_t)length, lines->separator);
     lines->has_ended = length == 0;
     if (is_at_beginning(lines))
         inspect_beginning(lines);
@@ -113,38 +123,89 @@ static bool take_piece(struct lines *lines, struct bytes *piece, bool *is_whole)
     return true;
 }
 
-/* Returns false for a blank line. Any line may have a byte-order mark, since lists get concatenated. */
-static bool trim(struct bytes *text)
+/* Takes the next line as it is, without its separator. */
+static bool take_raw_line(struct lines *lines, struct line *line)
 {
-    if (begins_with(*text, UTF8_MARK))
-        bytes_take(text, strlen(UTF8_MARK), &(struct bytes){0});
-    while (text->length && text->at[text->length - 1] == '\r')
-        text->length--;
-    for (size_t i = 0; i < text->length; i++)
-        if (text->at[i] != ' ' && text->at[i] != '\t')
-            return true;
-    return false;
-}
-
-bool take_line(struct lines *lines, struct line *line)
-{
-    struct bytes text;
-    for (bool is_whole; take_piece(lines, &text, &is_whole);) {
+    for (bool is_whole; take_piece(lines, &line->text, &is_whole);) {
         bool was_skipping = lines->is_skipping;
         lines->is_skipping = !is_whole;
-        lines->number += !was_skipping;
-        if (was_skipping || (is_whole && lines->separator && !trim(&text)))
-            continue;
-        *line = (struct line){lines->number, text, text.length > lines->longest};
-        if (line->is_too_long)
-            line->text.length = MIN(text.length, (size_t)BEGINNING_BYTES);
-        return true;
+        if (!was_skipping) {
+            line->number = ++lines->number;
+            return true;
+        }
     }
     return false;
 }
 
+static void limit_length(const struct lines *lines, struct line *line)
+{
+    line->is_too_long = lines->is_skipping || line->text.length > lines->longest;
+    if (line->is_too_long)
+        line->text = beginning_of(line->text);
+}
+
+bool take_line(struct lines *lines, struct line *line)
+{
+    struct bytes *text = &line->text;
+    if (!take_raw_line(lines, line))
+        return false;
+    /* Any line may have a byte-order mark, since lists get concatenated. */
+    if (lines->separator && begins_with(*text, UTF8_MARK))
+        bytes_take(text, strlen(UTF8_MARK), &(struct bytes){0});
+    while (lines->separator && text->length && text->at[text->length - 1] == '\r')
+        text->length--;
+    limit_length(lines, line);
+    return true;
+}
+
+bool take_block(struct lines *lines, struct line *block)
+{
+    for (bool is_whole; lines->is_skipping && take_piece(lines, &block->text, &is_whole);)
+        lines->is_skipping = !is_whole;
+    size_t ahead = bytes_ahead(lines), size = lines->block_bytes;
+    if (ahead == 0 || (ahead < size && !lines->has_ended))
+        return false;
+    const char *start = lines->buffer.at + lines->taken;
+    const char *last = ahead < size      ? start + ahead - 1
+                       : lines->searched ? NULL
+                                         : memrchr(start, lines->separator, size);
+    if (last) {
+        lines->taken += (size_t)(last + 1 - start);
+        block->number = ++lines->number;
+    } else if (!take_raw_line(lines, block)) {
+        return false;
+    }
+    block->offset = lines->bytes_read - ahead;
+    block->text = (struct bytes){start, ahead - bytes_ahead(lines)};
+    limit_length(lines, block);
+    return true;
+}
+
+bool is_blank(struct bytes text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (text.at[i] != ' ' && text.at[i] != '\t')
+            return false;
+    return true;
+}
+
+struct bytes beginning_of(struct bytes text)
+{
+    return (struct bytes){text.at, MIN(text.length, (size_t)BEGINNING_BYTES)};
+}
+
+static int64_t blocks_left(const struct lines *lines)
+{
+    if (!lines->has_ended && (lines->file_bytes == 0 || lines->file_bytes < lines->bytes_read))
+        return -1;
+    uint64_t unread = lines->has_ended ? 0 : lines->file_bytes - lines->bytes_read;
+    return (int64_t)howmany(unread + bytes_ahead(lines), lines->block_bytes);
+}
+
 int64_t lines_left(const struct lines *lines)
 {
+    if (lines->block_bytes)
+        return blocks_left(lines);
     int64_t ahead = MAX((int64_t)(lines->separators_read - lines->number), 0);
     if (lines->has_ended)
         return ahead + (bytes_ahead(lines) && lines->buffer.at[lines->buffer.length - 1] != lines->separator);

@@ -1,4 +1,4 @@
-/* The list on stdin, one line at a time, in bounded memory and without ever blocking. */
+/* The list on stdin, a line or a block of lines at a time, in bounded memory and without ever blocking. */
 #pragma once
 
 #include "cli/bytes.h"
@@ -6,7 +6,8 @@
 #include <stdint.h>
 
 struct line {
-    uint64_t number; /* blank lines count */
+    uint64_t number; /* from 1 */
+    uint64_t offset; /* of a block, in stdin */
     struct bytes text;
     bool is_too_long; /* then the text is only its beginning */
 };
@@ -14,6 +15,7 @@ struct line {
 struct lines {
     char separator; /* with NUL, every byte is kept */
     size_t longest;
+    size_t block_bytes; /* 0 unless it is taken in blocks, which keep every byte too */
 
     struct buffer buffer;
     size_t taken, searched;
@@ -23,13 +25,23 @@ struct lines {
     uint64_t bytes_read, file_bytes; /* the latter is 0 unless stdin is a file */
 };
 
-struct lines open_lines(char separator, size_t longest);
+struct lines open_lines(char separator, size_t longest, size_t block_bytes);
 
 /* Reads once, so call it when stdin is ready. False sets errno. */
 bool read_lines(struct lines *lines);
 
 /* The text is valid until the next read. False: no whole line has been read yet. */
 bool take_line(struct lines *lines, struct line *line);
+
+/* The same for the most whole lines that fit in block_bytes, or else one longer line. Where a block ends
+ * depends only on the bytes, and not on how the reads fell, so that --resume finds the same blocks again. */
+bool take_block(struct lines *lines, struct line *block);
+
+/* Whether it holds only spaces and tabs. */
+bool is_blank(struct bytes text);
+
+/* As much as is kept of a line that is too long. */
+struct bytes beginning_of(struct bytes text);
 
 static inline size_t bytes_ahead(const struct lines *lines)
 {
@@ -41,5 +53,5 @@ static inline bool is_exhausted(const struct lines *lines)
     return lines->has_ended && bytes_ahead(lines) == 0;
 }
 
-/* About how many lines have yet to be taken, or -1 if there is no telling. */
+/* About how many lines or blocks have yet to be taken, or -1 if there is no telling. */
 int64_t lines_left(const struct lines *lines);

@@ -2,6 +2,7 @@
 
 #include "cli/link.h"
 #include "cli/report.h"
+#include "map/dry_run.h"
 #include "map/halt.h"
 #include "map/progress.h"
 
@@ -38,8 +39,13 @@ int command_map(const struct arguments *arguments)
     work = (struct work){
         .options = options,
         .handler = options->handler ? options->handler : MAP_HANDLER,
-        .command = options->handler ? NULL : command_template(options->words),
+        .command = options->handler ? NULL : command_from_here(options->words),
+        .reader = open_reader(options),
     };
+    work.template = work.command ? parse_template(options, work.reader->header) : NULL;
+    work.uses_slot = work.template && has_slot_number(work.template);
+    if (options->is_dry_run)
+        return print_commands(&work, open_source(&work, NULL, NULL));
 
     /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
     const struct map_pool *map_pool = open_map_pool(arguments, options->jobs);

@@ -17,6 +17,7 @@ static const struct {
     {"--handler", "--kill-leftovers", "it is for commands"},
     {"--handler", "--colsep", "a handler gets the whole line"},
     {"--handler", "--csv", "a handler gets the whole line"},
+    {"--handler", "--header", "a handler gets the whole line"},
     {"--handler", "-n", "a handler gets one input at a time"},
     {"--handler", "-I", "there is no command to put the input in"},
     {"--handler", "--dry-run", "there is no command to print"},
@@ -25,7 +26,6 @@ static const struct {
     {"--pipe", "--csv", "a block is not split into fields"},
     {"--pipe", "--header", "a block is not split into fields"},
     {"--pipe", "-n", "a block is measured in bytes, with --block"},
-    {"--pipe", "-I", "a block is the command's stdin, and no argument"},
     {"--pipe", LIST_MARK, "blocks are cut from stdin"},
     {"-n", "--colsep", "a command takes the fields of one row"},
     {"-n", "--csv", "a command takes the fields of one row"},
@@ -68,8 +68,12 @@ static void check_pairs(const struct arguments *arguments, const struct map_opti
     if (options->list_count > 1 && (options->handler || options->batch_size))
         misuse(arguments, "%s cannot go with more than one " LIST_MARK ": a combination has several fields",
                options->handler ? "--handler" : "-n");
-    if (options->has_header && options->handler)
-        misuse(arguments, "--header cannot go with --handler: a handler gets the whole line");
+}
+
+/* GNU parallel's, which would otherwise be taken for inputs. */
+static bool is_other_list_mark(const char *word)
+{
+    return strcmp(word, ":::+") == 0 || strcmp(word, "::::") == 0 || strcmp(word, "::::+") == 0;
 }
 
 /* Cuts the operands at each ":::", into CMD and the lists. */
@@ -81,6 +85,11 @@ static void split_operands(const struct arguments *arguments, struct map_options
     words = must(calloc(arguments->operand_count + 1, sizeof *words));
     for (size_t i = 0; i < arguments->operand_count; i++) {
         char *word = arguments->operands[i];
+        if (!options->placeholder && is_other_list_mark(word))
+            misuse(arguments,
+                   "map has no %s: give the list on stdin, with --colsep for several columns, or give -I {} "
+                   "to pass it as text",
+                   word);
         if (!options->placeholder && strcmp(word, LIST_MARK) == 0)
             lists[options->list_count++].values = arguments->operands + i + 1;
         else if (options->list_count)

@@ -1,4 +1,5 @@
-/* Where inputs come from: stdin's lines, rows or blocks, or the arguments after ":::". It never blocks. */
+/* Makes inputs of the list's items: leaves out those that are done, refuses those that cannot run, and
+ * gathers several for -n. It never blocks. */
 #pragma once
 
 #include "map/work.h"
@@ -14,11 +15,7 @@ struct source *open_source(const struct work *work, item_filter *skips, void *co
 /* Reads once, so call it when stdin is ready. False sets errno. */
 bool read_source(struct source *source);
 
-enum taking {
-    TOOK_INPUT,   /* which is the caller's to free */
-    TOOK_NOTHING, /* it skipped an item or added one to a batch; ask again */
-    NEEDS_STDIN,  /* or is exhausted */
-};
+/* After TOOK_INPUT, the input is the caller's to free. */
 enum taking take_input(struct source *source, struct input **input);
 
 /* Whether stdin has yet to end, and how much of it has been read but not taken. */

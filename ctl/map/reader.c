@@ -1,0 +1,130 @@
+#include "map/reader.h"
+
+#include "cli/report.h"
+#include "cli/text.h"
+#include "map/template.h"
+
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+/* A block's task has to hold the command and its environment too. */
+#define LONGEST_BLOCK_BYTES (TP_MAX_PAYLOAD - (16 << 20))
+
+static uint64_t count_combinations(const struct map_options *options)
+{
+    int64_t count = options->list_count > 0;
+    for (size_t i = 0; i < options->list_count; i++)
+        if (__builtin_mul_overflow(count, options->lists[i].count, &count))
+            die(STATUS_MISUSE, "the ::: lists make more combinations than can be counted");
+    return (uint64_t)count;
+}
+
+/* Its text is quoted, since --resume must tell "a b" and "c" from "a" and "b c". */
+static void take_combination(struct reader *reader, struct reading *reading)
+{
+    static struct buffer fields;
+    static FILE *stream;
+    static char *text;
+    static size_t length;
+    const struct map_options *options = reader->options;
+    uint64_t period = reader->combinations;
+    fields.length = 0;
+    for (const struct argument_list *list = options->lists; list < options->lists + options->list_count;
+         list++) {
+        period /= list->count;
+        buffer_add_string(&fields, list->values[reader->combinations_taken / period % list->count]);
+    }
+    *reading =
+        (struct reading){{.line = ++reader->combinations_taken, .text = {fields.at, fields.length - 1}},
+                         bytes_of(fields),
+                         options->list_count,
+                         NULL};
+    if (options->list_count == 1)
+        return;
+    stream = stream ? stream : must(open_memstream(&text, &length));
+    rewind(stream);
+    print_words(stream, reading->fields);
+    fflush(stream);
+    reading->item.text = (struct bytes){must(text), length};
+}
+
+static const char *refusal_of(const struct map_options *options, const struct line *line)
+{
+    bool is_for_arguments = options->words && !options->block_bytes;
+    if (is_for_arguments && memchr(line->text.at, '\0', line->text.length))
+        return "the line holds a NUL byte, which no argument can (a list from find -print0 needs -0)";
+    if (!line->is_too_long)
+        return NULL;
+    return is_for_arguments ? TOO_LONG_FOR_ARGUMENTS
+                            : "the line is too long for a task, whose limit is 1 GiB";
+}
+
+enum taking take_reading(struct reader *reader, struct reading *reading)
+{
+    const struct map_options *options = reader->options;
+    struct lines *lines = &reader->lines;
+    struct line line = {0};
+    if (is_reader_exhausted(reader))
+        return NEEDS_STDIN;
+    if (options->list_count) {
+        take_combination(reader, reading);
+        return TOOK_INPUT;
+    }
+    if (reader->rows && is_exhausted(lines)) {
+        reading->item.line = lines->number;
+        end_open_row(reader->rows, reading);
+        return TOOK_INPUT;
+    }
+    if (!(options->block_bytes ? take_block(lines, &line) : take_line(lines, &line)))
+        return lines->has_ended ? TOOK_NOTHING : NEEDS_STDIN;
+    *reading = (struct reading){{line.number, line.offset, line.text}, .refusal = refusal_of(options, &line)};
+    if (reader->rows)
+        return add_line_to_row(reader->rows, reading) ? TOOK_INPUT : TOOK_NOTHING;
+    bool keeps_every_byte = options->block_bytes || !options->separator;
+    return keeps_every_byte || reading->refusal || !is_blank(line.text) ? TOOK_INPUT : TOOK_NOTHING;
+}
+
+void await_stdin(struct reader *reader)
+{
+    poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, -1);
+    if (!read_lines(&reader->lines))
+        die(STATUS_FAILED, "cannot read the list: %m");
+}
+
+struct reader *open_reader(const struct map_options *options)
+{
+    static struct reader reader;
+    bool has_rows = options->column_separator || options->has_header;
+    size_t longest = options->block_bytes ? LONGEST_BLOCK_BYTES
+                     : options->handler   ? TP_MAX_PAYLOAD
+                     : has_rows           ? LONGEST_ROW_BYTES - 1
+                                          : longest_argument();
+    reader = (struct reader){
+        .options = options,
+        .lines = options->list_count ? (struct lines){.has_ended = true}
+                                     : open_lines(options->separator, longest, options->block_bytes),
+        .rows = has_rows ? open_rows(options) : NULL,
+        .combinations = count_combinations(options),
+    };
+    while (options->has_header && !(reader.header = header_of(reader.rows)) && !is_reader_exhausted(&reader))
+        if (take_reading(&reader, &(struct reading){0}) == NEEDS_STDIN)
+            await_stdin(&reader);
+    return &reader;
+}
+
+bool is_reader_exhausted(const struct reader *reader)
+{
+    if (reader->rows)
+        return have_rows_broken_off(reader->rows) ||
+               (is_exhausted(&reader->lines) && !is_row_open(reader->rows));
+    return is_exhausted(&reader->lines) && reader->combinations_taken == reader->combinations;
+}
+
+int64_t readings_left(const struct reader *reader)
+{
+    if (is_reader_exhausted(reader))
+        return 0;
+    return reader->combinations ? (int64_t)(reader->combinations - reader->combinations_taken)
+                                : lines_left(&reader->lines);
+}

@@ -1,0 +1,279 @@
+#include "map/template.h"
+
+#include "bounds.h"
+#include "cli/report.h"
+#include "map/placeholder.h"
+#include "map/shell_script.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+enum {
+    NUMBER_BYTES = 24,
+    HEADROOM_BYTES =
+        16384, /* for the program's path, an interpreter's, and what the pool adds to the environment */
+};
+
+struct piece {
+    struct placeholder placeholder;
+    struct bytes text;  /* as it was written. Plain text includes the NUL that ends a word */
+    bool is_whole_word; /* so several values become several words */
+    bool is_in_script;
+};
+
+struct template
+{
+    const struct map_options *options;
+    const struct reading *header;
+    struct buffer pieces;
+    size_t input_count; /* how many pieces are THE_INPUT */
+    bool has_placeholder, has_slot_number;
+    size_t most_bytes, longest_word, room_for_items;
+};
+
+#define FOR_EACH_PIECE(piece, template)                                   \
+    for (const struct piece *piece = (const void *)(template)->pieces.at; \
+         (const char *)piece < (template)->pieces.at + (template)->pieces.length; piece++)
+
+size_t longest_argument(void)
+{
+    return 32 * (size_t)getpagesize() - 1; /* the kernel's MAX_ARG_STRLEN includes the NUL */
+}
+
+static void add_piece(struct template *template, struct piece piece)
+{
+    template->has_placeholder |= piece.placeholder.kind != PLAIN_TEXT;
+    template->has_slot_number |= piece.placeholder.kind == SLOT_NUMBER;
+    template->input_count += piece.placeholder.kind == THE_INPUT;
+    buffer_add(&template->pieces, &piece, sizeof piece);
+}
+
+static void add_text(struct template *template, const char *from, const char *to)
+{
+    if (from < to)
+        add_piece(template, (struct piece){.text = {from, (size_t)(to - from)}});
+}
+
+/* What stands at `at`, which has no length unless it is a placeholder. */
+static struct piece piece_at(const struct template *template, const char *at)
+{
+    const char *own = template->options->placeholder;
+    if (own)
+        return (struct piece){{.kind = THE_INPUT},
+                              .text = {at, strncmp(at, own, strlen(own)) == 0 ? strlen(own) : 0}};
+    size_t length = *at == '{' ? strcspn(at + 1, "{}") : 0;
+    if (*at != '{' || at[length + 1] != '}')
+        return (struct piece){0};
+    struct placeholder placeholder =
+        read_placeholder((struct bytes){at + 1, length}, template->options, template->header);
+    return (struct piece){placeholder, .text = {at, placeholder.kind == PLAIN_TEXT ? 0 : length + 2}};
+}
+
+static void check_piece(const struct template *template, const struct piece *piece)
+{
+    const struct map_options *options = template->options;
+    int length = (int)piece->text.length;
+    if (piece->placeholder.kind == NO_SUCH_FIELD || piece->placeholder.kind == TWO_FIELDS)
+        refuse_placeholder(piece->placeholder, (struct bytes){piece->text.at + 1, piece->text.length - 2},
+                           options, template->header);
+    if (piece->placeholder.kind == LINE_NUMBER || piece->placeholder.kind == SLOT_NUMBER)
+        return;
+    if (options->block_bytes) {
+        suggest("for braces that are plain text, give -I a word that CMD does not hold");
+        die(STATUS_MISUSE, "%.*s cannot go with --pipe: a block is the command's stdin", length,
+            piece->text.at);
+    }
+    if (options->batch_size > 1 && (piece->placeholder.kind != THE_INPUT ||
+                                    piece->placeholder.part != WHOLE_PATH || !piece->is_whole_word)) {
+        suggest("a script gets them like this: sh -c 'CMD \"$@\"' sh");
+        die(STATUS_MISUSE,
+            "this %.*s cannot go with -n: several inputs are appended, or replace an argument that is just "
+            "%s",
+            length, piece->text.at, options->placeholder ? options->placeholder : "{}");
+    }
+}
+
+static void add_word(struct template *template, const char *word, bool is_script)
+{
+    const char *text = word, *at = word;
+    while (*at) {
+        struct piece piece = piece_at(template, at);
+        const char *end = at + piece.text.length;
+        bool is_the_input = piece.placeholder.kind == THE_INPUT && piece.placeholder.part == WHOLE_PATH;
+        const char *before = at > text && !is_the_input ? at - 1 : "";
+        if (end == at || *before == '$') {
+            at++;
+            continue;
+        }
+        if (*before == '{' && *end == '}') {
+            add_text(template, text, before);
+            add_text(template, at, end++);
+        } else {
+            piece.is_whole_word = at == word && !*end && !is_script;
+            /* A script that is nothing but the input asks for it to be run. */
+            piece.is_in_script = is_script && !(at == word && !*end && is_the_input);
+            check_piece(template, &piece);
+            add_text(template, text, at);
+            add_piece(template, piece);
+        }
+        text = at = end;
+    }
+    add_text(template, text, at + 1);
+}
+
+static size_t measure_room_for_items(const struct template *template)
+{
+    size_t taken = HEADROOM_BYTES;
+    for (char *const *word = template->options->words; *word; word++)
+        taken += strlen(*word) + 1 + sizeof *word;
+    for (char **variable = environ; variable && *variable; variable++)
+        taken += strlen(*variable) + 1 + sizeof *variable;
+    FOR_EACH_PIECE (piece, template)
+        taken += piece->placeholder.kind == PLAIN_TEXT ? 0 : NUMBER_BYTES;
+    return template->most_bytes - MIN(taken, template->most_bytes);
+}
+
+const struct template *parse_template(const struct map_options *options, const struct reading *header)
+{
+    static struct template template;
+    /* ARG_MAX follows the stack's limit, and the command's is at most this process's. */
+    template = (struct template){options, header, .most_bytes = (size_t)sysconf(_SC_ARG_MAX),
+                                 .longest_word = longest_argument()};
+    char *const *script = find_shell_script(options->words);
+    for (char *const *word = options->words; *word; word++)
+        add_word(&template, *word, word == script);
+    if (!template.has_placeholder && !options->block_bytes) {
+        add_piece(&template, (struct piece){{.kind = options->column_separator ? EVERY_FIELD : THE_INPUT},
+                                            .is_whole_word = true});
+        add_piece(&template, (struct piece){.text = {"", 1}});
+    }
+    template.room_for_items = measure_room_for_items(&template);
+    return &template;
+}
+
+bool has_slot_number(const struct template *template)
+{
+    return template->has_slot_number;
+}
+
+size_t room_for_items(const struct template *template)
+{
+    return template->room_for_items;
+}
+
+size_t room_taken_by(const struct template *template, const struct item *item)
+{
+    /* An item that is in no argument still takes map's memory. */
+    return MAX(template->input_count, 1U) * (item->text.length + 1 + sizeof(char *));
+}
+
+/* One command in the making. */
+struct filling {
+    const struct template *template;
+    const struct item *items;
+    size_t item_count;
+    struct bytes fields;
+    uint32_t slot;
+
+    struct buffer *words;
+    size_t word_start;
+    const char *refusal;
+};
+
+static char refusal_text[512];
+
+static void put(struct filling *filling, struct bytes bytes)
+{
+    if (filling->refusal || bytes.length == 0)
+        return;
+    size_t length = filling->words->length + bytes.length;
+    bool ends_word = bytes.at[bytes.length - 1] == '\0';
+    if (length - ends_word - filling->word_start > filling->template->longest_word ||
+        length > filling->template->most_bytes) {
+        filling->refusal = TOO_LONG_FOR_ARGUMENTS;
+        return;
+    }
+    buffer_add(filling->words, bytes.at, bytes.length);
+    filling->word_start = ends_word ? length : filling->word_start;
+}
+
+static void put_value(struct filling *filling, const struct piece *piece, struct bytes value, bool is_first)
+{
+    value = part_of_path(value, piece->placeholder.part);
+    if (piece->is_in_script && !is_plain_in_script(value)) {
+        snprintf(refusal_text, sizeof refusal_text,
+                 "the shell would read it as code; pass it as an argument: sh -c 'CMD \"$1\"' sh %.*s",
+                 (int)piece->text.length, piece->text.at);
+        filling->refusal = refusal_text;
+    }
+    if (!is_first)
+        put(filling, (struct bytes){piece->is_whole_word ? "" : " ", 1});
+    put(filling, value);
+}
+
+/* Puts the fields from `first` to `last`, as far as there are any. The row must have `least`. */
+static void put_fields(struct filling *filling, const struct piece *piece, size_t first, size_t last,
+                       size_t least)
+{
+    size_t count = 0;
+    for (size_t at = 0, length; at < filling->fields.length && count <= last; at += length + 1, count++) {
+        length = strlen(filling->fields.at + at);
+        if (count >= first)
+            put_value(filling, piece, (struct bytes){filling->fields.at + at, length}, count == first);
+    }
+    if (count >= least)
+        return;
+    int used = snprintf(refusal_text, sizeof refusal_text, "the row has %zu field%s, but ", count,
+                        count == 1 ? "" : "s");
+    if (piece->text.length)
+        snprintf(refusal_text + used, sizeof refusal_text - (size_t)used, "%.*s is field %zu",
+                 (int)piece->text.length, piece->text.at, least);
+    else
+        snprintf(refusal_text + used, sizeof refusal_text - (size_t)used, "the header names %zu", least);
+    filling->refusal = refusal_text;
+}
+
+static void put_number(struct filling *filling, uint64_t number)
+{
+    char text[NUMBER_BYTES];
+    put(filling, (struct bytes){text, (size_t)snprintf(text, sizeof text, "%" PRIu64, number)});
+}
+
+static void fill(struct filling *filling)
+{
+    const struct template *template = filling->template;
+    filling->words->length = 0;
+    FOR_EACH_PIECE (piece, template) {
+        struct placeholder is = piece->placeholder;
+        if (is.kind == PLAIN_TEXT)
+            put(filling, piece->text);
+        else if (is.kind == LINE_NUMBER || is.kind == SLOT_NUMBER)
+            put_number(filling, is.kind == LINE_NUMBER ? filling->items->line : filling->slot);
+        else if (is.kind == A_FIELD)
+            put_fields(filling, piece, is.field, is.field, is.field + 1);
+        else if (is.kind == EVERY_FIELD || template->options->list_count > 1)
+            put_fields(filling, piece, 0, SIZE_MAX, template->header ? template->header->field_count : 0);
+        else
+            for (size_t i = 0; i < filling->item_count; i++)
+                put_value(filling, piece, filling->items[i].text, i == 0);
+    }
+}
+
+const char *refusal_by_template(const struct template *template, const struct reading *reading)
+{
+    static struct buffer words;
+    struct filling filling = {template, &reading->item, 1, reading->fields, TP_MAX_WORKERS, .words = &words};
+    fill(&filling);
+    return filling.refusal;
+}
+
+struct bytes fill_template(const struct template *template, const struct input *input)
+{
+    static struct buffer words;
+    fill(&(struct filling){template, input->items, input->item_count, input->fields, input->slot,
+                           .words = &words});
+    return bytes_of(words);
+}
