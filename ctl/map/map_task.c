@@ -5,9 +5,12 @@
 #include "cli/report.h"
 #include "cli/text.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-enum { SPOOLED = UINT16_MAX };
+enum { SPOOLED = UINT16_MAX, MOST_UNPRINTED_BYTES = 8 << 20, PACE_MS = 5 };
 
 struct reply_head {
     int64_t started_ms;
@@ -20,6 +23,10 @@ _Static_assert(1 + sizeof(struct reply_head) <= 24,
 struct capture {
     struct spool_writer writer;
     struct buffer buffered[STREAMS];
+    tp_task *task;
+    struct map_request request;
+    struct bytes block;
+    bool is_paced[STREAMS];
 };
 
 /* Moves what is held of a stream to its spool file. False sets errno. */
@@ -33,9 +40,44 @@ static bool spill(struct capture *capture, enum stream stream)
     return write_all(spool, capture->buffered[stream].at, length);
 }
 
+/* map punches out of the file what it has printed, so the first data shows how far it has come. Call this only
+ * after a line's end, since map takes nothing less. */
+static void await_printing(const struct capture *capture, int spool)
+{
+    for (pid_t supervisor = getppid();; poll(NULL, 0, PACE_MS)) {
+        off_t printed = lseek(spool, 0, SEEK_DATA), end = lseek(spool, 0, SEEK_END);
+        if (printed < 0 || end - printed < MOST_UNPRINTED_BYTES || tp_interrupted(capture->task) ||
+            getppid() != supervisor)
+            return;
+    }
+}
+
+static bool can_punch_holes(int empty_file)
+{
+    return fallocate(empty_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 1) == 0;
+}
+
+static bool capture_live(struct capture *capture, enum stream stream, const char *bytes, size_t length)
+{
+    const int *spool = &capture->writer.files[stream];
+    if (*spool < 0) {
+        if (create_spool(&capture->writer, stream) < 0)
+            return false;
+        capture->is_paced[stream] = capture->request.delivery == DELIVER_PACED && can_punch_holes(*spool);
+        share_spools(&capture->writer);
+    }
+    if (!write_all(*spool, bytes, length))
+        return false;
+    if (capture->is_paced[stream] && memchr(bytes, '\n', length))
+        await_printing(capture, *spool);
+    return true;
+}
+
 static bool capture_output(void *context, enum stream stream, const char *bytes, size_t length)
 {
     struct capture *capture = context;
+    if (capture->request.delivery != DELIVER_AT_END)
+        return capture_live(capture, stream, bytes, length);
     if (capture->writer.files[stream] < 0 && capture->buffered[stream].length + length < SPOOLED) {
         buffer_add(&capture->buffered[stream], bytes, length);
         return true;
@@ -72,21 +114,47 @@ static void reply(tp_task *task, struct capture *capture, struct reply_head head
     send_reply(task, capture, head, "");
 }
 
+/* A file and not a pipe, so that nobody has to feed it, or minds if the command leaves it unread. */
+static int open_block(void *context)
+{
+    struct capture *capture = context;
+    if (capture->request.stdin_from == STDIN_SPOOLED)
+        return open_spooled_block(&capture->writer);
+    int file = memfd_create("tpool-block", MFD_CLOEXEC);
+    if (file >= 0 && (!write_all(file, capture->block.at, capture->block.length) || lseek(file, 0, SEEK_SET) < 0))
+        close_fd(&file);
+    return file;
+}
+
+static void run_request(struct capture *capture, const struct command *command, struct ending *ending)
+{
+    const struct map_request *request = &capture->request;
+    struct run run = {.command = command,
+                      .limit_ms = request->limit_ms,
+                      .kills_leftovers = request->kills_leftovers,
+                      .capture = capture_output,
+                      .context = capture,
+                      .open_input = request->stdin_from == STDIN_NONE ? NULL : open_block};
+    capture->writer.id = request->spool_id;
+    if (request->most_bad && read_bad_count(&capture->writer) >= request->most_bad) {
+        *ending = (struct ending){0};
+        tp_task_end_as(capture->task, TP_DISCARDED, 0);
+    } else if (run_in_worker(capture->task, &run, ending) != TP_OK && request->most_bad && request->bad_weight) {
+        add_to_bad_count(&capture->writer, request->bad_weight);
+    }
+}
+
 int handle_map(tp_task *task, const void *in, size_t len, void *arg)
 {
-    struct capture capture = {.writer = {.pool_dir = *(const int *)arg, .scratch = -1, .files = {-1, -1}}};
+    struct capture capture = {.writer = {.pool_dir = *(const int *)arg, .scratch = -1, .files = {-1, -1}},
+                              .task = task};
     struct bytes input = {in, len};
     struct command command;
     struct ending ending = {.code = STATUS_CANNOT_EXECUTE, .reason = "the task holds no command"};
     struct reply_head head = {.started_ms = unix_ms()};
-    struct map_request request;
-    if (bytes_take_copy(&input, &request, sizeof request) && command_unpack(input, &command)) {
-        capture.writer.id = request.spool_id;
-        run_in_worker(
-            task,
-            &(struct run){&command, request.limit_ms, request.kills_leftovers, capture_output, &capture},
-            &ending);
-    }
+    if (bytes_take_copy(&input, &capture.request, sizeof capture.request) &&
+        bytes_take(&input, capture.request.block_bytes, &capture.block) && command_unpack(input, &command))
+        run_request(&capture, &command, &ending);
     int64_t took_ms = unix_ms() - head.started_ms;
     head.took_ms = took_ms > 0 ? (uint32_t)took_ms : 0;
     reply(task, &capture, head, ending.reason);

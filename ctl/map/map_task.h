@@ -4,14 +4,28 @@
 #include "map/spool.h"
 #include "runner/in_worker.h"
 
-/* Input: a map_request, then a packed command. `arg` points to the descriptor of the pool's directory, or
+/* Input: a map_request, a block, then a packed command. `arg` points to the descriptor of the pool's directory, or
  * to -1. */
 #define MAP_HANDLER " map"
 int handle_map(tp_task *task, const void *in, size_t len, void *arg);
 
+enum map_stdin { STDIN_NONE, STDIN_IN_TASK, STDIN_SPOOLED };
+
+enum map_delivery {
+    DELIVER_AT_END,
+    DELIVER_LIVE,  /* all output goes straight to spool files, which map follows */
+    DELIVER_PACED, /* and the command waits while map is far behind */
+};
+
 struct map_request {
     struct spool_id spool_id;
     uint32_t limit_ms, kills_leftovers;
+    uint32_t stdin_from, block_bytes; /* the latter are those in the task */
+    uint32_t delivery;
+
+    /* Unless most_bad is 0, the task is discarded once the count of bad inputs has reached it, and if it is
+     * not ok it adds bad_weight. So nothing starts in the time that map takes to hear of a failure. */
+    uint32_t most_bad, bad_weight, unused;
 };
 
 struct map_reply {

@@ -25,12 +25,15 @@ static struct {
     uint64_t owner;
 } named = {.scratch = -1};
 
+/* The kinds of file besides the streams. */
+enum { BLOCK = STREAMS, BAD_COUNT };
+
 /* Valid until the next call. */
-static const char *spool_name(uint64_t owner, uint64_t line, enum stream stream)
+static const char *spool_name(uint64_t owner, uint64_t line, unsigned kind)
 {
+    static const char *const endings[] = {"out", "err", [BLOCK] = "in", [BAD_COUNT] = "bad"};
     static char name[48];
-    snprintf(name, sizeof name, SPOOL_PREFIX "%" PRIx64 "-%" PRIu64 ".%s", owner, line,
-             stream == STREAM_OUT ? "out" : "err");
+    snprintf(name, sizeof name, SPOOL_PREFIX "%" PRIx64 "-%" PRIu64 ".%s", owner, line, endings[kind]);
     return name;
 }
 
@@ -69,21 +72,76 @@ uint64_t use_named_spools(int pool_dir)
     return named.owner;
 }
 
-static int create_named(struct spool_writer *writer, enum stream stream)
+static int open_named(int scratch, struct spool_id id, unsigned kind, int flags)
 {
-    if (writer->scratch < 0 && (writer->scratch = open_subdir(writer->pool_dir, SCRATCH_DIR)) < 0)
-        return -1;
-    int file = openat(writer->scratch, spool_name(writer->id.owner, writer->id.line, stream),
-                      O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (file >= 0)
+    int file = openat(scratch, spool_name(id.owner, id.line, kind), flags | O_CLOEXEC, 0600);
+    if (file >= 0 && flags & O_CREAT)
         fchmod(file, 0600);
     return file;
+}
+
+static int scratch_of(struct spool_writer *writer)
+{
+    if (writer->scratch < 0)
+        writer->scratch = open_subdir(writer->pool_dir, SCRATCH_DIR);
+    return writer->scratch;
+}
+
+static int create_named(struct spool_writer *writer, enum stream stream)
+{
+    return scratch_of(writer) < 0 ? -1 : open_named(writer->scratch, writer->id, stream, O_WRONLY | O_CREAT | O_TRUNC);
+}
+
+bool spool_block(uint64_t line, struct bytes block)
+{
+    if (named.scratch < 0)
+        return false;
+    int file = open_named(named.scratch, (struct spool_id){named.owner, line}, BLOCK, O_WRONLY | O_CREAT | O_TRUNC);
+    bool is_written = file >= 0 && write_all(file, block.at, block.length);
+    close_fd(&file);
+    if (!is_written)
+        remove_spooled_block(line);
+    return is_written;
+}
+
+int open_spooled_block(struct spool_writer *writer)
+{
+    return open_named(scratch_of(writer), writer->id, BLOCK, O_RDONLY);
+}
+
+void remove_spooled_block(uint64_t line)
+{
+    unlinkat(named.scratch, spool_name(named.owner, line, BLOCK), 0);
+}
+
+/* The count is the file's size, since appending needs no lock. */
+void add_to_bad_count(struct spool_writer *writer, uint32_t inputs)
+{
+    char *marks = must(calloc(inputs, 1));
+    int file = open_named(scratch_of(writer), (struct spool_id){writer->id.owner, 0}, BAD_COUNT,
+                          O_WRONLY | O_CREAT | O_APPEND);
+    write_all(file, marks, inputs);
+    close_fd(&file);
+    free(marks);
+}
+
+uint64_t read_bad_count(struct spool_writer *writer)
+{
+    struct stat about;
+    const char *name = spool_name(writer->id.owner, 0, BAD_COUNT);
+    return fstatat(scratch_of(writer), name, &about, 0) == 0 ? (uint64_t)about.st_size : 0;
+}
+
+void remove_bad_count(void)
+{
+    if (named.scratch >= 0)
+        unlinkat(named.scratch, spool_name(named.owner, 0, BAD_COUNT), 0);
 }
 
 /* ---- Nameless files ---- */
 
 /* One message has all of a task's descriptors. So a worker that finds the socket full waits only for map to
- * collect tasks that end without it. */
+ * collect tasks that end without it. With --line-buffer they come one by one, and map keeps asking. */
 struct parcel {
     uint64_t line;
     uint32_t has[STREAMS];
@@ -137,15 +195,18 @@ static int create_nameless(void)
     return file < 0 ? memfd_create("tpool-map", MFD_CLOEXEC) : file;
 }
 
-static void send_parcel(const struct spool_writer *writer)
+void share_spools(struct spool_writer *writer)
 {
     struct parcel parcel = {.line = writer->id.line};
     int files[STREAMS];
     size_t count = 0;
-    for (enum stream stream = 0; stream < STREAMS; stream++)
-        if ((parcel.has[stream] = writer->files[stream] >= 0))
-            files[count++] = writer->files[stream];
-    if (count)
+    for (enum stream stream = 0; stream < STREAMS; stream++) {
+        if (writer->files[stream] < 0 || writer->is_shared[stream])
+            continue;
+        parcel.has[stream] = writer->is_shared[stream] = true;
+        files[count++] = writer->files[stream];
+    }
+    if (count && writer->pool_dir < 0)
         tp_send_with_fds(channel[SENDER], &parcel, sizeof parcel, NULL, 0, files, count);
 }
 
@@ -204,8 +265,7 @@ int create_spool(struct spool_writer *writer, enum stream stream)
 
 void hand_over_spools(struct spool_writer *writer)
 {
-    if (writer->pool_dir < 0)
-        send_parcel(writer);
+    share_spools(writer);
     for (enum stream stream = 0; stream < STREAMS; stream++)
         close_fd(&writer->files[stream]);
     if (writer->scratch >= 0 && has_died(writer->scratch, writer->id.owner))
@@ -216,9 +276,9 @@ void hand_over_spools(struct spool_writer *writer)
 int open_spool(uint64_t line, enum stream stream)
 {
     if (named.scratch >= 0)
-        return openat(named.scratch, spool_name(named.owner, line, stream), O_RDONLY | O_CLOEXEC);
+        return open_named(named.scratch, (struct spool_id){named.owner, line}, stream, O_RDWR);
     const struct held_spool *spool = obtain_held(line, stream);
-    return spool && lseek(spool->file, 0, SEEK_SET) == 0 ? fcntl(spool->file, F_DUPFD_CLOEXEC, 0) : -1;
+    return spool ? fcntl(spool->file, F_DUPFD_CLOEXEC, 0) : -1;
 }
 
 uint64_t spool_bytes(uint64_t line, enum stream stream)

@@ -24,6 +24,7 @@ enum step { STEP_FORK, STEP_DESCRIPTORS, STEP_DIRECTORY, STEP_EXEC };
 struct launch {
     const struct command *command;
     char **argv;
+    int input;
     const int *output;
     struct pool_terms terms;
     pid_t parent;
@@ -36,9 +37,12 @@ static bool arrange_fds(const struct launch *launch)
     if (dup2(launch->output[STREAM_OUT], STDOUT_FILENO) < 0 ||
         dup2(launch->output[STREAM_ERR], STDERR_FILENO) < 0)
         return false;
-    close(STDIN_FILENO);
+    if (launch->input < 0)
+        close(STDIN_FILENO);
+    else if (dup2(launch->input, STDIN_FILENO) < 0)
+        return false;
     tp_close_fds_except(NULL, 0);
-    return open("/dev/null", O_RDONLY) == STDIN_FILENO;
+    return launch->input >= 0 || open("/dev/null", O_RDONLY) == STDIN_FILENO;
 }
 
 static void limit_memory(uint64_t bytes)
@@ -116,12 +120,13 @@ static __attribute__((noinline)) pid_t fork_and_exec(struct launch *launch)
     return pid;
 }
 
-pid_t spawn_command(const struct command *command, const int output[STREAMS], struct pool_terms terms,
+pid_t spawn_command(const struct command *command, int input, const int output[STREAMS], struct pool_terms terms,
                     struct ending *ending)
 {
     struct launch launch = {
         .command = command,
         .argv = bytes_to_vector(command->argv),
+        .input = input,
         .output = output,
         .terms = terms,
         .parent = getpid(),

@@ -264,7 +264,13 @@ void tree_follow(struct tree *tree, pid_t command, pid_t session)
 
 bool tree_spawn(struct tree *tree, struct pool_terms terms)
 {
-    int output[STREAMS] = {-1, -1};
+    const struct run *run = tree->run;
+    int input = -1, output[STREAMS] = {-1, -1};
+    if (run->open_input && (input = run->open_input(run->context)) < 0) {
+        tree->ending->code = STATUS_CANNOT_EXECUTE;
+        snprintf(tree->ending->reason, REASON_BYTES, "cannot open what was kept for its stdin: %m");
+        return true;
+    }
     for (enum stream stream = 0; stream < STREAMS; stream++) {
         int ends[2];
         if (pipe2(ends, O_CLOEXEC) == 0) {
@@ -273,7 +279,8 @@ bool tree_spawn(struct tree *tree, struct pool_terms terms)
             output[stream] = ends[1];
         }
     }
-    pid_t pid = spawn_command(tree->run->command, output, terms, tree->ending);
+    pid_t pid = spawn_command(run->command, input, output, terms, tree->ending);
+    close_fd(&input);
     for (enum stream stream = 0; stream < STREAMS; stream++) {
         close_fd(&output[stream]);
         if (pid < 0)

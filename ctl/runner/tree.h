@@ -17,6 +17,9 @@ struct run {
     /* Takes the output, and returns false with errno set if it cannot keep it. */
     bool (*capture)(void *context, enum stream stream, const char *bytes, size_t length);
     void *context;
+
+    /* Unless it is NULL, this opens the command's stdin. -1 sets errno. */
+    int (*open_input)(void *context);
 };
 
 /* It only advances. The tree may turn out to be gone in any phase. */
