@@ -53,7 +53,7 @@ struct run logged_run(struct job_logs *logs, int dir, uint64_t job, uint32_t att
 {
     *logs = (struct job_logs){dir, job, attempt, {-1, -1}};
     return (struct run){&submission->command, (uint32_t)submission->options.timeout_ms,
-                        submission->options.kill_leftovers, append, logs};
+                        submission->options.kill_leftovers, append, logs, NULL};
 }
 
 void close_logs(struct job_logs *logs)

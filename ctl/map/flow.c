@@ -8,9 +8,11 @@
 #include "cli/report.h"
 #include "map/halt.h"
 #include "map/progress.h"
+#include "map/submit.h"
 #include "os/clock.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <string.h>
 #include <unistd.h>
@@ -24,6 +26,7 @@ enum {
     LINES_PER_ROUND = 4096,     /* so that a run of skipped lines keeps nothing else waiting */
     READ_AHEAD_BYTES = 8 << 20, /* for progress, which needs the list's end to tell the time left */
     STRAGGLERS_MS = 250,
+    FOLLOW_MS = 20, /* how long a line may wait, with --line-buffer and few workers */
 };
 
 TAILQ_HEAD(inputs, input);
@@ -36,17 +39,25 @@ struct flow {
     uint32_t jobs;
 
     struct inputs unsent, outstanding;
-    size_t outstanding_count, outstanding_bytes;
+    size_t outstanding_count, outstanding_items, outstanding_bytes;
+    bool is_slot_taken[TP_MAX_WORKERS + 2];
+    uint64_t bad_count;
     bool needs_lines, has_pool_ended, lacks_stdout;
-    bool lets_tasks_finish; /* though map is halting, since only reading or submitting has failed */
+    bool lets_tasks_finish; /* though map is halting, for --halt or since reading or submitting failed */
     int ended_fd;           /* readable when a task has ended */
     int room;               /* while the queue is full, readable when it may not be */
 
-    uint64_t stragglers_due;
+    uint64_t stragglers_due, lines_due;
 
     size_t workers, window;
     uint64_t interval_began, ended_in_interval;
 };
+
+/* A task that was queued ahead would share a {%}, start after a failure, or come before a command's retry. */
+static bool may_queue_ahead(const struct work *work)
+{
+    return !work->uses_slot && !work->options->halt_after && !(work->command && work->options->retries);
+}
 
 static void size_window(struct flow *flow)
 {
@@ -57,6 +68,8 @@ static void size_window(struct flow *flow)
     size_t pace = flow->ended_in_interval * INTERVAL_MS * TP_NS_PER_MS / elapsed;
     size_t most = flow->workers * (flow->work->command ? MOST_COMMANDS_PER_WORKER : MOST_CALLS_PER_WORKER);
     flow->window = MAX(MIN(pace, most), flow->workers * LEAST_PER_WORKER);
+    if (!may_queue_ahead(flow->work))
+        flow->window = flow->workers;
     /* In a larger pool, whatever is outstanding may be running. */
     if (flow->jobs && flow->jobs < flow->workers)
         flow->window = flow->jobs;
@@ -92,9 +105,25 @@ static void note_refusal(struct flow *flow, int error)
     halt_with_status(status);
 }
 
+/* A bad input counts towards --halt as it ends, though with -k it may be printed much later. */
+static void deliver(struct flow *flow, struct input *input, const tp_result *result)
+{
+    const struct map_options *options = flow->work->options;
+    flow->bad_count += result->outcome == TP_OK ? 0 : input->item_count;
+    end_submitting(input);
+    deliver_input(flow->output, input, result);
+    if (!options->halt_after || flow->bad_count < options->halt_after || is_halting())
+        return;
+    flow->lets_tasks_finish = !options->halts_now;
+    halt_with_status(STATUS_FAILED);
+    start_own_line();
+    complain("starting no more inputs, since %" PRIu64 " %s not ok", flow->bad_count,
+             flow->bad_count == 1 ? "was" : "were");
+}
+
 static void fail_unrun(struct flow *flow, struct input *input)
 {
-    deliver_input(flow->output, input, &(tp_result){.outcome = TP_FAILED, .code = STATUS_CANNOT_EXECUTE});
+    deliver(flow, input, &(tp_result){.outcome = TP_FAILED, .code = STATUS_CANNOT_EXECUTE});
 }
 
 /* With none of map's tasks in the pool, waiting would free no memory. A smaller input may still fit. */
@@ -105,34 +134,24 @@ static void fail_for_size(struct flow *flow, struct input *input)
     fail_unrun(flow, input);
 }
 
-/* Valid until the next call. */
-static struct bytes task_for(const struct work *work, const struct input *input)
+static uint32_t free_slot(const struct flow *flow)
 {
-    static struct buffer task;
-    if (!work->command)
-        return text_of(input);
-    struct command command = *work->command;
-    command.argv = words_for(work, input);
-    task.length = 0;
-    struct map_request request = {
-        {work->owner, input->line}, work->options->limit_ms, work->options->kills_leftovers};
-    buffer_add(&task, &request, sizeof request);
-    command_pack(&command, &task);
-    return bytes_of(task);
+    uint32_t slot = 1;
+    while (flow->is_slot_taken[slot])
+        slot++;
+    return slot;
 }
 
 /* Returns false if the input has to wait. */
 static bool submit(struct flow *flow, struct input *input)
 {
     tp_pool *pool = flow->map_pool->handle;
-    struct bytes task = task_for(flow->work, input);
-    tp_task_options options = {sizeof options, flow->work->command ? 0 : flow->work->options->limit_ms,
-                               TP_POLL, 0};
-    int rc = tp_submit(pool, flow->work->handler, task.at, task.length, &options, &input->task);
+    input->slot = flow->work->uses_slot ? free_slot(flow) : 0;
+    int rc = submit_input(pool, flow->work, input);
     /* Shared memory comes back as tasks end. */
     bool lacks_memory = rc == -ENOSPC || rc == -ENOMEM;
     bool is_temporary = (lacks_memory || rc == -ENOBUFS) && flow->outstanding_count;
-    if (lacks_memory && !is_temporary && !flow->work->command) {
+    if (lacks_memory && !is_temporary && (!flow->work->command || flow->work->options->block_bytes)) {
         fail_for_size(flow, input);
         return true;
     }
@@ -145,7 +164,9 @@ static bool submit(struct flow *flow, struct input *input)
     TAILQ_REMOVE(&flow->unsent, input, in_flow);
     TAILQ_INSERT_TAIL(&flow->outstanding, input, in_flow);
     flow->outstanding_count++;
-    flow->outstanding_bytes += input->task_bytes = task.length;
+    flow->outstanding_items += input->item_count;
+    flow->outstanding_bytes += input->task_bytes;
+    flow->is_slot_taken[input->slot] = true;
     return true;
 }
 
@@ -181,6 +202,26 @@ static bool feed(struct flow *flow)
     return false;
 }
 
+static bool deserves_retry(const struct flow *flow, const struct input *input, enum tp_outcome outcome)
+{
+    return input->retries < flow->work->options->retries && !is_halting() && !flow->has_pool_ended &&
+           (outcome == TP_FAILED || outcome == TP_CRASHED || outcome == TP_TIMEOUT);
+}
+
+static void settle(struct flow *flow, struct input *input, const tp_result *result)
+{
+    /* It never started: somebody else's submit pushed it out of the queue, or --halt has stopped it. */
+    if (result->outcome == TP_DISCARDED || input->is_withdrawn) {
+        TAILQ_INSERT_TAIL(&flow->unsent, input, in_flow);
+    } else if (deserves_retry(flow, input, result->outcome)) {
+        discard_attempt(flow->output, input, result);
+        input->retries++;
+        TAILQ_INSERT_HEAD(&flow->unsent, input, in_flow);
+    } else {
+        deliver(flow, input, result);
+    }
+}
+
 static void collect(struct flow *flow)
 {
     tp_pool *pool = flow->map_pool->handle;
@@ -193,23 +234,32 @@ static void collect(struct flow *flow)
             continue;
         TAILQ_REMOVE(&flow->outstanding, input, in_flow);
         flow->outstanding_count--;
+        flow->outstanding_items -= input->item_count;
         flow->outstanding_bytes -= input->task_bytes;
+        flow->is_slot_taken[input->slot] = false;
         if (!flow->work->command)
             input->crash_report = copy_crash_report(pool, task, &result);
-        /* Somebody else's submit pushed it out of the queue, unstarted, so it waits for room again. */
-        if (result.outcome == TP_DISCARDED)
-            TAILQ_INSERT_TAIL(&flow->unsent, input, in_flow);
-        else
-            deliver_input(flow->output, input, &result);
+        settle(flow, input, &result);
         tp_release(pool, task);
     }
     flow->ended_in_interval += before - flow->outstanding_count;
 }
 
+/* Only a running pool has other work for them to be queued behind. */
+static void withdraw_unstarted(struct flow *flow)
+{
+    struct input *input;
+    if (!flow->map_pool->is_private)
+        TAILQ_FOREACH (input, &flow->outstanding, in_flow)
+            input->is_withdrawn |= tp_withdraw(flow->map_pool->handle, input->task) == 0;
+}
+
 static void wind_down(struct flow *flow)
 {
     struct input *input;
-    if (!flow->output->is_abandoning && (!flow->lets_tasks_finish || halting_signal())) {
+    if (flow->work->options->halt_after && flow->bad_count >= flow->work->options->halt_after)
+        withdraw_unstarted(flow);
+    if (!flow->output->is_abandoning && (!flow->lets_tasks_finish || halting_signal() || flow->output->printer.errors[STREAM_OUT])) {
         flow->output->is_abandoning = true;
         /* In reverse order, or a worker freed by one cancel could start a task that is yet to be cancelled.
          */
@@ -219,6 +269,7 @@ static void wind_down(struct flow *flow)
     }
     while ((input = TAILQ_FIRST(&flow->unsent))) {
         TAILQ_REMOVE(&flow->unsent, input, in_flow);
+        end_submitting(input);
         forget_input(flow->output, input);
     }
 }
@@ -280,9 +331,19 @@ static void name_stragglers(struct flow *flow)
     TAILQ_FOREACH (input, &flow->outstanding, in_flow) {
         const char *remark = input->has_named_straggler ? NULL : straggler_remark(input->task);
         if (remark)
-            remark_on(input->line, text_of(input), remark);
+            remark_on(input, remark);
         input->has_named_straggler |= remark != NULL;
     }
+}
+
+/* Files cannot be polled, so it looks at intervals, and less often if there are many. */
+static void follow_inputs(struct flow *flow)
+{
+    struct input *input;
+    bool has_more = false;
+    TAILQ_FOREACH (input, &flow->outstanding, in_flow)
+        has_more |= follow_input(flow->output, input);
+    flow->lines_due = has_more ? 0 : tp_deadline(FOLLOW_MS + (int64_t)flow->outstanding_count / 4);
 }
 
 static void await_event(struct flow *flow, bool is_busy)
@@ -297,6 +358,8 @@ static void await_event(struct flow *flow, bool is_busy)
     };
     bool is_idle = flow->outstanding_count == 0 && TAILQ_EMPTY(&flow->unsent);
     uint64_t due = flow->work->command && !is_idle ? flow->stragglers_due : TP_NEVER;
+    if (flow->work->options->buffers_lines && !is_idle)
+        due = MIN(due, flow->lines_due);
     poll(fds, WATCHES, sleeps ? tp_ms_until(MIN(due, progress_due())) : 0);
     if (flow->work->command && tp_now() >= flow->stragglers_due)
         name_stragglers(flow);
@@ -317,7 +380,7 @@ static void await_event(struct flow *flow, bool is_busy)
 static void tell_progress(const struct flow *flow)
 {
     int64_t unread = items_left(flow->source);
-    uint64_t under_way = flow->outstanding_count + flow->output->buffered_count + !TAILQ_EMPTY(&flow->unsent);
+    uint64_t under_way = flow->outstanding_items + flow->output->buffered_count + !TAILQ_EMPTY(&flow->unsent);
     show_progress(unread < 0 ? -1 : unread + (int64_t)under_way);
 }
 
@@ -337,7 +400,9 @@ void run_flow(const struct map_pool *map_pool, struct source *source, struct out
         size_window(&flow);
         collect(&flow);
         bool is_busy = feed(&flow);
-        flush_output(output);
+        if (flow.work->options->buffers_lines && tp_now() >= flow.lines_due)
+            follow_inputs(&flow);
+        flush_printer(&output->printer);
         if (is_halting())
             wind_down(&flow);
         if (flow.outstanding_count == 0 && TAILQ_EMPTY(&flow.unsent) && !has_more_to_send(&flow))
@@ -346,6 +411,8 @@ void run_flow(const struct map_pool *map_pool, struct source *source, struct out
             tell_progress(&flow);
         await_event(&flow, is_busy);
     }
-    flush_output(output);
+    flush_printer(&output->printer);
+    if (flow.work->options->halt_after)
+        remove_bad_count();
     close_fd(&flow.room);
 }

@@ -1,7 +1,7 @@
 /* One task's worth of the list, on its way through: a line, a row, the lines of -n, or a block of --pipe. */
 #pragma once
 
-#include "cli/bytes.h"
+#include "runner/spawn.h"
 
 #include <stdint.h>
 #include <sys/queue.h>
@@ -14,6 +14,11 @@ struct item {
     struct bytes text; /* for a block, its bytes */
 };
 
+/* How much of a spool file has been printed, and how much has been searched for a line's end. */
+struct followed_stream {
+    off_t printed, searched;
+};
+
 struct input {
     TAILQ_ENTRY(input) in_flow;
     STAILQ_ENTRY(input) in_order;
@@ -22,7 +27,9 @@ struct input {
     uint32_t slot; /* {%} */
     int64_t submitted_ms, ended_ms;
     char *crash_report; /* freed with it */
-    bool has_named_straggler;
+    uint32_t retries;   /* so far */
+    bool has_named_straggler, is_withdrawn, is_block_spooled;
+    struct followed_stream streams[STREAMS];
 
     /* For one that has ended ahead of its turn to be printed. The result's data is its own. */
     bool is_buffered;

@@ -9,7 +9,7 @@
 
 static bool was_ok_earlier(void *results, const struct item *item)
 {
-    if (!take_earlier_ok(results, item->text))
+    if (!take_earlier_ok(results, item))
         return false;
     count_skipped();
     return true;
@@ -45,12 +45,10 @@ int command_map(const struct arguments *arguments)
     const struct map_pool *map_pool = open_map_pool(arguments, options->jobs);
     insist_on_whole_json();
     prepare_work(&work, map_pool);
-    struct results *results =
-        options->results_path ? open_results(options->results_path, options->resumes) : NULL;
+    struct results *results = options->results_path ? open_results(options) : NULL;
     struct source *source = open_source(&work, options->resumes ? was_ok_earlier : NULL, results);
-    output = (struct output){.work = &work, .results = results, .keeps_order = options->keeps_order};
-    STAILQ_INIT(&output.order);
-    start_progress();
+    open_output(&output, &work, results);
+    start_progress(options->block_bytes);
     catch_signals();
 
     run_flow(map_pool, source, &output, options->jobs);

@@ -16,18 +16,21 @@ enum {
     PROGRESS_MS = 200,
     RECALLED_INPUTS = 10, /* the summary names these again, since their messages may have scrolled away */
     SHOWN_BYTES = 300,
+    NAME_BYTES = SHOWN_BYTES + 100,
 };
 
 static struct {
     uint64_t outcomes[TP_LOST + 1], bad, skipped, abandoned;
-    char recalled[RECALLED_INPUTS][SHOWN_BYTES + 64];
+    char recalled[RECALLED_INPUTS][NAME_BYTES];
+    uint64_t recalled_count, unrecalled;
     uint64_t began, due;
-    bool is_terminal[STDERR_FILENO + 1], is_mid_line, has_shown_progress;
+    bool is_terminal[STDERR_FILENO + 1], is_mid_line, has_shown_progress, inputs_are_blocks;
     int shown_columns;
 } progress;
 
-void start_progress(void)
+void start_progress(bool inputs_are_blocks)
 {
+    progress.inputs_are_blocks = inputs_are_blocks;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         progress.is_terminal[fd] = isatty(fd);
     progress.began = tp_now();
@@ -36,9 +39,9 @@ void start_progress(void)
                        : TP_NEVER;
 }
 
-void count_ok(void)
+void count_ok(const struct input *input)
 {
-    progress.outcomes[TP_OK]++;
+    progress.outcomes[TP_OK] += input->item_count;
 }
 
 void count_skipped(void)
@@ -46,37 +49,45 @@ void count_skipped(void)
     progress.skipped++;
 }
 
-void count_abandoned(void)
+void count_abandoned(const struct input *input)
 {
-    progress.abandoned++;
+    progress.abandoned += input->item_count;
 }
 
 /* A long input keeps its end, which is what tells paths apart. complain makes the rest safe to show. */
-static void name_input(char *name, size_t room, uint64_t line, struct bytes input)
+static void name_input(char name[NAME_BYTES], const struct input *input)
 {
-    size_t length = strnlen(input.at, input.length), cut = length > SHOWN_BYTES ? length - SHOWN_BYTES : 0;
-    snprintf(name, room, "line %" PRIu64 " \"%s%.*s%s\"", line, cut ? "..." : "", (int)(length - cut),
-             input.at + cut, length < input.length ? "..." : "");
+    struct bytes text = text_of(input);
+    if (progress.inputs_are_blocks) {
+        snprintf(name, NAME_BYTES, "block %" PRIu64 " (%zu bytes at offset %" PRIu64 ")", input->line, text.length,
+                 input->items[0].offset);
+        return;
+    }
+    char others[48] = "";
+    if (input->item_count > 1)
+        snprintf(others, sizeof others, " with the %zu after it", input->item_count - 1);
+    size_t length = strnlen(text.at, text.length), cut = length > SHOWN_BYTES ? length - SHOWN_BYTES : 0;
+    snprintf(name, NAME_BYTES, "line %" PRIu64 " \"%s%.*s%s\"%s", input->line, cut ? "..." : "",
+             (int)(length - cut), text.at + cut, length < text.length ? "..." : "", others);
 }
 
-void remark_on(uint64_t line, struct bytes input, const char *remark)
+void remark_on(const struct input *input, const char *remark)
 {
-    char name[SHOWN_BYTES + 64];
-    name_input(name, sizeof name, line, input);
+    char name[NAME_BYTES];
+    name_input(name, input);
     start_own_line();
     complain("%s: %s", name, remark);
 }
 
-void count_bad(const struct record *record, struct bytes input)
+void count_bad(const struct input *input, const struct record *record)
 {
-    char name[sizeof *progress.recalled];
-    name_input(name, sizeof name, record->id, input);
-    if (progress.bad < RECALLED_INPUTS)
-        memcpy(progress.recalled[progress.bad], name, sizeof name);
-    progress.bad++;
-    progress.outcomes[record->state]++;
-    start_own_line();
-    complain("%s: %s", name, describe_outcome(record->state, record->code, record->signal, record->reason));
+    if (progress.recalled_count < RECALLED_INPUTS)
+        name_input(progress.recalled[progress.recalled_count++], input);
+    else
+        progress.unrecalled += input->item_count;
+    progress.bad += input->item_count;
+    progress.outcomes[record->state] += input->item_count;
+    remark_on(input, describe_outcome(record->state, record->code, record->signal, record->reason));
 }
 
 uint64_t progress_due(void)
@@ -176,10 +187,10 @@ static void describe_counts(FILE *out)
         fprintf(out, ", %" PRIu64 " skipped as ok before", progress.skipped);
     if (progress.has_shown_progress)
         fprintf(out, ", in %s", format_seconds(seconds_taken(), text));
-    for (uint64_t i = 0; i < MIN(progress.bad, RECALLED_INPUTS); i++)
+    for (uint64_t i = 0; i < progress.recalled_count; i++)
         fprintf(out, "%s%s", i ? ", " : "; not ok: ", progress.recalled[i]);
-    if (progress.bad > RECALLED_INPUTS)
-        fprintf(out, " and %" PRIu64 " more", progress.bad - RECALLED_INPUTS);
+    if (progress.unrecalled)
+        fprintf(out, " and %" PRIu64 " more", progress.unrecalled);
 }
 
 bool summarise(void)

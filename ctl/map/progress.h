@@ -2,19 +2,20 @@
 #pragma once
 
 #include "cli/record.h"
+#include "map/input.h"
 
 /* Progress is shown if stderr is a terminal, and the list is not being typed on one. */
-void start_progress(void);
+void start_progress(bool inputs_are_blocks);
 
-void count_ok(void);
+void count_ok(const struct input *input);
 void count_skipped(void);
-void count_bad(const struct record *record, struct bytes input);
+void count_bad(const struct input *input, const struct record *record);
 
 /* Says something about an input, without counting it. */
-void remark_on(uint64_t line, struct bytes input, const char *remark);
+void remark_on(const struct input *input, const char *remark);
 
 /* Counts an input that map itself cancelled as it halted. It is not named. */
-void count_abandoned(void);
+void count_abandoned(const struct input *input);
 
 /* When progress should next be shown; TP_NEVER if there is none. */
 uint64_t progress_due(void);

@@ -21,6 +21,8 @@
 #define RECORD_START "{\"id\": "
 
 struct results {
+    const struct map_options *options;
+    json_t *command, *handler;
     const char *path;
     int fd;
     bool is_own_file; /* a regular file, and not also stdout or stderr */
@@ -55,8 +57,32 @@ static void note_earlier_ok(struct results *results, struct bytes input)
         free(fresh);
 } /* NOLINT(clang-analyzer-unix.Malloc): the tree has it */
 
-bool take_earlier_ok(struct results *results, struct bytes input)
+enum { HASH_TEXT_BYTES = 17, BLOCK_NAME_BYTES = 80 };
+
+/* FNV-1a, of 64 bits. It is to notice a changed input, and is no defence against a forged one. */
+static const char *hash_text(struct bytes block, char text[HASH_TEXT_BYTES])
 {
+    uint64_t hash = 0xcbf29ce484222325U;
+    for (size_t i = 0; i < block.length; i++)
+        hash = (hash ^ (unsigned char)block.at[i]) * 0x100000001b3U;
+    snprintf(text, HASH_TEXT_BYTES, "%016" PRIx64, hash);
+    return text;
+}
+
+/* What stands for a block among the earlier oks. Valid until the next call. */
+static struct bytes block_name(uint64_t offset, uint64_t length, const char *hash)
+{
+    static char name[BLOCK_NAME_BYTES];
+    snprintf(name, sizeof name, "%" PRIu64 " %" PRIu64 " %.20s", offset, length, hash);
+    return (struct bytes){name, strlen(name)};
+}
+
+bool take_earlier_ok(struct results *results, const struct item *item)
+{
+    char hash[HASH_TEXT_BYTES];
+    struct bytes input = item->text;
+    if (results->options->block_bytes && results->earlier_oks)
+        input = block_name(item->offset, input.length, hash_text(input, hash));
     struct earlier_ok **found =
         tfind(&(struct earlier_ok){.input = input}, &results->earlier_oks, compare_inputs);
     if (!found || (*found)->count == 0)
@@ -85,16 +111,57 @@ static json_t *json_base64(struct bytes bytes)
 
 enum line_kind { LINE_VALID, LINE_CUT, LINE_FOREIGN };
 
+/* As a user would type it. It lasts until exit. */
+static const char *describe_command(json_t *command, json_t *handler)
+{
+    struct buffer words = {0};
+    char *text = NULL;
+    size_t length, i;
+    json_t *word;
+    if (json_is_string(handler)) {
+        buffer_add_string(&words, "--handler");
+        buffer_add_string(&words, json_string_value(handler));
+    }
+    json_array_foreach (command, i, word)
+        buffer_add_string(&words, json_is_string(word) ? json_string_value(word) : "");
+    FILE *out = must(open_memstream(&text, &length));
+    print_words(out, bytes_of(words));
+    fclose(out);
+    buffer_free(&words);
+    return text;
+}
+
+static void require_same_command(const struct results *results, json_t *record)
+{
+    json_t *command = json_object_get(record, "command"), *handler = json_object_get(record, "handler");
+    if (!json_is_array(command) || results->options->forces ||
+        (json_equal(command, results->command) &&
+         (results->handler ? json_equal(handler, results->handler) : !handler)))
+        return;
+    complain("%s holds the results of another command", results->path);
+    fprintf(stderr, "       it was: %s\n       now:    %s\n", describe_command(command, handler),
+            describe_command(results->command, results->handler));
+    suggest("to skip what was ok all the same, add --force; to run everything, leave out --resume");
+    die(STATUS_MISUSE, "nothing has been run");
+}
+
 static enum line_kind read_record(struct results *results, json_t *record)
 {
-    const char *state, *encoded = NULL;
+    const char *state, *encoded = NULL, *hash;
+    json_int_t offset, length;
     struct bytes input;
     struct buffer decoded = {0};
-    bool is_valid = json_unpack(record, "{ss ss% s?s}", "state", &state, "input", &input.at, &input.length,
-                                "input_base64", &encoded) == 0 &&
-                    (!encoded || decode_base64(encoded, &decoded));
-    if (is_valid && strcmp(state, state_name(TP_OK)) == 0)
-        note_earlier_ok(results, encoded ? bytes_of(decoded) : input);
+    bool is_block = json_unpack(record, "{ss sI sI ss}", "state", &state, "offset", &offset, "length", &length,
+                                "hash", &hash) == 0;
+    bool is_valid = is_block || (json_unpack(record, "{ss ss% s?s}", "state", &state, "input", &input.at,
+                                             &input.length, "input_base64", &encoded) == 0 &&
+                                 (!encoded || decode_base64(encoded, &decoded)));
+    if (is_valid)
+        require_same_command(results, record);
+    if (is_valid && strcmp(state, state_name(TP_OK)) == 0 && is_block == (results->options->block_bytes != 0))
+        note_earlier_ok(results, is_block  ? block_name((uint64_t)offset, (uint64_t)length, hash)
+                                 : encoded ? bytes_of(decoded)
+                                           : input);
     buffer_free(&decoded);
     json_decref(record);
     return is_valid ? LINE_VALID : LINE_FOREIGN;
@@ -126,7 +193,7 @@ static enum line_kind read_line(struct results *results, const char *line, size_
     return is_cut_record(line + margin, length - margin, &error) ? LINE_CUT : LINE_FOREIGN;
 }
 
-/* Leaves the file ready for the next line. A record cut short only means that its input runs again. */
+/* If the file is open for writing, it is left ready for the next line. A record cut short only means that its input runs again. */
 static void read_earlier_results(struct results *results)
 {
     FILE *file = fopen(results->path, "re");
@@ -148,11 +215,10 @@ static void read_earlier_results(struct results *results)
             lacks_newline = line[length - 1] != '\n';
         }
     }
-    if (!file || !feof(file) || (valid_bytes < bytes && ftruncate(results->fd, valid_bytes) < 0))
+    if (!file || !feof(file) || (results->fd >= 0 && valid_bytes < bytes && ftruncate(results->fd, valid_bytes) < 0))
         die(STATUS_FAILED, "cannot resume from %s: %m", results->path);
     if (lacks_newline)
         buffer_add(&results->waiting, "\n", 1);
-    flush_results(results);
     free(line);
     fclose(file);
 }
@@ -197,11 +263,33 @@ static void start_afresh(const struct results *results, const struct stat *file)
     complain("what %s held is now in %s; --resume would have gone on from it", results->path, backup);
 }
 
-struct results *open_results(const char *path, bool resumes)
+static struct results *new_results(const struct map_options *options)
 {
-    struct results *results = must(calloc(1, sizeof *results));
+    struct results *results = must(malloc(sizeof *results));
+    *results = (struct results){.options = options,
+                                .command = json_array(),
+                                .handler = options->handler ? json_c_string(options->handler) : NULL,
+                                .path = options->results_path,
+                                .fd = -1};
+    for (char *const *word = options->words; word && *word; word++)
+        json_array_append_new(results->command, json_c_string(*word));
+    return results;
+}
+
+struct results *peek_results(const struct map_options *options)
+{
+    struct results *results = new_results(options);
+    if (access(results->path, F_OK) == 0)
+        read_earlier_results(results);
+    return results;
+}
+
+struct results *open_results(const struct map_options *options)
+{
+    struct results *results = new_results(options);
+    const char *path = results->path;
+    bool resumes = options->resumes;
     struct stat file;
-    results->path = path;
     /* A second descriptor for /dev/stdout would have its own offset, and overwrite the first. */
     int shared = stat(path, &file) < 0              ? -1
                  : is_open_as(STDOUT_FILENO, &file) ? STDOUT_FILENO
@@ -225,6 +313,7 @@ struct results *open_results(const char *path, bool resumes)
         read_earlier_results(results);
     else if (file.st_size > 0)
         start_afresh(results, &file);
+    flush_results(results);
     return results;
 }
 
@@ -234,17 +323,43 @@ static int add_json_bytes(const char *bytes, size_t length, void *buffer)
     return 0;
 }
 
-void add_result(struct results *results, const struct record *record, struct bytes input, const char *handler)
+static void set_item(const struct results *results, json_t *object, const struct item *item)
 {
-    json_t *object = record_json(record), *text = json_stringn(input.at, input.length);
-    if (handler)
-        json_object_set_new(object, "handler", json_c_string(handler));
-    json_object_set_new(object, "input", text ? text : json_text(input.at, input.length));
-    if (!text)
-        json_object_set_new(object, "input_base64", json_base64(input));
-    json_dump_callback(object, add_json_bytes, &results->waiting,
-                       results->is_own_file ? 0 : JSON_ENSURE_ASCII);
-    buffer_add(&results->waiting, "\n", 1);
+    char hash[HASH_TEXT_BYTES];
+    json_object_set_new(object, "id", json_integer((json_int_t)item->line));
+    if (results->options->block_bytes) {
+        json_object_update_new(object, must(json_pack("{sn sI sI ss}", "input", "offset", (json_int_t)item->offset,
+                                                      "length", (json_int_t)item->text.length, "hash",
+                                                      hash_text(item->text, hash))));
+        return;
+    }
+    json_t *text = json_stringn(item->text.at, item->text.length);
+    json_object_set_new(object, "input", text ? text : json_text(item->text.at, item->text.length));
+    if (text)
+        json_object_del(object, "input_base64");
+    else
+        json_object_set_new(object, "input_base64", json_base64(item->text));
+}
+
+void add_results(struct results *results, const struct input *input, const struct outcome *outcome)
+{
+    json_t *object = record_json(&outcome->record);
+    struct bytes tail = outcome->stderr_tail;
+    json_object_set(object, "command", results->command);
+    if (results->handler)
+        json_object_set(object, "handler", results->handler);
+    if (outcome->record.state != TP_OK)
+        json_object_set_new(object, "stderr_tail", json_text(tail.length ? tail.at : "", tail.length));
+    if (results->options->batch_size)
+        json_object_set_new(object, "batch", json_integer((json_int_t)input->line));
+    for (size_t i = 0; i < input->item_count; i++) {
+        set_item(results, object, &input->items[i]);
+        json_dump_callback(object, add_json_bytes, &results->waiting,
+                           results->is_own_file ? 0 : JSON_ENSURE_ASCII);
+        buffer_add(&results->waiting, "\n", 1);
+        /* In every result of a batch, its words would take room by the square of its size. */
+        json_array_clear(json_object_get(object, "argv"));
+    }
     json_decref(object);
 }
 
@@ -283,6 +398,8 @@ void close_results(struct results *results)
         complain("cannot write the results to %s: %m", results->path);
         halt_with_status(STATUS_FAILED);
     }
+    json_decref(results->command);
+    json_decref(results->handler);
     tdestroy(results->earlier_oks, free);
     buffer_free(&results->waiting);
     free(results);

@@ -2,18 +2,27 @@
 #pragma once
 
 #include "cli/record.h"
+#include "map/input.h"
+#include "map/map_options.h"
 
 struct results;
 
-/* Dies, with the file untouched, if using it would lose something. */
-struct results *open_results(const char *path, bool resumes);
+/* Dies, with the file untouched, if using it would lose something, or resume another command's work. */
+struct results *open_results(const struct map_options *options);
 
-/* Whether the input is to be skipped. Each earlier ok record skips one input with the same text. */
-bool take_earlier_ok(struct results *results, struct bytes input);
+/* As for --resume, but it only reads, and the file need not exist. The result is only for take_earlier_ok. */
+struct results *peek_results(const struct map_options *options);
 
-/* `handler` is NULL for a command. The line waits in memory. */
-void add_result(struct results *results, const struct record *record, struct bytes input,
-                const char *handler);
+/* Whether the item is to be skipped. Each earlier ok record skips one with the same text, or the same block. */
+bool take_earlier_ok(struct results *results, const struct item *item);
+
+struct outcome {
+    struct record record;
+    struct bytes stderr_tail;
+};
+
+/* A line for each of the input's items. They wait in memory. */
+void add_results(struct results *results, const struct input *input, const struct outcome *outcome);
 
 /* Writes the waiting lines. A failure is reported and halts map, and leaves no part of a line in a file. */
 void flush_results(struct results *results);

@@ -1,0 +1,164 @@
+#include "map/printer.h"
+
+#include "cli/report.h"
+#include "map/halt.h"
+#include "map/progress.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+enum {
+    BLOCK_BYTES = 65536,
+    BLOCKS_PER_TURN = 16, /* so that one busy input keeps no other waiting */
+};
+
+/* A reader that has gone did not want the rest, and nor did a caller that closed stderr. After any other
+ * error, output is missing that somebody did want. */
+static void note_error(struct printer *printer, enum stream stream, int error)
+{
+    printer->errors[stream] = error;
+    start_own_line();
+    if (error == EPIPE) {
+        halt_for_closed_output();
+    } else if (stream == STREAM_OUT || error != EBADF) {
+        printer->has_lost_some = true;
+        if (error != EINTR)
+            complain("cannot write the output: %s", strerror(error));
+        halt_with_status(STATUS_FAILED);
+    }
+}
+
+static void write_stream(struct printer *printer, enum stream stream, struct bytes bytes)
+{
+    int fd = stream == STREAM_OUT ? STDOUT_FILENO : STDERR_FILENO;
+    if (bytes.length == 0 || printer->errors[stream])
+        return;
+    hide_progress();
+    if (write_unless_overdue(fd, bytes) < bytes.length)
+        note_error(printer, stream, errno);
+    note_written(fd, bytes.at[bytes.length - 1]);
+}
+
+/* Output first, so that --resume never skips an input whose output was not written. */
+void flush_printer(struct printer *printer)
+{
+    write_stream(printer, STREAM_OUT, bytes_of(printer->waiting));
+    printer->waiting.length = 0;
+    if (printer->results && printer->has_lost_some)
+        drop_unflushed_results(printer->results);
+    else if (printer->results)
+        flush_results(printer->results);
+}
+
+void print_bytes(struct printer *printer, enum stream stream, struct bytes bytes)
+{
+    if (bytes.length == 0)
+        return;
+    if (stream == STREAM_ERR || printer->waiting.length + bytes.length > BLOCK_BYTES)
+        flush_printer(printer);
+    if (stream == STREAM_OUT && bytes.length < BLOCK_BYTES)
+        buffer_add(&printer->waiting, bytes.at, bytes.length);
+    else
+        write_stream(printer, stream, bytes);
+}
+
+static void add_tag(struct buffer *text, const struct input *input)
+{
+    for (size_t i = 0; i < input->item_count; i++) {
+        buffer_add(text, input->items[i].text.at, input->items[i].text.length);
+        buffer_add(text, i + 1 < input->item_count ? " " : "\t", 1);
+    }
+}
+
+void print_output(struct printer *printer, const struct input *input, enum stream stream, struct bytes bytes)
+{
+    static struct buffer tagged;
+    if (bytes.length && !printer->options->tags) {
+        print_bytes(printer, stream, bytes);
+        printer->is_mid_line[stream] = bytes.at[bytes.length - 1] != '\n';
+        return;
+    }
+    for (struct bytes part; bytes.length;) {
+        const char *end = memchr(bytes.at, '\n', MIN(bytes.length, BLOCK_BYTES));
+        bytes_take(&bytes, end ? (size_t)(end + 1 - bytes.at) : MIN(bytes.length, BLOCK_BYTES), &part);
+        if (!printer->is_mid_line[stream])
+            add_tag(&tagged, input);
+        buffer_add(&tagged, part.at, part.length);
+        printer->is_mid_line[stream] = !end;
+        if (tagged.length >= BLOCK_BYTES || bytes.length == 0) {
+            print_bytes(printer, stream, bytes_of(tagged));
+            tagged.length = 0;
+        }
+    }
+}
+
+void end_output(struct printer *printer, enum stream stream)
+{
+    const struct map_options *options = printer->options;
+    /* The outputs of ordered blocks are one stream, which need not be text. */
+    bool is_one_stream = options->block_bytes && options->keeps_order && stream == STREAM_OUT;
+    bool needs_whole_lines = options->handler ? !options->block_bytes : options->buffers_lines && !is_one_stream;
+    if (printer->is_mid_line[stream] && (options->tags || needs_whole_lines))
+        print_bytes(printer, stream, (struct bytes){"\n", 1});
+    printer->is_mid_line[stream] = false;
+}
+
+/* From where the last call stopped, up to `end` or the file's. */
+static bool print_part(struct printer *printer, struct input *input, enum stream stream, int spool, off_t end)
+{
+    static char block[BLOCK_BYTES];
+    off_t *at = &input->streams[stream].printed;
+    ssize_t length = 0;
+    while (*at < end && !printer->errors[stream] &&
+           (length = pread(spool, block, (size_t)MIN(end - *at, BLOCK_BYTES), *at)) > 0) {
+        print_output(printer, input, stream, (struct bytes){block, (size_t)length});
+        *at += length;
+    }
+    /* A stream that nobody wants must not hold its command up. */
+    if (printer->errors[stream])
+        *at = end;
+    return length >= 0;
+}
+
+bool print_spool(struct printer *printer, struct input *input, enum stream stream)
+{
+    int spool = open_spool(input->line, stream);
+    bool is_read = spool >= 0 && print_part(printer, input, stream, spool, INT64_MAX);
+    close_fd(&spool);
+    return is_read;
+}
+
+/* An unfinished line stays in the file, so its length costs no memory. */
+static bool follow_spool(struct printer *printer, struct input *input, enum stream stream, int spool)
+{
+    static char block[BLOCK_BYTES];
+    struct followed_stream *followed = &input->streams[stream];
+    off_t before = followed->printed, end = before;
+    ssize_t length = BLOCK_BYTES;
+    for (int i = 0; i < BLOCKS_PER_TURN && length == BLOCK_BYTES; i++) {
+        if ((length = pread(spool, block, sizeof block, followed->searched)) <= 0)
+            break;
+        const char *last = memrchr(block, '\n', (size_t)length);
+        end = last ? followed->searched + (last + 1 - block) : end;
+        followed->searched += length;
+    }
+    print_part(printer, input, stream, spool, end);
+    /* The hole frees the disk, and tells the worker how far map has come. */
+    if (end > before && end > STDERR_TAIL_BYTES)
+        fallocate(spool, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, end - STDERR_TAIL_BYTES);
+    return length == BLOCK_BYTES;
+}
+
+bool print_new_lines(struct printer *printer, struct input *input)
+{
+    bool has_more = false;
+    for (enum stream stream = 0; stream < STREAMS; stream++) {
+        int spool = open_spool(input->line, stream);
+        has_more |= spool >= 0 && follow_spool(printer, input, stream, spool);
+        close_fd(&spool);
+    }
+    return has_more;
+}
