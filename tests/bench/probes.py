@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from bulk import bulk
+from mapping import MAPPING_PROBES
 from rig import (
     SOURCES,
     Failure,
@@ -341,6 +342,7 @@ PROBES: dict[str, Probe] = {
     "xargs": lambda rig: true_for_each_line(rig.sized(COMMANDS), "xargs", "-P2", "-n1"),
     "map": map_true,
     "parallel": gnu_parallel,
+    **MAPPING_PROBES,
     "map-handler": map_handler,
     "10-mb-line": map_long_line(10),
     "100-mb-line": map_long_line(100),
