@@ -19,7 +19,7 @@ int print_commands(const struct work *work, struct source *source)
             continue;
         if (input->refusal) {
             fflush(stdout);
-            remark_on(input->line, text_of(input), input->refusal);
+            remark_on(input, input->refusal);
             status = STATUS_FAILED;
         } else {
             input->slot = slot = slot % slots + 1;

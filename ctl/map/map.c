@@ -45,7 +45,8 @@ int command_map(const struct arguments *arguments)
     work.template = work.command ? parse_template(options, work.reader->header) : NULL;
     work.uses_slot = work.template && has_slot_number(work.template);
     if (options->is_dry_run)
-        return print_commands(&work, open_source(&work, NULL, NULL));
+        return print_commands(&work, open_source(&work, options->resumes ? was_ok_earlier : NULL,
+                                                 options->resumes ? peek_results(options) : NULL));
 
     /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
     const struct map_pool *map_pool = open_map_pool(arguments, options->jobs);
