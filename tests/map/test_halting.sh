@@ -38,7 +38,7 @@ test_running_inputs_finish_or_are_cancelled() { in_both_pools running_inputs; }
 
 test_an_input_that_is_queued_in_a_busy_pool_does_not_start() {
     tpctl start -j 2
-    tpctl submit "${GATE[@]}" other
+    tpctl submit "${GATE[@]}" other >/dev/null
     await test -s other.started
     seq 9 >list
     tpctl map --halt 1 --results results sh -c '"$@"; exit 1' sh "${GATE[@]}" <list 2>err &

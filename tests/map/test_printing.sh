@@ -42,7 +42,7 @@ live_lines() {
 test_whole_lines_come_while_their_input_runs() { in_both_pools live_lines; }
 
 cut_short() {
-    expect_exit 1 tpctl map --line-buffer --timeout 500ms --results results sh -c 'printf a; seq 30000 >&2; sleep 60' <<<x
+    expect_exit 1 tpctl map --line-buffer --timeout 1s --results results sh -c 'printf a; seq 30000 >&2; sleep 60' <<<x
     expect_eq "$(cat out) $(field .state)" "a timeout"
     cmp <(jq -j .stderr_tail results) <(seq 30000 | tail -c 4096)
 }

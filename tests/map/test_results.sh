@@ -3,7 +3,8 @@
 # shellcheck disable=SC2016 source=tests/support/lib.sh
 source "$(dirname "$0")/../support/lib.sh"
 
-resume() { tpctl map -k --results results --resume "$@"; }
+# These tests tell what runs again by resuming with another command.
+resume() { tpctl map -k --results results --resume --force "$@"; }
 
 test_a_result_has_the_line_number_and_the_exact_input() {
     printf '\n"é"\n\n\xff\xfe\xfdx\n' | tpctl map -k --results results true
