@@ -15,7 +15,7 @@ test_colsep_splits_at_one_character() {
 }
 
 test_a_saved_sheet_gives_the_commands_of_a_clean_one() {
-    local text wanted="x 'a,1' \$'two\\n\\nlines'"$'\n'"x ' b' '5\"'"
+    local text wanted="x a,1 \$'two\\n\\nlines'"$'\n'"x ' b' '5\"'"
     for text in 'id,größe x\n"a,1","two\n\nlines"\n b,"5"""\n' \
         '\xef\xbb\xbf"id","größe x"\r\n"a,1","two\r\n\r\nlines"\r\n" b","5"""' \
         '\n,,\n ID , "GRÖßE X" ,,\n,,,\n"a,1","two\n\nlines",,\n\n"",""\n b,"5""",,\n,,,\n' \
