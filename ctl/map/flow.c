@@ -259,7 +259,8 @@ static void wind_down(struct flow *flow)
     struct input *input;
     if (flow->work->options->halt_after && flow->bad_count >= flow->work->options->halt_after)
         withdraw_unstarted(flow);
-    if (!flow->output->is_abandoning && (!flow->lets_tasks_finish || halting_signal() || flow->output->printer.errors[STREAM_OUT])) {
+    if (!flow->output->is_abandoning &&
+        (!flow->lets_tasks_finish || halting_signal() || flow->output->printer.errors[STREAM_OUT])) {
         flow->output->is_abandoning = true;
         /* In reverse order, or a worker freed by one cancel could start a task that is yet to be cancelled.
          */

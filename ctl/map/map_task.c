@@ -40,8 +40,8 @@ static bool spill(struct capture *capture, enum stream stream)
     return write_all(spool, capture->buffered[stream].at, length);
 }
 
-/* map punches out of the file what it has printed, so the first data shows how far it has come. Call this only
- * after a line's end, since map takes nothing less. */
+/* map punches out of the file what it has printed, so the first data shows how far it has come. Call this
+ * only after a line's end, since map takes nothing less. */
 static void await_printing(const struct capture *capture, int spool)
 {
     for (pid_t supervisor = getppid();; poll(NULL, 0, PACE_MS)) {
@@ -121,7 +121,8 @@ static int open_block(void *context)
     if (capture->request.stdin_from == STDIN_SPOOLED)
         return open_spooled_block(&capture->writer);
     int file = memfd_create("tpool-block", MFD_CLOEXEC);
-    if (file >= 0 && (!write_all(file, capture->block.at, capture->block.length) || lseek(file, 0, SEEK_SET) < 0))
+    if (file >= 0 &&
+        (!write_all(file, capture->block.at, capture->block.length) || lseek(file, 0, SEEK_SET) < 0))
         close_fd(&file);
     return file;
 }
@@ -139,7 +140,8 @@ static void run_request(struct capture *capture, const struct command *command, 
     if (request->most_bad && read_bad_count(&capture->writer) >= request->most_bad) {
         *ending = (struct ending){0};
         tp_task_end_as(capture->task, TP_DISCARDED, 0);
-    } else if (run_in_worker(capture->task, &run, ending) != TP_OK && request->most_bad && request->bad_weight) {
+    } else if (run_in_worker(capture->task, &run, ending) != TP_OK && request->most_bad &&
+               request->bad_weight) {
         add_to_bad_count(&capture->writer, request->bad_weight);
     }
 }

@@ -4,8 +4,8 @@
 #include "map/spool.h"
 #include "runner/in_worker.h"
 
-/* Input: a map_request, a block, then a packed command. `arg` points to the descriptor of the pool's directory, or
- * to -1. */
+/* Input: a map_request, a block, then a packed command. `arg` points to the descriptor of the pool's
+ * directory, or to -1. */
 #define MAP_HANDLER " map"
 int handle_map(tp_task *task, const void *in, size_t len, void *arg);
 

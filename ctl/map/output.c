@@ -59,7 +59,8 @@ static void print_command_output(struct output *output, struct input *input, con
         reply.is_spooled[STREAM_OUT] = reply.is_spooled[STREAM_ERR] = true;
     for (enum stream stream = 0; is_wanted && stream < STREAMS; stream++) {
         print_output(&output->printer, input, stream, reply.output[stream]);
-        if (reply.is_spooled[stream] && !print_spool(&output->printer, input, stream) && record->state == TP_OK) {
+        if (reply.is_spooled[stream] && !print_spool(&output->printer, input, stream) &&
+            record->state == TP_OK) {
             record->state = TP_FAILED;
             record->code = STATUS_FAILED;
             record->reason = "its output could not be read back from its temporary file";

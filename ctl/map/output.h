@@ -26,7 +26,8 @@ void forget_input(struct output *output, struct input *input);
 /* So much is waiting for its turn that no further input should start. */
 bool is_backed_up(const struct output *output);
 
-/* For --line-buffer: prints a running input's new lines, if it is its turn. True if there are more already. */
+/* For --line-buffer: prints a running input's new lines, if it is its turn. True if there are more already.
+ */
 bool follow_input(struct output *output, struct input *input);
 
 /* Drops the output of an attempt that is not the input's last. */

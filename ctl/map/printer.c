@@ -100,7 +100,8 @@ void end_output(struct printer *printer, enum stream stream)
     const struct map_options *options = printer->options;
     /* The outputs of ordered blocks are one stream, which need not be text. */
     bool is_one_stream = options->block_bytes && options->keeps_order && stream == STREAM_OUT;
-    bool needs_whole_lines = options->handler ? !options->block_bytes : options->buffers_lines && !is_one_stream;
+    bool needs_whole_lines =
+        options->handler ? !options->block_bytes : options->buffers_lines && !is_one_stream;
     if (printer->is_mid_line[stream] && (options->tags || needs_whole_lines))
         print_bytes(printer, stream, (struct bytes){"\n", 1});
     printer->is_mid_line[stream] = false;

@@ -25,7 +25,8 @@ void print_output(struct printer *printer, const struct input *input, enum strea
 bool print_spool(struct printer *printer, struct input *input, enum stream stream);
 void end_output(struct printer *printer, enum stream stream);
 
-/* Prints whole lines that a running input has added to its spool files. True if it left some for next time. */
+/* Prints whole lines that a running input has added to its spool files. True if it left some for next time.
+ */
 bool print_new_lines(struct printer *printer, struct input *input);
 
 /* Writes the output that is waiting, and then the results. */

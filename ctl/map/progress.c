@@ -59,8 +59,8 @@ static void name_input(char name[NAME_BYTES], const struct input *input)
 {
     struct bytes text = text_of(input);
     if (progress.inputs_are_blocks) {
-        snprintf(name, NAME_BYTES, "block %" PRIu64 " (%zu bytes at offset %" PRIu64 ")", input->line, text.length,
-                 input->items[0].offset);
+        snprintf(name, NAME_BYTES, "block %" PRIu64 " (%zu bytes at offset %" PRIu64 ")", input->line,
+                 text.length, input->items[0].offset);
         return;
     }
     char others[48] = "";

@@ -13,7 +13,8 @@ struct results *open_results(const struct map_options *options);
 /* As for --resume, but it only reads, and the file need not exist. The result is only for take_earlier_ok. */
 struct results *peek_results(const struct map_options *options);
 
-/* Whether the item is to be skipped. Each earlier ok record skips one with the same text, or the same block. */
+/* Whether the item is to be skipped. Each earlier ok record skips one with the same text, or the same block.
+ */
 bool take_earlier_ok(struct results *results, const struct item *item);
 
 struct outcome {

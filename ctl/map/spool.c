@@ -89,14 +89,17 @@ static int scratch_of(struct spool_writer *writer)
 
 static int create_named(struct spool_writer *writer, enum stream stream)
 {
-    return scratch_of(writer) < 0 ? -1 : open_named(writer->scratch, writer->id, stream, O_WRONLY | O_CREAT | O_TRUNC);
+    return scratch_of(writer) < 0
+               ? -1
+               : open_named(writer->scratch, writer->id, stream, O_WRONLY | O_CREAT | O_TRUNC);
 }
 
 bool spool_block(uint64_t line, struct bytes block)
 {
     if (named.scratch < 0)
         return false;
-    int file = open_named(named.scratch, (struct spool_id){named.owner, line}, BLOCK, O_WRONLY | O_CREAT | O_TRUNC);
+    int file =
+        open_named(named.scratch, (struct spool_id){named.owner, line}, BLOCK, O_WRONLY | O_CREAT | O_TRUNC);
     bool is_written = file >= 0 && write_all(file, block.at, block.length);
     close_fd(&file);
     if (!is_written)

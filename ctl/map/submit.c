@@ -13,10 +13,14 @@ static struct map_request request_for(const struct work *work, const struct inpu
         .spool_id = {work->owner, input->line},
         .limit_ms = options->limit_ms,
         .kills_leftovers = options->kills_leftovers,
-        .stdin_from = has_block_in_task ? STDIN_IN_TASK : input->is_block_spooled ? STDIN_SPOOLED : STDIN_NONE,
+        .stdin_from = has_block_in_task         ? STDIN_IN_TASK
+                      : input->is_block_spooled ? STDIN_SPOOLED
+                                                : STDIN_NONE,
         .block_bytes = has_block_in_task ? (uint32_t)text_of(input).length : 0,
         /* With -k, a command that waited for its turn to be printed would not run in parallel. */
-        .delivery = !options->buffers_lines ? DELIVER_AT_END : options->keeps_order ? DELIVER_LIVE : DELIVER_PACED,
+        .delivery = !options->buffers_lines ? DELIVER_AT_END
+                    : options->keeps_order  ? DELIVER_LIVE
+                                            : DELIVER_PACED,
         /* In a private pool no task of a map that may halt is ever queued behind another. */
         .most_bad = work->owner ? (uint32_t)options->halt_after : 0,
         .bad_weight = input->retries == options->retries ? (uint32_t)input->item_count : 0,
@@ -41,7 +45,8 @@ static int submit_command(tp_pool *pool, const struct work *work, struct input *
     int rc = tp_input_buffer(pool, length, &task, &input->task);
     if (rc < 0)
         return rc;
-    memcpy(mempcpy(mempcpy(task, &request, sizeof request), block.at, request.block_bytes), packed.at, packed.length);
+    memcpy(mempcpy(mempcpy(task, &request, sizeof request), block.at, request.block_bytes), packed.at,
+           packed.length);
     if ((rc = tp_submit_buffer(pool, work->handler, input->task, length, &options)) < 0)
         tp_release(pool, input->task);
     return rc;

@@ -120,8 +120,8 @@ static __attribute__((noinline)) pid_t fork_and_exec(struct launch *launch)
     return pid;
 }
 
-pid_t spawn_command(const struct command *command, int input, const int output[STREAMS], struct pool_terms terms,
-                    struct ending *ending)
+pid_t spawn_command(const struct command *command, int input, const int output[STREAMS],
+                    struct pool_terms terms, struct ending *ending)
 {
     struct launch launch = {
         .command = command,

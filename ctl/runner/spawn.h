@@ -24,10 +24,10 @@ struct pool_terms {
 /* A fork fails with EAGAIN at RLIMIT_NPROC or a cgroup's pids.max. Nothing tells when that has passed. */
 enum { FORK_AGAIN_MS = 100 };
 
-/* Its stdin is `input`, or for -1 /dev/null, and `output` its only other descriptors. Returns its pid, or a negative errno with
- * 126 or 127 and why in *ending. */
-pid_t spawn_command(const struct command *command, int input, const int output[STREAMS], struct pool_terms terms,
-                    struct ending *ending);
+/* Its stdin is `input`, or for -1 /dev/null, and `output` its only other descriptors. Returns its pid, or a
+ * negative errno with 126 or 127 and why in *ending. */
+pid_t spawn_command(const struct command *command, int input, const int output[STREAMS],
+                    struct pool_terms terms, struct ending *ending);
 
 /* Replaces this process with the command, as it is apart from that limit. If it cannot, it says why and
  * exits. */
