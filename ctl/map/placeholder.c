@@ -130,7 +130,7 @@ void refuse_placeholder(struct placeholder placeholder, struct bytes word, const
     suggest("%s; for the text {%.*s}, write {{%.*s}}",
             header->field_count == 1
                 ? "give --colsep the character between the fields, or remove any title above the header"
-                : "the first row that is not empty must be the header",
+                : "check the spelling, and that no title is above the header",
             length, word.at, length, word.at);
     die(STATUS_MISUSE, "{%.*s} names no field: the header on line %" PRIu64 " has %zu: %s", length, word.at,
         header->item.line, header->field_count, names);

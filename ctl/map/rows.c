@@ -15,11 +15,11 @@ struct rows {
     bool has_broken_off;
 
     /* The row being read. */
-    bool is_open;
+    bool is_open, has_bare_cr;
     uint64_t first_line;
     size_t count, bytes;
     struct buffer fields, first_text, clean_text;
-    char refusal[256];
+    char refusal[512];
 };
 
 static int is_never(unsigned char character)
@@ -28,9 +28,9 @@ static int is_never(unsigned char character)
     return false;
 }
 
-static int is_newline(unsigned char character)
+static int is_line_end(unsigned char character)
 {
-    return character == '\n';
+    return character == '\n' || character == '\r';
 }
 
 static bool awaits_header(const struct rows *rows)
@@ -48,8 +48,9 @@ static void add_field(void *bytes, size_t length, void *context)
 
 static void close_row(int terminator, void *context)
 {
-    (void)terminator;
-    ((struct rows *)context)->is_open = false;
+    struct rows *rows = context;
+    rows->is_open = false;
+    rows->has_bare_cr |= terminator == '\r';
 }
 
 /* libcsv drops the spaces around a field unless it is told that there are none. Only names may lose them. */
@@ -58,7 +59,7 @@ static void reset_parser(struct rows *rows)
     csv_free(&rows->parser);
     csv_init(&rows->parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
     csv_set_delim(&rows->parser, (unsigned char)*rows->options->column_separator);
-    csv_set_term_func(&rows->parser, rows->options->separator ? is_newline : is_never);
+    csv_set_term_func(&rows->parser, rows->options->separator ? is_line_end : is_never);
     csv_set_space_func(&rows->parser, awaits_header(rows) ? NULL : is_never);
     csv_set_blk_size(&rows->parser, 65536);
 }
@@ -80,7 +81,10 @@ static const char *parse_csv(struct rows *rows, struct bytes text)
     struct csv_parser *parser = &rows->parser;
     if ((rows->bytes += text.length + 1) > LONGEST_ROW_BYTES)
         return "a quote in this row is not closed within 8 MiB";
-    if (csv_parse(parser, text.at, text.length, add_field, close_row, rows) < text.length)
+    size_t parsed = csv_parse(parser, text.at, text.length, add_field, close_row, rows);
+    if (rows->has_bare_cr)
+        return "it has a CR outside quotes, though other lines end in LF (tr '\\r' '\\n' mends that)";
+    if (parsed < text.length)
         return csv_error(parser) != CSV_EPARSE ? csv_strerror(csv_error(parser))
                                                : "a quote is out of place or unclosed (CSV quotes a whole "
                                                  "field, and doubles a quote in it)";
@@ -179,9 +183,10 @@ static const char *compare_with_header(struct rows *rows, struct bytes text)
 static void refuse_row(struct rows *rows, struct reading *reading, const char *fault)
 {
     if (awaits_header(rows)) {
-        suggest(
-            "the first row must name the fields; if another character separates them, give it to --colsep");
-        die(STATUS_MISUSE, "line %" PRIu64 " is no header: %s", rows->first_line, fault);
+        if (!rows->has_bare_cr)
+            suggest("the first row must name the fields; if another character separates them, give it to "
+                    "--colsep");
+        die(STATUS_MISUSE, "cannot read the header on line %" PRIu64 ": %s", rows->first_line, fault);
     }
     if (reading->item.line > rows->first_line) {
         snprintf(rows->refusal, sizeof rows->refusal,
@@ -203,6 +208,7 @@ bool add_line_to_row(struct rows *rows, struct reading *reading)
     const char *fault = reading->refusal;
     if (!rows->is_open) {
         rows->is_open = true;
+        rows->has_bare_cr = false;
         rows->first_line = reading->item.line;
         rows->count = rows->bytes = rows->fields.length = rows->first_text.length = 0;
         buffer_add(&rows->first_text, text.at, text.length);

@@ -50,7 +50,9 @@ test_an_ambiguous_header_runs_nothing() {
     expect_exit 2 sheet 'id,file,ID\n1,a,2\n' --csv --header x {id}
     expect_in err 'both field 1 and field 3 of the header on line 1'
     expect_exit 2 sheet '"id";"file"\n1;a\n' --csv --header x {id}
-    expect_in err 'line 1 is no header'
+    expect_in err 'cannot read the header on line 1: a quote'
+    expect_exit 2 sheet 'id,file\r1,"a\nb"\r' --csv --header x {id}
+    expect_in err 'a CR outside quotes'
     expect_exit 2 sheet 'id,file\n1,a\n' --csv --header x {3}
     expect_in err '"id", "file"'
     expect_exit 1 sheet 'My samples,\nid,file\n1,a\n' --csv --header x
