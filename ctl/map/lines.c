@@ -108,7 +108,7 @@ bool read_lines(struct lines *lines)
 static bool take_piece(struct lines *lines, struct bytes *piece, bool *is_whole)
 {
     size_t ahead = bytes_ahead(lines);
-    if (ahead == 0)
+    if (!lines->buffer.at || ahead == 0)
         return false;
     const char *start = lines->buffer.at + lines->taken;
     const char *end = memchr(start + lines->searched, lines->separator, ahead - lines->searched);

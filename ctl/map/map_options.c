@@ -79,10 +79,8 @@ static bool is_other_list_mark(const char *word)
 /* Cuts the operands at each ":::", into CMD and the lists. */
 static void split_operands(const struct arguments *arguments, struct map_options *options)
 {
-    static struct argument_list *lists;
-    static char **words;
-    lists = must(calloc(arguments->operand_count + 1, sizeof *lists));
-    words = must(calloc(arguments->operand_count + 1, sizeof *words));
+    struct argument_list *lists = must(calloc(arguments->operand_count + 1, sizeof *lists));
+    char **words = must(calloc(arguments->operand_count + 1, sizeof *words));
     for (size_t i = 0; i < arguments->operand_count; i++) {
         char *word = arguments->operands[i];
         if (!options->placeholder && is_other_list_mark(word))
@@ -99,6 +97,8 @@ static void split_operands(const struct arguments *arguments, struct map_options
     }
     options->lists = lists;
     options->words = words[0] ? words : NULL;
+    if (!options->words)
+        free(words);
 }
 
 static uint64_t positive_option(const struct arguments *arguments, const char *name, const char *shown,

@@ -73,7 +73,7 @@ static bool looks_like_name(const char *word, const struct reading *header)
 static struct placeholder read_word(char *word, const struct map_options *options,
                                     const struct reading *header)
 {
-    struct placeholder placeholder = {PLAIN_TEXT};
+    struct placeholder placeholder = {.kind = PLAIN_TEXT};
     uint64_t number;
     if (strcmp(word, "#") == 0 || strcmp(word, "%") == 0)
         return (struct placeholder){.kind = *word == '#' ? LINE_NUMBER : SLOT_NUMBER};

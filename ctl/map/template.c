@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -28,15 +29,12 @@ struct template
 {
     const struct map_options *options;
     const struct reading *header;
-    struct buffer pieces;
+    struct piece *pieces;
+    size_t piece_count;
     size_t input_count; /* how many pieces are THE_INPUT */
     bool has_placeholder, has_slot_number;
     size_t most_bytes, longest_word, room_for_items;
 };
-
-#define FOR_EACH_PIECE(piece, template)                                   \
-    for (const struct piece *piece = (const void *)(template)->pieces.at; \
-         (const char *)piece < (template)->pieces.at + (template)->pieces.length; piece++)
 
 size_t longest_argument(void)
 {
@@ -48,7 +46,8 @@ static void add_piece(struct template *template, struct piece piece)
     template->has_placeholder |= piece.placeholder.kind != PLAIN_TEXT;
     template->has_slot_number |= piece.placeholder.kind == SLOT_NUMBER;
     template->input_count += piece.placeholder.kind == THE_INPUT;
-    buffer_add(&template->pieces, &piece, sizeof piece);
+    template->pieces = must(reallocarray(template->pieces, template->piece_count + 1, sizeof piece));
+    template->pieces[template->piece_count++] = piece;
 }
 
 static void add_text(struct template *template, const char *from, const char *to)
@@ -131,8 +130,8 @@ static size_t measure_room_for_items(const struct template *template)
         taken += strlen(*word) + 1 + sizeof *word;
     for (char **variable = environ; variable && *variable; variable++)
         taken += strlen(*variable) + 1 + sizeof *variable;
-    FOR_EACH_PIECE (piece, template)
-        taken += piece->placeholder.kind == PLAIN_TEXT ? 0 : NUMBER_BYTES;
+    for (size_t i = 0; i < template->piece_count; i++)
+        taken += template->pieces[i].placeholder.kind == PLAIN_TEXT ? 0 : NUMBER_BYTES;
     return template->most_bytes - MIN(taken, template->most_bytes);
 }
 
@@ -246,7 +245,8 @@ static void fill(struct filling *filling)
 {
     const struct template *template = filling->template;
     filling->words->length = 0;
-    FOR_EACH_PIECE (piece, template) {
+    for (const struct piece *piece = template->pieces; piece < template->pieces + template->piece_count;
+         piece++) {
         struct placeholder is = piece->placeholder;
         if (is.kind == PLAIN_TEXT)
             put(filling, piece->text);

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # How -n gathers inputs, and where --pipe cuts its blocks.
-# shellcheck disable=SC2016 source=tests/support/lib.sh
+# shellcheck disable=SC2016,SC2094 source=tests/support/lib.sh
 source "$(dirname "$0")/../support/lib.sh"
 
 test_inputs_are_appended_or_replace_a_word() {

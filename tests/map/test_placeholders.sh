@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Making a command: placeholders, argument lists, the guard on a shell's script, and --dry-run.
-# shellcheck disable=SC2016,SC1083 source=tests/support/lib.sh
+# shellcheck disable=SC2016,SC2094,SC1083 source=tests/support/lib.sh
 source "$(dirname "$0")/../support/lib.sh"
 
 commands() { tpctl map --dry-run "$@"; }
