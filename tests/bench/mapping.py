@@ -49,14 +49,16 @@ def batches(rig: Rig, *command: Word) -> Figures:
 
 def blocks(rig: Rig, *command: Word) -> Figures:
     mb = rig.sized(PIPED_MB)
-    seconds, counts = timed(rig, (b"x" * 99 + b"\n") * LINES_PER_MB, mb, *command, "-j2", "--pipe", "wc", "-l")
+    one_mb = (b"x" * 99 + b"\n") * LINES_PER_MB
+    seconds, counts = timed(rig, one_mb, mb, *command, "-j2", "--pipe", "wc", "-l")
     if sum(map(int, counts.split())) != mb * LINES_PER_MB:
         raise Failure("the blocks do not add up to the input's lines")
     return {"mb_per_s": mb / seconds}
 
 
 def parallel_blocks(rig: Rig) -> Figures:
-    return blocks(rig, f"PARALLEL_HOME={rig.scratch}", "PARALLEL_SHELL=/bin/sh", installed("parallel"), "--plain")
+    variables = f"PARALLEL_HOME={rig.scratch}", "PARALLEL_SHELL=/bin/sh"
+    return blocks(rig, *variables, installed("parallel"), "--plain")
 
 
 MAPPING_PROBES: dict[str, Callable[[Rig], Figures]] = {

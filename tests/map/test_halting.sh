@@ -42,14 +42,14 @@ test_an_input_that_is_queued_in_a_busy_pool_does_not_start() {
     await test -s other.started
     seq 9 >list
     tpctl map --halt 1 --results results sh -c '"$@"; exit 1' sh "${GATE[@]}" <list 2>err &
-    local map=$! status=0
+    local pid=$! status=0
     await status_is '.queued == 1 and .active == 2'
     # With map stopped, only the worker can know that the second input must not start.
-    kill -STOP $map
+    kill -STOP $pid
     touch 1
     await status_is '.queued == 0 and .active == 1'
-    kill -CONT $map
-    wait $map || status=$?
+    kill -CONT $pid
+    wait $pid || status=$?
     expect_eq "$status $(field .input) $(echo ?.started)" "1 1 1.started"
 }
 

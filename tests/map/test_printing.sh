@@ -73,12 +73,15 @@ test_a_command_waits_for_a_reader_that_has_stalled() {
 blocks() {
     { seq 30000 && head -c 5000000 /dev/urandom | tr -d '\n' && printf '\n\r\n\n\0end'; } >data
     for mode in --keep-order --line-buffer; do
-        tpctl map --pipe --block 50K -k "$mode" cat <data | cmp - <(cat data)
+        tpctl map --pipe --block 50K -k "$mode" cat <data >out
+        cmp out data
     done
-    tpctl map --pipe -k --module "$MODULES/handlers.so" --handler echo <data | cmp - <(cat data)
+    tpctl map --pipe -k --module "$MODULES/handlers.so" --handler echo <data >out
+    cmp out data
     expect_exit 0 tpctl map --pipe true <data
     expect_eq "$(cat out err)" ""
-    tpctl map --pipe -k --retries 1 sh -c 'cat; ! mkdir "$1" 2>/dev/null' sh '{#}' <data | cmp - <(cat data)
+    tpctl map --pipe -k --retries 1 sh -c 'cat; ! mkdir "$1" 2>/dev/null' sh '{#}' <data >out
+    cmp out data
 }
 test_a_block_is_its_commands_stdin() { in_both_pools blocks; }
 
