@@ -60,17 +60,19 @@ bool tp_is_stranded(struct tp_shm *shm, uint32_t index, uint64_t word)
 bool tp_slot_withdraw(struct tp_shm *shm, uint32_t index, uint64_t word, enum tp_outcome outcome)
 {
     uint32_t submitter = tp_word_owner(word);
-    bool detached = word & TP_WORD_DETACHED;
+    bool detached = word & TP_WORD_DETACHED, is_queued = tp_word_phase(word) == TP_PHASE_QUEUED;
     uint64_t position = tp_ring_position(shm, word);
     /* If the caller dies, recovery finds the slot there. It frees a detached task, which the caller then
      * holds, and wakes the waiter of any other. */
     tp_regions_add(&tp_own_client(shm)->regions, index);
     uint64_t next =
         detached ? tp_word(TP_PHASE_HELD, shm->client, 0, 0) : tp_word_moved(word, TP_PHASE_ENDED, outcome);
-    tp_ring_begin_hole(shm);
+    if (is_queued)
+        tp_ring_begin_hole(shm);
     TP_FAULT_POINT("withdraw.before_end");
     bool has_ended = tp_slot_cas_counting(shm, index, &word, next, outcome);
-    tp_ring_end_hole(shm, position);
+    if (is_queued)
+        tp_ring_end_hole(shm, position);
     if (!has_ended)
         return false;
     TP_FAULT_POINT("withdraw.ended");
