@@ -12,6 +12,7 @@ enum { REASON_BYTES = 512 };
 /* How a command ended. The reason is empty unless the code alone would mislead. */
 struct ending {
     int code, signal;
+    uint64_t cpu_ms, max_rss_bytes; /* of its whole tree, and of the largest process in that */
     char reason[REASON_BYTES];
 };
 
