@@ -1,9 +1,11 @@
-/* Each kind of option has a function to read it, to pack it, to take it out of a message, and for JSON. */
+/* Each kind of option has a function to read it, to pack it, and to take it out of a message. */
 #include "cli/job_options.h"
 
 #include "cli/ids.h"
 #include "cli/report.h"
+#include "cli/when.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +13,38 @@ static job_count read_count(const struct arguments *arguments, const char *name,
 {
     return count_option(arguments, name, most, 0);
 }
+
+static job_positive read_positive(const struct arguments *arguments, const char *name, uint64_t most)
+{
+    if (count_option(arguments, name, most, 1) == 0)
+        die(STATUS_MISUSE, "--%s must be at least 1", name);
+    return read_count(arguments, name, most);
+}
+
+static job_level read_level(const struct arguments *arguments, const char *name, uint64_t most)
+{
+    const char *value = option(arguments, name);
+    uint64_t size;
+    if (!value)
+        return 0;
+    if (!parse_count(value + (*value == '-' || *value == '+'), &size) || size > most)
+        die(STATUS_MISUSE, "--%s needs a whole number from -%" PRIu64 " to %" PRIu64 ", not \"%.200s\"", name,
+            most, most, value);
+    return *value == '-' ? -(int64_t)size : (int64_t)size;
+}
+
+static job_size read_size(const struct arguments *arguments, const char *name)
+{
+    const char *value = option(arguments, name);
+    uint64_t size = value ? size_value((struct given_option){name, value}) : 0;
+    if (value && size == 0 && strcmp(value, "none") != 0)
+        die(STATUS_MISUSE, "--%s must be at least 1 byte, or none", name);
+    return size;
+}
+
+#define read_size(arguments, name, most) read_size(arguments, name)
+#define read_time(arguments, name, most) time_option(arguments, name)
+#define read_needs(arguments, name, most) needs_option(arguments, name)
 
 static job_duration read_duration(const struct arguments *arguments, const char *name, uint64_t most)
 {
@@ -55,7 +89,7 @@ const struct job_options *read_job_options(const struct arguments *arguments)
 {
     static struct job_options options;
 #define READ(field, option, value, kind, most, ...) options.field = read_##kind(arguments, option, most);
-    JOB_OPTIONS(READ, READ)
+    JOB_OPTIONS(READ)
     return &options;
 }
 
@@ -96,6 +130,25 @@ static bool take_name(struct bytes *rest, uint64_t most, job_name *name)
     return bytes_are_strings(text);
 }
 
+static bool take_level(struct bytes *rest, int64_t most, job_level *level)
+{
+    return bytes_take_copy(rest, level, sizeof *level) && *level <= most && *level >= -most;
+}
+
+static bool take_needs(struct bytes *rest, uint64_t most, job_needs *needs)
+{
+    struct amounts amounts;
+    return take_name(rest, most, needs) && parse_needs(*needs, 0, &amounts);
+}
+
+#define pack_level(level, out) pack_count((uint64_t)(level), out)
+#define pack_time pack_level
+#define take_time take_level
+#define pack_needs pack_name
+#define pack_positive pack_count
+#define take_positive take_count
+#define pack_size pack_count
+#define take_size take_count
 #define pack_duration pack_count
 #define take_duration take_count
 #define pack_flag pack_count
@@ -104,24 +157,11 @@ static bool take_name(struct bytes *rest, uint64_t most, job_name *name)
 void pack_job_options(const struct job_options *options, struct buffer *out)
 {
 #define PACK(field, option, value, kind, ...) pack_##kind(options->field, out);
-    JOB_OPTIONS(PACK, PACK)
+    JOB_OPTIONS(PACK)
 }
 
 bool take_job_options(struct bytes *rest, struct job_options *options)
 {
 #define TAKE(field, option, value, kind, most, ...) take_##kind(rest, most, &options->field) &&
-    return JOB_OPTIONS(TAKE, TAKE) true;
-}
-
-#define json_for_count(count) json_integer((json_int_t)(count))
-#define json_for_duration json_for_count
-#define json_for_flag json_boolean
-#define json_for_name json_c_string
-
-void add_job_options_json(const struct job_options *options, json_t *object)
-{
-#define ADD(field, option, value, kind, most, is_shown, help) \
-    if (is_shown && json_object_set_new(object, #field, json_for_##kind(options->field)) < 0) \
-        must(NULL);
-    JOB_OPTIONS(ADD, NOTHING)
+    return JOB_OPTIONS(TAKE) true;
 }

@@ -16,7 +16,7 @@
 #include <tpool.h>
 #include <unistd.h>
 
-enum { MOST_OPTIONS = 32, FIRST_LONG_CODE = 256 };
+enum { MOST_OPTIONS = 40, FIRST_LONG_CODE = 256 };
 
 static const struct option_spec common_options[] = {
     {"pool", 'p', "NAME", "the pool (default: $TPOOL_NAME, else \"default\")"},

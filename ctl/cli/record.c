@@ -1,5 +1,6 @@
 #include "cli/record.h"
 
+#include "cli/ids.h"
 #include "cli/report.h"
 
 #include <string.h>
@@ -15,6 +16,52 @@ static json_t *json_time(int64_t ms)
 {
     char text[TIME_TEXT_BYTES];
     return ms ? json_string(format_time(ms, text)) : json_null();
+}
+
+static json_t *json_ids(struct bytes ids)
+{
+    json_t *array = json_array();
+    FOR_EACH_ID (id, ids)
+        json_array_append_new(array, json_integer((json_int_t)id));
+    return array;
+}
+
+static json_t *json_needs(const char *needs)
+{
+    struct amounts amounts;
+    json_t *object = json_object();
+    parse_needs(needs, 0, &amounts);
+    for (size_t i = 0; i < amounts.count; i++)
+        json_object_set_new(object, amounts.at[i].name, json_integer((json_int_t)amounts.at[i].value));
+    return object;
+}
+
+static json_t *json_gpus(const char *list)
+{
+    json_t *array = list ? json_array() : json_null();
+    for (size_t length; list && *list; list += length + (list[length] == ','))
+        json_array_append_new(array, json_text(list, length = strcspn(list, ",")));
+    return array;
+}
+
+static json_t *scheduling_json(const struct record *record)
+{
+    const struct job_options *options = &record->options;
+    /* clang-format off */
+    return must(json_pack("{sI sI so so so so sI so so so so so}",
+        "priority", (json_int_t)options->priority,
+        "slots", (json_int_t)(options->slots ? options->slots : 1),
+        "needs", json_needs(options->needs),
+        "gpus", json_gpus(record->gpus),
+        "not_before", json_time(options->not_before),
+        "timeout_ms", options->timeout_ms ? json_integer((json_int_t)options->timeout_ms) : json_null(),
+        "retries", (json_int_t)options->retries,
+        "after", json_ids(options->after),
+        "after_any", json_ids(options->after_any),
+        "waiting_for", json_c_string(record->waiting_for),
+        "cpu_ms", record->cpu_ms < 0 ? json_null() : json_integer(record->cpu_ms),
+        "max_rss_bytes", record->max_rss_bytes < 0 ? json_null() : json_integer(record->max_rss_bytes)));
+    /* clang-format on */
 }
 
 json_t *record_json(const struct record *record)
@@ -33,14 +80,16 @@ json_t *record_json(const struct record *record)
         "reason", json_c_string(record->reason),
         "argv", argv,
         "cwd", json_c_string(record->cwd)));
-    add_job_options_json(&record->options, object);
-    json_object_update_new(object, must(json_pack("{sI sb so so so}",
+    json_object_update_new(object, must(json_pack("{so sI sb so so so}",
+        "label", json_c_string(record->options.label),
         "attempts", (json_int_t)record->attempts,
         "caller_ran", record->caller_ran,
         "submitted", json_time(record->submitted_ms),
         "started", json_time(record->started_ms),
         "ended", json_time(record->ended_ms))));
     /* clang-format on */
+    if (record->is_job)
+        json_object_update_new(object, scheduling_json(record));
     return object;
 }
 

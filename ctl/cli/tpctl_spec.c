@@ -19,11 +19,22 @@
 #define OPTION_FOR_BYTES(name, help) {name, 0, "SIZE", help},
 #define OPTION_FOR_POLICY(name, help) {name, 0, "POLICY", help},
 #define OPTION_FOR_FLAG(name, help) {name, 0, NULL, help}, {"no-" name, 0, NULL, "it does not (the default)"},
-#define JOB_OPTION(field, name, value, kind, most, is_shown, help) {name, 0, value, help},
+#define JOB_OPTION(field, name, value, kind, most, help) {name, 0, value, help},
 
-static const struct option_spec settings[] = {{"jobs", 'j', "N", "core and max at once"},
-                                              TP_SETTINGS(SETTING_OPTION, NOTHING){0}};
-static const struct option_spec job_options[] = {JOB_OPTIONS(JOB_OPTION, JOB_OPTION){0}};
+#define START_OPTION {"start", 0, NULL, "start the pool if need be, with the settings that it last had"}
+
+static const struct option_spec settings[] = {
+    {"jobs", 'j', "N", "core and max at once"},
+    TP_SETTINGS(SETTING_OPTION, NOTHING){"resource", 0, "NAME=AMOUNT",
+                                         "it has that much of something for --needs; may be repeated"},
+    {"gpus", 0, "ID,...", "the GPUs that it hands out, or none"},
+    {0}};
+static const struct option_spec job_options[] = {JOB_OPTIONS(JOB_OPTION) START_OPTION, {0}};
+static const struct option_spec turn_options[] = {TURN_OPTIONS(JOB_OPTION) START_OPTION, {0}};
+static const struct option_spec job_choices[] = {
+    {"label", 0, "L", "the jobs with this label; may be repeated"},
+    {"state", 0, "S,...", "the jobs in these states; bad is every outcome but ok"},
+    {0}};
 
 static const struct command_spec commands[] = {
     {.name = "start",
@@ -39,6 +50,7 @@ static const struct command_spec commands[] = {
                          {"preload", 0, NULL, "run the modules' inits once, and fork workers from that"},
                          {"no-preload", 0, NULL, "run them in each worker (the default)"},
                          {"fresh", 0, NULL, "forget the last pool's settings and modules"},
+                         {"restore", 0, NULL, "use them even if that pool was stopped with nothing left to do"},
                          {"prestart", 0, NULL, "start the core workers now"},
                          {"paused", 0, NULL, "hold the queue until `tpctl resume`"},
                          {"foreground", 0, NULL, "be the supervisor, until the pool ends"})}},
@@ -93,9 +105,8 @@ static const struct command_spec commands[] = {
      .operands = "",
      .summary = "List jobs by id",
      .example = "tpctl list --state bad",
-     .options = {OPTIONS({"state", 0, "S,...", "only these states; bad is every outcome but ok"},
-                         {"label", 0, "L", "only the jobs with this label; may be repeated"},
-                         {"json", 0, NULL, "print a JSON array"})},
+     .options = {job_choices, OPTIONS({"last", 0, "N", "only the N newest of those"},
+{"json", 0, NULL, "print a JSON array"})},
      .helper = JOBS_HELPER},
     {.name = "logs",
      .operands = "ID",
@@ -111,20 +122,31 @@ static const struct command_spec commands[] = {
      .summary = "Remove queued jobs and interrupt running ones",
      .example = "tpctl cancel 42 43",
      .rule = ANY_OPERANDS,
-     .options = {OPTIONS({"label", 0, "L", "the jobs with this label; may be repeated"})},
+     .options = {job_choices},
+     .helper = JOBS_HELPER},
+    {.name = "edit",
+     .operands = "[ID...]",
+     .summary = "Change jobs that have not started, and print their ids",
+     .example = "tpctl edit --priority 5 --label sweep",
+     .rule = ANY_OPERANDS,
+     .options = {OPTIONS({"priority", 0, "N", "-1000 to 1000: higher starts first"},
+                         {"at", 0, "WHEN", "not before +DUR, HH:MM or YYYY-MM-DD HH:MM; +0 is now"},
+                         {"timeout", 0, "DUR", "time limit, counted from the job's start; 0 is none"}),
+                 job_choices},
      .helper = JOBS_HELPER},
     {.name = "retry",
      .operands = "[ID...]",
      .summary = "Queue ended jobs again, under their ids",
      .example = "tpctl retry --bad",
      .rule = ANY_OPERANDS,
-     .options = {OPTIONS({"bad", 0, NULL, "every job that is not ok, except those ended by `tpctl cancel`"})},
+     .options = {OPTIONS({"bad", 0, NULL, "every job that is not ok, except those ended by `tpctl cancel`"}), job_choices},
      .helper = JOBS_HELPER},
     {.name = "clean",
-     .operands = "",
+     .operands = "[ID...]",
      .summary = "Forget ended jobs and their logs",
      .example = "tpctl clean --older-than 7d",
-     .options = {OPTIONS({"older-than", 0, "DUR", "only those that ended this long ago"})},
+     .rule = ANY_OPERANDS,
+     .options = {OPTIONS({"older-than", 0, "DUR", "only those that ended this long ago"}), job_choices},
      .helper = JOBS_HELPER},
     {.name = "call",
      .operands = "HANDLER",
@@ -138,7 +160,7 @@ static const struct command_spec commands[] = {
      .example = "make -j32 CC=\"tpctl run cc\"",
      .rule = COMMAND_OPERANDS,
      .options = {OPTIONS({"timeout", 0, "DUR", "time limit, counted from the command's start"},
-                         {"kill-leftovers", 0, NULL, KILL_LEFTOVERS_HELP})},
+                         {"kill-leftovers", 0, NULL, KILL_LEFTOVERS_HELP}), turn_options},
      .own_failure_status = STATUS_RUN_FAILED},
     {.name = "map",
      .operands = "[CMD...]",

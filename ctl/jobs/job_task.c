@@ -61,7 +61,7 @@ int handle_job(tp_task *task, const void *in, size_t len, void *arg)
     if (claim(task, info) < 0)
         return fail_to_start(task, tp_interrupted(task) ? "" : tp_last_error());
     TP_FAULT_POINT("job.claimed");
-    if (!submission_unpack(bytes_of(keeper.body), &job))
+    if (!submission_unpack((struct bytes){keeper.body.at + 2, keeper.body.length - 2}, &job))
         return fail_to_start(task, "the keeper's reply is malformed");
     struct job_logs logs;
     struct run run = logged_run(&logs, keeper.dir, info.tag, (uint32_t)keeper.reply.number, &job);

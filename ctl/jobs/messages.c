@@ -1,5 +1,7 @@
-/* The packed form of a submission. */
+/* The packed form of a submission and of a grant. */
 #include "jobs/messages.h"
+
+#include <string.h>
 
 void submission_pack(const struct submission *submission, struct buffer *out)
 {
@@ -15,4 +17,17 @@ bool submission_unpack(struct bytes packed, struct submission *submission)
         return false;
     submission->runs_here = runs_here;
     return take_job_options(&packed, &submission->options) && command_unpack(packed, &submission->command);
+}
+
+bool grant_unpack(const struct keeper_link *link, struct grant *grant)
+{
+    struct bytes rest = bytes_of(link->body), gpus;
+    char has_gpus;
+    *grant = (struct grant){.job = link->reply.job, .attempt = (uint32_t)link->reply.number};
+    if (!grant->job || is_run(grant->job))
+        return true;
+    if (!bytes_take_copy(&rest, &has_gpus, 1) || !bytes_take(&rest, strnlen(rest.at, rest.length) + 1, &gpus))
+        return false;
+    grant->gpus = has_gpus ? gpus.at : NULL;
+    return submission_unpack(rest, &grant->submission);
 }

@@ -101,6 +101,8 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
 static int claim(struct keeper_head request, struct keeper_head *answer, struct buffer *packed)
 {
     struct job job = {0};
+    buffer_add(packed, "\0", 2);
+    answer->job = request.job;
     store_begin();
     /* A claim may wait in the socket until its task has ended, and the job's next task has the same slot. */
     bool is_its_task = store_read_job(request.job, &job) && job.slot == (int64_t)request.number &&

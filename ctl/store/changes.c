@@ -26,7 +26,7 @@ static void line_up_dependant(uint64_t needed, enum tp_outcome outcome, uint64_t
 static void write_end(uint64_t id, enum tp_outcome outcome, int code, int signal, const char *reason)
 {
     SQL("UPDATE jobs SET state = ?, code = ?, signal = ?, reason = ?, ended = ?, slot = NULL, claim = NULL,"
-        " ready_at = NULL WHERE id = ?",
+        " waits_for = NULL WHERE id = ?",
         SQL_INT(outcome), SQL_INT(code), SQL_INT(signal), sql_string(reason), SQL_INT(unix_ms()),
         SQL_INT(id));
     announce_after_commit(id, outcome);
@@ -45,7 +45,7 @@ static void cancel_for_need(uint64_t id, uint64_t needed, const char *what_happe
 static void release_if_needs_are_met(uint64_t id)
 {
     store_may_have_ready = true;
-    SQL("UPDATE jobs SET ready_at = 0 WHERE id = ?1 AND state = " STATE_WAITING " AND ready_at IS NULL"
+    SQL("UPDATE jobs SET waits_for = 0 WHERE id = ?1 AND state = " STATE_WAITING " AND waits_for IS NULL"
         " AND NOT EXISTS (SELECT 1 FROM needs WHERE job = ?1)",
         SQL_INT(id));
 }
@@ -116,7 +116,13 @@ static int64_t intern_environment(struct bytes variables, struct bytes limits)
 #define sql_count SQL_INT
 #define sql_duration SQL_INT
 #define sql_flag SQL_INT
+#define sql_level SQL_INT
+#define sql_positive SQL_INT
+#define sql_size SQL_INT
+#define sql_time SQL_INT
+#define sql_ids SQL_BYTES
 #define sql_name sql_string
+#define sql_needs sql_string
 
 void store_add(uint64_t id, const struct submission *submission, uint64_t token, int state, int64_t slot)
 {
@@ -126,10 +132,10 @@ void store_add(uint64_t id, const struct submission *submission, uint64_t token,
 #define VALUE(field, option, value, kind, ...) , sql_##kind(submission->options.field)
     SQL("INSERT INTO jobs (id, state, slot, token, submitted, environment, umask, cwd, argv" OPTION_COLUMNS
         ")"
-        " VALUES (?, ?, nullif(?, -1), ?, ?, ?, ?, ?, ?" JOB_OPTIONS(PLACEHOLDER, NOTHING) ")",
+        " VALUES (?, ?, nullif(?, -1), ?, ?, ?, ?, ?, ?" JOB_OPTIONS(PLACEHOLDER) ")",
         SQL_INT(id), SQL_INT(state), SQL_INT(slot), SQL_INT(token), SQL_INT(unix_ms()), SQL_INT(environment),
         SQL_INT(command->umask), SQL_BYTES(command->cwd),
-        SQL_BYTES(command->argv) JOB_OPTIONS(VALUE, NOTHING));
+        SQL_BYTES(command->argv) JOB_OPTIONS(VALUE));
     FOR_EACH_ID (needed, submission->options.after)
         SQL("INSERT OR IGNORE INTO needs SELECT ?, id FROM jobs WHERE id = ? AND state <> " STATE_OK,
             SQL_INT(id), SQL_INT(needed));
@@ -139,7 +145,7 @@ void store_add(uint64_t id, const struct submission *submission, uint64_t token,
 
 void store_enqueue(uint64_t id, int64_t slot)
 {
-    SQL("UPDATE jobs SET state = " STATE_QUEUED ", slot = nullif(?1, -1), ready_at = NULL,"
+    SQL("UPDATE jobs SET state = " STATE_QUEUED ", slot = nullif(?1, -1), waits_for = NULL,"
         " started = iif(?1 = -1, NULL, started) WHERE id = ?2",
         SQL_INT(slot), SQL_INT(id));
 }
@@ -147,12 +153,12 @@ void store_enqueue(uint64_t id, int64_t slot)
 void store_requeue(uint64_t id)
 {
     store_may_have_ready = true;
-    SQL("UPDATE jobs SET state = " STATE_WAITING ", ready_at = 0, slot = NULL WHERE id = ?", SQL_INT(id));
+    SQL("UPDATE jobs SET state = " STATE_WAITING ", waits_for = 0, slot = NULL WHERE id = ?", SQL_INT(id));
 }
 
 bool store_end_delay(uint64_t time)
 {
-    uint64_t id = (uint64_t)SQL("SELECT id FROM jobs WHERE " IS_WAITING " AND ready_at BETWEEN 1 AND ? LIMIT 1",
+    uint64_t id = (uint64_t)SQL("SELECT id FROM jobs WHERE " IS_WAITING " AND waits_for BETWEEN 1 AND ? LIMIT 1",
                                 SQL_INT(time / TP_NS_PER_MS));
     if (id)
         store_requeue(id);
@@ -194,7 +200,7 @@ void store_end_attempt(const struct job *job, enum tp_outcome outcome, int code,
              describe_outcome((int)outcome, code, signal, reason));
     store_may_have_ready = true;
     SQL("UPDATE jobs SET state = " STATE_WAITING
-        ", ready_at = ?, reason = ?, retries_used = retries_used + 1, slot = NULL WHERE id = ?",
+        ", waits_for = ?, reason = ?, retries_used = retries_used + 1, slot = NULL WHERE id = ?",
         SQL_INT(tp_now() / TP_NS_PER_MS + 1 + delay_ms), sql_string(why), SQL_INT(job->id));
 }
 

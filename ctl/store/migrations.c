@@ -50,13 +50,49 @@ static const char *const migrations[] = {
 
     "CREATE TABLE receipts (                    -- of requests that were carried out, and may be repeated\n"
     "  made INTEGER NOT NULL, token INTEGER NOT NULL, answer BLOB NOT NULL,\n"
-    "  PRIMARY KEY (made, token)) WITHOUT ROWID;",
+    "  PRIMARY KEY (made, token)) WITHOUT ROWID;"
 
     "CREATE INDEX jobs_by_environment ON jobs (environment);"
     "DELETE FROM environments WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE environment = environments.id);"
 
     "CREATE TABLE unsettled (                   -- `needed` has ended; `job` and later ones do not show it yet\n"
-    "  turn INTEGER PRIMARY KEY, needed INTEGER NOT NULL, outcome INTEGER NOT NULL, job INTEGER NOT NULL);",
+    "  turn INTEGER PRIMARY KEY, needed INTEGER NOT NULL, outcome INTEGER NOT NULL, job INTEGER NOT NULL);"
+
+    /* Scheduling. sql.h has the values of waits_for. The delays of the first format were on a clock that a
+     * reboot starts again, so they end here. */
+    "ALTER TABLE jobs RENAME COLUMN ready_at TO waits_for;"
+    "UPDATE jobs SET waits_for = 0 WHERE state >= 7 AND waits_for > 0;"
+    "ALTER TABLE jobs ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN turn INTEGER;" /* its place among those of its priority; see schedule.c */
+    "ALTER TABLE jobs ADD COLUMN not_before INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN slots INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN slots_held INTEGER NOT NULL DEFAULT 1;"
+    "ALTER TABLE jobs ADD COLUMN gpu_count INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN gpus BLOB;"
+    "ALTER TABLE jobs ADD COLUMN needs BLOB;"
+    "ALTER TABLE jobs ADD COLUMN line BLOB NOT NULL DEFAULT x'';" /* the names of all that it needs */
+    "ALTER TABLE jobs ADD COLUMN holder INTEGER;"                 /* the pid of its worker or guardian */
+    "ALTER TABLE jobs ADD COLUMN has_stdin INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN merges INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN max_output INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN cpu_ms INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN max_rss_bytes INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN after BLOB;"
+    "ALTER TABLE jobs ADD COLUMN after_any BLOB;"
+    "ALTER TABLE needs ADD COLUMN takes_any INTEGER NOT NULL DEFAULT 0;"
+    "UPDATE jobs SET turn = id << 20 WHERE state >= 7;"
+    "CREATE INDEX queued_jobs ON jobs (priority DESC, turn) WHERE state = 7;"
+    "CREATE INDEX ready_jobs ON jobs (line, priority DESC, coalesce(turn, id << 20))"
+    "  WHERE state = 9 AND waits_for = 0;"
+    "CREATE INDEX timed_jobs ON jobs (not_before) WHERE state = 9 AND waits_for = 1;"
+
+    "CREATE TABLE shares (                      -- what queued and running jobs have been promised\n"
+    "  job INTEGER NOT NULL, name BLOB NOT NULL, amount INTEGER NOT NULL,\n"
+    "  priority INTEGER NOT NULL, turn INTEGER NOT NULL, PRIMARY KEY (job, name)) WITHOUT ROWID;"
+    "CREATE INDEX shares_by_rank ON shares (name, priority, turn DESC);"
+    "CREATE TABLE promised (name BLOB PRIMARY KEY, amount INTEGER NOT NULL) WITHOUT ROWID;" /* their sums */
+
+    "CREATE TABLE traded (job INTEGER PRIMARY KEY); -- its task may still have another's tag",
 };
 /* clang-format on */
 

@@ -36,17 +36,23 @@ bool store_read_job(uint64_t id, struct job *job)
 
 #define RECORD_COLUMNS                                                                              \
     "id, token, state, code, signal, reason, argv, cwd, attempts, caller_ran, submitted, started, " \
-    "ended" OPTION_COLUMNS
+    "ended, gpus, coalesce(cpu_ms, -1), coalesce(max_rss_bytes, -1)" OPTION_COLUMNS
 
 #define column_count(row, column) (uint64_t) sqlite3_column_int64(row, column)
 #define column_duration column_count
 #define column_flag column_count
+#define column_positive column_count
+#define column_size column_count
+#define column_level sqlite3_column_int64
+#define column_time sqlite3_column_int64
+#define column_ids column_bytes
 #define column_name column_string
+#define column_needs column_string
 
 static void read_options(sqlite3_stmt *row, int column, struct job_options *options)
 {
 #define READ(field, option, value, kind, ...) options->field = column_##kind(row, column++);
-    JOB_OPTIONS(READ, NOTHING)
+    JOB_OPTIONS(READ)
 }
 
 bool store_pack_submission(uint64_t id, struct buffer *packed)
@@ -92,8 +98,12 @@ static bool next_record(sqlite3_stmt *row, struct record *record)
         .submitted_ms = sqlite3_column_int64(row, 10),
         .started_ms = sqlite3_column_int64(row, 11),
         .ended_ms = sqlite3_column_int64(row, 12),
+        .is_job = true,
+        .gpus = column_name(row, 13),
+        .cpu_ms = sqlite3_column_int64(row, 14),
+        .max_rss_bytes = sqlite3_column_int64(row, 15),
     };
-    read_options(row, 13, &record->options);
+    read_options(row, 16, &record->options);
     if (sql_has_failed())
         return false;
     bool makes_sense =
@@ -110,6 +120,8 @@ static void copy_record(uint64_t id, struct buffer *copies)
         buffer_add(copies, &record, sizeof record);
         buffer_add_string(copies, record.cwd);
         buffer_add_string(copies, record.reason ? record.reason : "");
+        buffer_add_string(copies, record.gpus ? record.gpus : "");
+        buffer_add_string(copies, record.waiting_for ? record.waiting_for : "");
         buffer_add(copies, record.argv.at, record.argv.length);
         pack_job_options(&record.options, copies);
     }
@@ -128,8 +140,10 @@ static bool take_record(struct bytes *copies, struct record *record)
     if (!bytes_take_copy(copies, record, sizeof *record))
         return false;
     record->cwd = take_string(copies);
-    const char *reason = take_string(copies);
+    const char *reason = take_string(copies), *gpus = take_string(copies), *waiting_for = take_string(copies);
     record->reason = record->reason ? reason : NULL;
+    record->gpus = record->gpus ? gpus : NULL;
+    record->waiting_for = record->waiting_for ? waiting_for : NULL;
     if (bytes_take(copies, record->argv.length, &record->argv) && take_job_options(copies, &record->options))
         return true;
     return refuse_record(record->id);
@@ -213,6 +227,28 @@ void store_select_labelled(const char *label, struct buffer *ids)
     SELECT_PAGES("true", "label = ?3", sql_string(label));
 }
 
+void store_select_chosen(const char *label, unsigned states, struct buffer *ids)
+{
+    if (label)
+        SELECT_PAGES("(1 << state) & ?3", "label = ?4", SQL_INT(states), sql_string(label));
+    else
+        SELECT_PAGES("(1 << state) & ?3", "true", SQL_INT(states));
+}
+
+#define SELECT_PAGE_BACK(indexed, ...)                                                                  \
+    collect_page(QUERY("SELECT id, (1 << state) & ?3 FROM jobs WHERE id > 0 AND id < ?1 AND " indexed \
+                       " ORDER BY id DESC LIMIT ?2",                                                    \
+                       SQL_INT(before), SQL_INT(PAGE_ROWS), SQL_INT(states) __VA_OPT__(, ) __VA_ARGS__), \
+                 ids)
+
+void store_select_last(const char *label, unsigned states, size_t count, struct buffer *ids)
+{
+    size_t had = id_count(bytes_of(*ids));
+    for (uint64_t before = INT64_MAX; before && id_count(bytes_of(*ids)) - had < count;)
+        before = label ? SELECT_PAGE_BACK("label = ?4", sql_string(label)) : SELECT_PAGE_BACK("true");
+    ids->length = (had + MIN(id_count(bytes_of(*ids)) - had, count)) * sizeof(uint64_t);
+}
+
 void store_select_dependants(uint64_t id, struct buffer *ids)
 {
     sql_collect_ids(QUERY("WITH RECURSIVE later (id) AS (VALUES (?1) UNION SELECT job FROM later"
@@ -254,7 +290,7 @@ uint64_t store_job_in_slot(uint32_t slot)
 
 #define NEXT_IN(state)                                                                                     \
     "SELECT min(id) AS id FROM jobs INDEXED BY unfinished_jobs WHERE " IS_UNFINISHED " AND state = " state \
-    " AND ready_at IS NULL AND id > ?1"
+    " AND waits_for IS NULL AND id > ?1"
 
 uint64_t store_next_in_pool(uint64_t after)
 {
@@ -265,7 +301,7 @@ uint64_t store_next_in_pool(uint64_t after)
 
 uint64_t store_first_ready(void)
 {
-    return SELECT_ID(IS_WAITING " AND ready_at = 0 ORDER BY id LIMIT 1");
+    return SELECT_ID(IS_WAITING " AND waits_for = 0 ORDER BY id LIMIT 1");
 }
 
 bool store_has_unfinished(void)
@@ -275,6 +311,6 @@ bool store_has_unfinished(void)
 
 uint64_t store_next_retry(void)
 {
-    int64_t ms = SQL("SELECT min(ready_at) FROM jobs WHERE " IS_WAITING " AND ready_at > 0");
+    int64_t ms = SQL("SELECT min(waits_for) FROM jobs WHERE " IS_WAITING " AND waits_for > 0");
     return ms ? (uint64_t)ms * TP_NS_PER_MS : TP_NEVER;
 }

@@ -23,7 +23,7 @@ _Static_assert(TP_OK == 0 && TP_CANCELLED == 4 && JOB_QUEUED == 7 && JOB_RUNNING
 #define IS_WAITING IS_UNFINISHED " AND state = " STATE_WAITING
 
 #define OPTION_COLUMN(field, ...) ", " #field
-#define OPTION_COLUMNS JOB_OPTIONS(OPTION_COLUMN, NOTHING)
+#define OPTION_COLUMNS JOB_OPTIONS(OPTION_COLUMN)
 
 struct sql_value {
     int type; /* SQLITE_INTEGER, SQLITE_BLOB or SQLITE_NULL; 0 ends a list */

@@ -59,6 +59,11 @@ enum job_set { JOBS_RUNNING, JOBS_RUN_BY_CALLERS, JOBS_UNREPORTED, JOBS_WORTH_RE
 void store_select(enum job_set set, struct buffer *ids);
 void store_select_some_waiting(struct buffer *ids);
 void store_select_labelled(const char *label, struct buffer *ids);
+
+/* `states` has a bit for each that is wanted, and a NULL label matches all. The second goes from the newest. */
+void store_select_chosen(const char *label, unsigned states, struct buffer *ids);
+void store_select_last(const char *label, unsigned states, size_t count, struct buffer *ids);
+
 void store_select_dependants(uint64_t id, struct buffer *ids); /* unfinished, and by way of others too */
 void store_select_ended_by(int64_t unix_ms, struct buffer *ids);
 void store_select_latest_failures(size_t count, struct buffer *ids);

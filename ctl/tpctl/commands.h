@@ -15,3 +15,6 @@ int command_prestart(const struct arguments *arguments);
 int command_pause(const struct arguments *arguments);
 int command_resume(const struct arguments *arguments);
 int command_reload(const struct arguments *arguments);
+
+/* For --start. It dies if the pool cannot be started. */
+void start_pool_if_asked(const struct arguments *arguments);

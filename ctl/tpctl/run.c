@@ -36,7 +36,7 @@ static int run_in_place(const char *pool, int dir, struct guard guard)
     tp_result result = leave_place(&place, outcome, &ending);
     if (outcome != TP_CANCELLED)
         return exit_status(outcome, &ending);
-    return exit_status(result.outcome, &(struct ending){0, SIGKILL, "the worker that held its place died"});
+    return exit_status(result.outcome, &(struct ending){.signal = SIGKILL, .reason = "the worker that held its place died"});
 }
 
 int command_run(const struct arguments *arguments)

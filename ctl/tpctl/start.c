@@ -18,6 +18,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -288,4 +289,30 @@ int command_start(const struct arguments *arguments)
     plan.sources = (struct tp_sources){.module_paths = modules.at, .builtins = builtins};
     has_own_modules = *modules.at;
     return plan.detached ? start_detached(&plan) : start_in_foreground(&plan);
+}
+
+void start_pool_if_asked(const struct arguments *arguments)
+{
+    if (!option(arguments, "start"))
+        return;
+    int status = 0, dir = tp_open_pool_dir(arguments->pool, false);
+    const struct tp_status *running;
+    bool is_running = dir >= 0 && read_status(dir, &running) == 0 && running->stats.state < TP_TIDYING;
+    close_fd(&dir);
+    if (is_running)
+        return;
+    /* Afresh, so that the pool has neither this command line nor this stdin. */
+    struct sigaction on_child;
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &on_child);
+    pid_t pid = fork();
+    if (pid == 0) {
+        char program[PATH_MAX];
+        if (dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0 && realpath("/proc/self/exe", program))
+            execv(program, (char *[]){program_invocation_name, "-p", (char *)arguments->pool, "start", "--restore", NULL});
+        complain("cannot run tpctl start: %m");
+        _exit(STATUS_FAILED);
+    }
+    if (pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0 || status)
+        die(STATUS_FAILED, "cannot start pool \"%s\"", arguments->pool);
+    sigaction(SIGCHLD, &on_child, NULL);
 }

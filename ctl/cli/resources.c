@@ -1,0 +1,285 @@
+#include "cli/resources.h"
+
+#include "cli/report.h"
+#include "control/home.h"
+#include "os/error.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tpool.h>
+#include <unistd.h>
+
+#define RESOURCES_FILE "resources"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+
+/* So that no sum of two overflows, here or in the store. */
+#define MOST_AMOUNT (UINT64_C(1) << 60)
+
+const struct amount *find_amount(const struct amounts *amounts, const char *name)
+{
+    for (size_t i = 0; i < amounts->count; i++)
+        if (strcmp(amounts->at[i].name, name) == 0)
+            return &amounts->at[i];
+    return NULL;
+}
+
+uint64_t amount_of(const struct amounts *amounts, const char *name)
+{
+    const struct amount *amount = find_amount(amounts, name);
+    return amount ? amount->value : 0;
+}
+
+const char *format_amount(uint64_t value, bool is_size, char text[UNIT_TEXT_BYTES])
+{
+    snprintf(text, UNIT_TEXT_BYTES, "%" PRIu64, value);
+    return is_size ? format_size(value, text) : text;
+}
+
+static void remove_amount(struct amounts *amounts, const char *name)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < amounts->count; i++)
+        if (strcmp(amounts->at[i].name, name) != 0)
+            amounts->at[kept++] = amounts->at[i];
+    amounts->count = kept;
+}
+
+/* False if there are too many. */
+static bool put_amount(struct amounts *amounts, struct amount amount)
+{
+    remove_amount(amounts, amount.name);
+    if (strcmp(amount.name, GPU_RESOURCE) != 0 &&
+        amounts->count - (find_amount(amounts, GPU_RESOURCE) != NULL) == MOST_RESOURCES)
+        return false;
+    size_t at = amounts->count++;
+    for (; at > 0 && strcmp(amounts->at[at - 1].name, amount.name) > 0; at--)
+        amounts->at[at] = amounts->at[at - 1];
+    amounts->at[at] = amount;
+    return true;
+}
+
+/* The functions that read text return 0, or -EINVAL with the cause in tp_last_error. */
+static int read_name(const char *text, struct amount *amount)
+{
+    size_t length = strcspn(text, "=");
+    if (length == 0 || length > MOST_RESOURCE_NAME || strspn(text, NAME_CHARACTERS) != length)
+        return tp_fail(EINVAL, "a resource's name is 1 to %d letters, digits, _ and -", MOST_RESOURCE_NAME);
+    *amount = (struct amount){.value = 1};
+    memcpy(amount->name, text, length);
+    return 0;
+}
+
+static int read_value(const char *text, struct amount *amount)
+{
+    amount->is_size = !parse_count(text, &amount->value);
+    if (amount->is_size && !parse_size(text, &amount->value))
+        return tp_fail(EINVAL, "an amount is a whole number, or a size such as 512M or 2G");
+    return amount->value > MOST_AMOUNT ? tp_fail(EINVAL, "the amount is too large") : 0;
+}
+
+static int add_need(const char *text, struct amounts *amounts)
+{
+    struct amount amount;
+    const char *equals = strchr(text, '=');
+    if (read_name(text, &amount) < 0 || (equals && read_value(equals + 1, &amount) < 0))
+        return -EINVAL;
+    if (amount.value == 0)
+        return tp_fail(EINVAL, "the amount must be at least 1");
+    if (find_amount(amounts, amount.name))
+        return tp_fail(EINVAL, "%s is named twice", amount.name);
+    return put_amount(amounts, amount) ? 0 : tp_fail(EINVAL, "the limit is %d resources", MOST_RESOURCES);
+}
+
+static _Noreturn void die_of_option(struct given_option given)
+{
+    die(STATUS_MISUSE, "--%s \"%.200s\": %s", given.name, given.value, tp_last_error());
+}
+
+static void add_amount_text(const char *before, const struct amount *amount, struct buffer *text)
+{
+    char value[UNIT_TEXT_BYTES], word[2 * MOST_RESOURCE_NAME + UNIT_TEXT_BYTES];
+    snprintf(word, sizeof word, "%s%s=%s", before, amount->name,
+             format_amount(amount->value, amount->is_size, value));
+    buffer_add(text, word, strlen(word));
+}
+
+const char *needs_option(const struct arguments *arguments, const char *name)
+{
+    static struct buffer text;
+    struct amounts amounts;
+    amounts.count = text.length = 0;
+    for (size_t i = 0; i < arguments->option_count; i++)
+        if (strcmp(arguments->options[i].name, name) == 0 && add_need(arguments->options[i].value, &amounts) < 0)
+            die_of_option(arguments->options[i]);
+    if (amounts.count == 0)
+        return NULL;
+    for (size_t i = 0; i < amounts.count; i++)
+        add_amount_text(i ? "," : "", &amounts.at[i], &text);
+    buffer_add_string(&text, "");
+    return text.at;
+}
+
+bool parse_needs(const char *needs, uint64_t gpus, struct amounts *amounts)
+{
+    amounts->count = 0;
+    if (gpus)
+        put_amount(amounts, (struct amount){GPU_RESOURCE, gpus, false});
+    for (size_t length; needs && *needs; needs += length + (needs[length] == ',')) {
+        char item[MOST_RESOURCE_NAME + UNIT_TEXT_BYTES];
+        length = strcspn(needs, ",");
+        if (snprintf(item, sizeof item, "%.*s", (int)length, needs) >= (int)sizeof item ||
+            add_need(item, amounts) < 0)
+            return false;
+    }
+    return true;
+}
+
+static int set_resource(const char *text, struct resources *resources)
+{
+    struct amount amount;
+    const char *equals = strchr(text, '=');
+    if (!equals)
+        return tp_fail(EINVAL, "it needs the form NAME=AMOUNT, such as mem=64G");
+    if (read_name(text, &amount) < 0)
+        return -EINVAL;
+    if (strcmp(equals + 1, "none") == 0)
+        remove_amount(&resources->totals, amount.name);
+    else if (read_value(equals + 1, &amount) < 0)
+        return -EINVAL;
+    else if (!put_amount(&resources->totals, amount))
+        return tp_fail(EINVAL, "a pool can have at most %d resources", MOST_RESOURCES);
+    return 0;
+}
+
+int next_gpu(const struct resources *resources, const char **list)
+{
+    const char *id = *list;
+    if (!id || !*id)
+        return NO_MORE_GPUS;
+    size_t length = strcspn(id, ",");
+    *list += length + (id[length] == ',');
+    for (size_t i = 0; i < resources->gpu_count; i++)
+        if (strlen(resources->gpus[i]) == length && memcmp(resources->gpus[i], id, length) == 0)
+            return (int)i;
+    return -1;
+}
+
+static int add_gpu(const char *id, size_t length, struct resources *resources)
+{
+    if (length == 0 || length > MOST_GPU_NAME || strspn(id, NAME_CHARACTERS "/:.") != length || *id == '-')
+        return tp_fail(EINVAL, "it needs ids such as 0,1 or GPU-8932f937, or none");
+    /* CUDA reads 01 as 1. */
+    for (; length > 1 && *id == '0' && strspn(id, "0123456789") == length; length--)
+        id++;
+    if (next_gpu(resources, &(const char *){id}) >= 0)
+        return tp_fail(EINVAL, "GPU %.*s is listed twice", (int)length, id);
+    if (resources->gpu_count == MOST_GPUS)
+        return tp_fail(EINVAL, "a pool can have at most %d GPUs", MOST_GPUS);
+    snprintf(resources->gpus[resources->gpu_count++], sizeof *resources->gpus, "%.*s", (int)length, id);
+    return 0;
+}
+
+static int set_gpus(const char *list, struct resources *resources)
+{
+    resources->gpu_count = 0;
+    remove_amount(&resources->totals, GPU_RESOURCE);
+    if (strcmp(list, "none") == 0)
+        return 0;
+    do {
+        size_t length = strcspn(list, ",");
+        if (add_gpu(list, length, resources) < 0)
+            return -EINVAL;
+        list += length;
+    } while (*list++);
+    put_amount(&resources->totals, (struct amount){GPU_RESOURCE, resources->gpu_count, false});
+    return 0;
+}
+
+bool resources_from_options(const struct arguments *arguments, struct resources *resources)
+{
+    for (size_t i = 0; i < arguments->option_count; i++) {
+        struct given_option given = arguments->options[i];
+        if ((strcmp(given.name, "resource") == 0 && set_resource(given.value, resources) < 0) ||
+            (strcmp(given.name, "gpus") == 0 && set_gpus(given.value, resources) < 0))
+            die_of_option(given);
+    }
+    return option(arguments, "resource") || option(arguments, "gpus");
+}
+
+#define RESOURCE_WORD "--resource="
+#define GPUS_WORD "--gpus="
+
+void resources_to_options(const struct resources *resources, struct buffer *words)
+{
+    for (size_t i = resources->gpu_count > 0; i < resources->totals.count; i++) {
+        add_amount_text(RESOURCE_WORD, &resources->totals.at[i], words);
+        buffer_add_string(words, "");
+    }
+    for (size_t i = 0; i < resources->gpu_count; i++) {
+        buffer_add(words, i ? "," : GPUS_WORD, i ? 1 : strlen(GPUS_WORD));
+        buffer_add(words, resources->gpus[i], strlen(resources->gpus[i]) + (i + 1 == resources->gpu_count));
+    }
+}
+
+static bool read_words(struct bytes words, struct resources *resources)
+{
+    bool is_whole = bytes_are_strings(words);
+    for (size_t at = 0; is_whole && at < words.length; at += strlen(words.at + at) + 1) {
+        const char *word = words.at + at;
+        if (strncmp(word, GPUS_WORD, strlen(GPUS_WORD)) == 0)
+            is_whole = set_gpus(word + strlen(GPUS_WORD), resources) == 0;
+        else
+            is_whole = strncmp(word, RESOURCE_WORD, strlen(RESOURCE_WORD)) == 0 &&
+                       set_resource(word + strlen(RESOURCE_WORD), resources) == 0;
+    }
+    return is_whole;
+}
+
+static int fail_on_file(int dir, const char *verb, const char *cause)
+{
+    char path[PATH_MAX];
+    tp_path_in(dir, RESOURCES_FILE, path);
+    return tp_fail(EIO, "cannot %s the pool's resources in %.700s: %s", verb, path, cause);
+}
+
+int load_resources(int dir, struct resources *resources)
+{
+    struct buffer words = {0};
+    resources->totals.count = resources->gpu_count = 0;
+    int rc = 0, fd = openat(dir, RESOURCES_FILE, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 ? errno != ENOENT : !buffer_read(&words, fd, 1 << 20))
+        rc = fail_on_file(dir, "read", strerror(errno));
+    else if (!read_words(bytes_of(words), resources))
+        rc = fail_on_file(dir, "read", "the file is damaged");
+    close_fd(&fd);
+    buffer_free(&words);
+    return rc;
+}
+
+int save_resources(int dir, const struct resources *resources)
+{
+    struct buffer words = {0};
+    if (resources->totals.count == 0)
+        return unlinkat(dir, RESOURCES_FILE, 0) == 0 || errno == ENOENT ? 0
+                                                                        : fail_on_file(dir, "save", strerror(errno));
+    resources_to_options(resources, &words);
+    int rc = 0, fd = tp_create_file(dir, RESOURCES_FILE ".new", O_WRONLY | O_TRUNC);
+    /* EINVAL: the file system has no way to sync a directory. */
+    if (fd < 0 || !write_all(fd, words.at, words.length) || fsync(fd) < 0 ||
+        renameat(dir, RESOURCES_FILE ".new", dir, RESOURCES_FILE) < 0 || (fsync(dir) < 0 && errno != EINVAL))
+        rc = fail_on_file(dir, "save", strerror(errno));
+    close_fd(&fd);
+    buffer_free(&words);
+    return rc;
+}
+
+void hide_pool_gpus(int dir)
+{
+    struct resources resources;
+    if (load_resources(dir, &resources) == 0 && resources.gpu_count)
+        setenv(GPU_VARIABLE, "", false);
+}

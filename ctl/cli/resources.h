@@ -1,0 +1,59 @@
+/* Named amounts: what a pool has, and what a job needs of it. */
+#pragma once
+
+#include "cli/bytes.h"
+#include "cli/options.h"
+#include "cli/units.h"
+
+enum { MOST_RESOURCES = 64, MOST_GPUS = 64, MOST_RESOURCE_NAME = 63, MOST_GPU_NAME = 95 };
+
+/* GPUs are counted as a resource, under a name that no other can have. */
+#define GPU_RESOURCE "+gpus"
+#define GPU_VARIABLE "CUDA_VISIBLE_DEVICES"
+
+struct amount {
+    char name[MOST_RESOURCE_NAME + 1];
+    uint64_t value;
+    bool is_size; /* it was written with a unit, and is shown with one */
+};
+
+/* Sorted by name. */
+struct amounts {
+    size_t count;
+    struct amount at[MOST_RESOURCES + 1];
+};
+
+const struct amount *find_amount(const struct amounts *amounts, const char *name);
+uint64_t amount_of(const struct amounts *amounts, const char *name); /* 0 if it is not there */
+const char *format_amount(uint64_t value, bool is_size, char text[UNIT_TEXT_BYTES]);
+
+/* The text of a job's needs is "licence=1,mem=48G". This gives NULL for none, and dies on a malformed one. */
+const char *needs_option(const struct arguments *arguments, const char *name);
+enum { MOST_NEEDS_BYTES = MOST_RESOURCES * (MOST_RESOURCE_NAME + 24) };
+
+/* `needs` may be NULL. The GPUs are added as GPU_RESOURCE. False if the text is malformed. */
+bool parse_needs(const char *needs, uint64_t gpus, struct amounts *amounts);
+
+/* What a pool has. It is in a file in the pool's directory, so that it can be read with no pool. */
+struct resources {
+    struct amounts totals; /* with GPU_RESOURCE, if it has any */
+    size_t gpu_count;
+    char gpus[MOST_GPUS][MOST_GPU_NAME + 1];
+};
+
+/* Applies each --resource and --gpus, or dies. Returns whether there was any. */
+bool resources_from_options(const struct arguments *arguments, struct resources *resources);
+
+/* As a list of strings in the form "--name=value". */
+void resources_to_options(const struct resources *resources, struct buffer *words);
+
+/* Failures set tp_last_error. With no file, a pool has nothing. */
+int load_resources(int dir, struct resources *resources);
+int save_resources(int dir, const struct resources *resources);
+
+/* Steps through "0,1". Returns the index among the pool's GPUs, -1 for one that it lacks, or NO_MORE_GPUS. */
+enum { NO_MORE_GPUS = -2 };
+int next_gpu(const struct resources *resources, const char **list);
+
+/* For a command that asks for no GPU: if the pool has some, empties GPU_VARIABLE unless it is set. */
+void hide_pool_gpus(int dir);
