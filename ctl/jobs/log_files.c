@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,25 +18,42 @@ const char *log_path(uint64_t job, uint32_t attempt, enum stream stream, char pa
     return path;
 }
 
+const char *tail_path(uint64_t job, uint32_t attempt, enum stream stream, char path[LOG_PATH_BYTES])
+{
+    size_t length = strlen(log_path(job, attempt, stream, path));
+    snprintf(path + length, LOG_PATH_BYTES - length, ".tail");
+    return path;
+}
+
+const char *input_path(uint64_t job, char path[LOG_PATH_BYTES])
+{
+    snprintf(path, LOG_PATH_BYTES, LOGS_DIR "/%" PRIu64 ".in", job);
+    return path;
+}
+
+static bool remove_file(int dir, const char *path)
+{
+    return unlinkat(dir, path, 0) == 0 || errno == ENOENT || errno == ENOTDIR;
+}
+
 int remove_logs(int dir, uint64_t job, uint32_t attempts)
 {
     char path[LOG_PATH_BYTES];
+    bool is_removed = remove_file(dir, input_path(job, path));
     for (uint32_t attempt = 1; attempt <= attempts; attempt++)
         for (enum stream stream = 0; stream < STREAMS; stream++)
-            if (unlinkat(dir, log_path(job, attempt, stream, path), 0) < 0 && errno != ENOENT && errno != ENOTDIR)
-                return tp_fail(EIO, "cannot remove %s from the pool's directory: %m", path);
-    return 0;
+            is_removed = is_removed && remove_file(dir, tail_path(job, attempt, stream, path)) &&
+                         remove_file(dir, log_path(job, attempt, stream, path));
+    return is_removed ? 0 : tp_fail(EIO, "cannot remove %s from the pool's directory: %m", path);
 }
 
-static int create(const struct job_logs *files, enum stream stream)
+static int create(int dir, const char *path)
 {
-    char path[LOG_PATH_BYTES];
-    int logs = open_subdir(files->dir, LOGS_DIR);
+    int logs = open_subdir(dir, LOGS_DIR);
     if (logs < 0)
         return -1;
     close(logs);
-    int fd = openat(files->dir, log_path(files->job, files->attempt, stream, path),
-                    O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    int fd = openat(dir, path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd >= 0)
         fchmod(fd, 0600);
     return fd;
@@ -42,22 +61,72 @@ static int create(const struct job_logs *files, enum stream stream)
 
 static bool append(void *context, enum stream stream, const char *bytes, size_t length)
 {
-    struct job_logs *files = context;
-    if (files->fds[stream] < 0)
-        files->fds[stream] = create(files, stream);
-    return files->fds[stream] >= 0 && write_all(files->fds[stream], bytes, length);
+    struct job_logs *logs = context;
+    struct log *log = &logs->streams[stream];
+    char path[LOG_PATH_BYTES];
+    size_t part = MIN(length, log->room);
+    if (log->fd < 0)
+        log->fd = create(logs->dir, log_path(logs->job, logs->attempt, stream, path));
+    if (log->fd < 0 || !write_all(log->fd, bytes, part))
+        return false;
+    log->room -= part;
+    if (part)
+        log->tail.is_mid_line = bytes[part - 1] != '\n';
+    if (part == length)
+        return true;
+    if (log->tail.fd < 0)
+        log->tail.fd = create(logs->dir, tail_path(logs->job, logs->attempt, stream, path));
+    return log->tail.fd >= 0 && tail_append(&log->tail, bytes + part, length - part);
+}
+
+static int open_input(void *context)
+{
+    const struct job_logs *logs = context;
+    char path[LOG_PATH_BYTES];
+    return openat(logs->dir, input_path(logs->job, path), O_RDONLY | O_CLOEXEC);
+}
+
+static void set_number(struct buffer *environment, const char *name, uint64_t number)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, number);
+    set_variable(environment, name, text);
 }
 
 struct run logged_run(struct job_logs *logs, int dir, uint64_t job, uint32_t attempt,
                       const struct submission *submission)
 {
-    *logs = (struct job_logs){dir, job, attempt, {-1, -1}};
-    return (struct run){&submission->command, (uint32_t)submission->options.timeout_ms,
-                        submission->options.kill_leftovers, append, logs};
+    const struct job_options *options = &submission->options;
+    struct log log = {
+        -1, options->max_output ? first_half(options->max_output) : UINT64_MAX, {-1, .limit = options->max_output}};
+    *logs = (struct job_logs){dir, job, attempt, {log, log}, .command = submission->command};
+    buffer_add(&logs->environment, logs->command.environment.at, logs->command.environment.length);
+    set_number(&logs->environment, JOB_ID_VARIABLE, job);
+    set_number(&logs->environment, ATTEMPT_VARIABLE, attempt);
+    logs->command.environment = bytes_of(logs->environment);
+    return (struct run){
+        .command = &logs->command,
+        .limit_ms = (uint32_t)options->timeout_ms,
+        .kills_leftovers = options->kill_leftovers,
+        .capture = append,
+        .context = logs,
+        .open_input = options->has_stdin ? open_input : NULL,
+        .merges_streams = options->merge,
+        .is_measured = true,
+    };
 }
 
 void close_logs(struct job_logs *logs)
 {
-    for (enum stream stream = 0; stream < STREAMS; stream++)
-        close_fd(&logs->fds[stream]);
+    char path[LOG_PATH_BYTES];
+    for (enum stream stream = 0; stream < STREAMS; stream++) {
+        struct log *log = &logs->streams[stream];
+        log->tail.position = 0;
+        /* With no room to join them, both stay. */
+        if (log->tail.fd >= 0 && tail_copy(&log->tail, log->fd))
+            unlinkat(logs->dir, tail_path(logs->job, logs->attempt, stream, path), 0);
+        close_fd(&log->tail.fd);
+        close_fd(&log->fd);
+    }
+    buffer_free(&logs->environment);
 }

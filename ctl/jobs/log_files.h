@@ -1,27 +1,39 @@
-/* A job's output: a file for each attempt and stream, made only once there is something to put in it. */
+/* A job's files. Its output has one for each attempt and stream, made only once there is something to put in
+ * it. */
 #pragma once
 
+#include "jobs/log_tail.h"
 #include "jobs/messages.h"
 #include "runner/tree.h"
 
 #define LOGS_DIR "logs"
+#define JOB_ID_VARIABLE "TPOOL_JOB_ID"
+#define ATTEMPT_VARIABLE "TPOOL_ATTEMPT"
 
 enum { LOG_PATH_BYTES = 64 };
 
 /* Relative to the pool's directory. */
 const char *log_path(uint64_t job, uint32_t attempt, enum stream stream, char path[LOG_PATH_BYTES]);
+const char *tail_path(uint64_t job, uint32_t attempt, enum stream stream, char path[LOG_PATH_BYTES]);
+const char *input_path(uint64_t job, char path[LOG_PATH_BYTES]);
 
-/* A failure sets tp_last_error. */
+/* With its input. A failure sets tp_last_error. */
 int remove_logs(int dir, uint64_t job, uint32_t attempts);
 
 struct job_logs {
     int dir;
     uint64_t job;
     uint32_t attempt;
-    int fds[STREAMS];
+    struct log {
+        int fd;
+        uint64_t room; /* for what goes straight into it */
+        struct log_tail tail;
+    } streams[STREAMS];
+    struct command command;
+    struct buffer environment;
 };
 
-/* How to run that attempt, with its output going to those files. */
+/* How to run that attempt: with the job's variables and input, and its output going to those files. */
 struct run logged_run(struct job_logs *logs, int dir, uint64_t job, uint32_t attempt,
                       const struct submission *submission);
 void close_logs(struct job_logs *logs);

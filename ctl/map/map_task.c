@@ -84,7 +84,8 @@ int handle_map(tp_task *task, const void *in, size_t len, void *arg)
         capture.writer.id = request.spool_id;
         run_in_worker(
             task,
-            &(struct run){&command, request.limit_ms, request.kills_leftovers, capture_output, &capture},
+            &(struct run){&command, request.limit_ms, request.kills_leftovers, .capture = capture_output,
+                          .context = &capture},
             &ending);
     }
     int64_t took_ms = unix_ms() - head.started_ms;

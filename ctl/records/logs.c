@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,25 +22,58 @@ struct reader {
     uint32_t attempt;
     enum stream stream;
     int fd;
+    uint64_t copied;
+    struct log_tail tail;
     bool has_printed;
 };
 
-/* A file that does not exist is output that has not been written. */
-static void copy_what_is_there(struct reader *reader)
+/* Returns the descriptor, or -1 for output that has not been written. */
+static int open_log(const struct reader *reader, const char *path)
 {
-    char path[LOG_PATH_BYTES], bytes[65536];
-    log_path(reader->job, reader->attempt, reader->stream, path);
-    if (reader->fd < 0 && (reader->fd = openat(reader->dir, path, O_RDONLY | O_CLOEXEC)) < 0 &&
-        errno == ENOENT)
-        return;
-    ssize_t length = -1;
-    while (reader->fd >= 0 && (length = read(reader->fd, bytes, sizeof bytes)) > 0) {
+    int fd = openat(reader->dir, path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && errno != ENOENT)
+        die(STATUS_FAILED, "cannot read %s in the pool's directory: %m", path);
+    return fd;
+}
+
+static void copy_log(struct reader *reader, const char *path, uint64_t end)
+{
+    char bytes[65536];
+    ssize_t length;
+    while ((length = read(reader->fd, bytes, MIN(sizeof bytes, end - reader->copied))) > 0) {
         if (!write_all(STDOUT_FILENO, bytes, (size_t)length))
             die(STATUS_FAILED, "cannot write the output: %m");
+        reader->copied += (uint64_t)length;
         reader->has_printed = true;
+        reader->tail.is_mid_line = bytes[length - 1] != '\n';
     }
     if (length < 0)
         die(STATUS_FAILED, "cannot read %s in the pool's directory: %m", path);
+}
+
+static void copy_what_is_there(struct reader *reader)
+{
+    char path[LOG_PATH_BYTES], other_path[LOG_PATH_BYTES];
+    struct log_tail *tail = &reader->tail;
+    struct stat log;
+    log_path(reader->job, reader->attempt, reader->stream, path);
+    if (reader->fd < 0 && (reader->fd = open_log(reader, path)) < 0)
+        return;
+    /* In this order: a log that is past its first half, and then has no tail, is whole. */
+    bool is_past_half = fstat(reader->fd, &log) == 0 && (uint64_t)log.st_size > first_half(tail->limit);
+    if (tail->limit && tail->fd < 0)
+        tail->fd = open_log(reader, tail_path(reader->job, reader->attempt, reader->stream, other_path));
+    copy_log(reader, path, !tail->limit || (is_past_half && tail->fd < 0) ? UINT64_MAX : first_half(tail->limit));
+    if (tail->fd >= 0 && !tail_copy(tail, STDOUT_FILENO))
+        die(STATUS_FAILED, "cannot copy the end of %s in the pool's directory: %m", path);
+}
+
+static void go_to_next_attempt(struct reader *reader)
+{
+    close_fd(&reader->fd);
+    close_fd(&reader->tail.fd);
+    reader->copied = reader->tail.position = 0;
+    reader->attempt++;
 }
 
 static void follow(const char *pool, struct reader *reader, bool into_later_attempts)
@@ -51,8 +85,7 @@ static void follow(const char *pool, struct reader *reader, bool into_later_atte
         bool exists = find_record(reader->job, &record);
         copy_what_is_there(reader);
         if (exists && record.attempts > reader->attempt && into_later_attempts) {
-            close_fd(&reader->fd);
-            reader->attempt++;
+            go_to_next_attempt(reader);
             continue;
         }
         if (!exists || state_has_ended(record.state) || record.attempts > reader->attempt)
@@ -105,6 +138,9 @@ int command_logs(const struct arguments *arguments)
             record.attempts);
     if (!is_chosen)
         reader.attempt = record.attempts;
+    reader.tail = (struct log_tail){-1, .limit = record.options.max_output};
+    if (record.options.merge && reader.stream == STREAM_ERR && isatty(STDERR_FILENO))
+        complain("job %" PRIu64 " has --merge, so its stderr is in its stdout's log", reader.job);
     if (follows)
         follow(arguments->pool, &reader, !is_chosen);
     else

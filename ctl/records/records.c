@@ -70,31 +70,6 @@ void require_record(uint64_t id, struct record *record)
         die(STATUS_MISUSE, "there is no job %" PRIu64, id);
 }
 
-void select_named(const struct arguments *arguments, struct buffer *ids)
-{
-    for (size_t i = 0; i < arguments->operand_count; i++) {
-        struct record record;
-        require_record(parse_job_id(arguments->operands[i]), &record);
-        add_id(ids, record.id);
-    }
-}
-
-bool select_labelled(const struct arguments *arguments, bool complains, struct buffer *ids)
-{
-    bool all_are_known = true;
-    for (size_t i = 0; i < arguments->option_count; i++) {
-        if (strcmp(arguments->options[i].name, "label") != 0)
-            continue;
-        size_t length_before = ids->length;
-        store_select_labelled(arguments->options[i].value, ids);
-        check_records();
-        all_are_known &= ids->length > length_before;
-        if (complains && ids->length == length_before)
-            complain("no job has the label \"%s\"", arguments->options[i].value);
-    }
-    return all_are_known;
-}
-
 void select_enclosing(int dir, struct buffer *ids)
 {
     struct tp_numbers ancestors = {0};

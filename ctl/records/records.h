@@ -26,6 +26,22 @@ void require_record(uint64_t id, struct record *record);
 void select_named(const struct arguments *arguments, struct buffer *ids);
 bool select_labelled(const struct arguments *arguments, bool complains, struct buffer *ids);
 
+/* Sets of states, as bit masks. */
+enum { ALL_STATES = (1U << JOB_STATES) - 1, ENDED_STATES = (1U << JOB_QUEUED) - 1 };
+
+/* Those that --state names, or all. */
+unsigned wanted_states(const struct arguments *arguments);
+
+/* Whether there is an ID, a --label or a --state. Dies if they are misused. */
+bool names_jobs(const struct arguments *arguments);
+
+/* The jobs that are named by id, and those in `states` that --label and --state choose; with none of the
+ * three, all in `states`. They are sorted. */
+struct buffer select_jobs(const struct arguments *arguments, unsigned states);
+
+/* Both lists are sorted. It frees the second. */
+void keep_common_ids(struct buffer *ids, struct buffer *others);
+
 /* Adds the jobs in whose process trees this process is. */
 void select_enclosing(int dir, struct buffer *ids);
 
@@ -45,6 +61,7 @@ int command_show(const struct arguments *arguments);
 int command_list(const struct arguments *arguments);
 int command_logs(const struct arguments *arguments);
 int command_wait(const struct arguments *arguments);
+int command_edit(const struct arguments *arguments);
 int command_cancel(const struct arguments *arguments);
 int command_retry(const struct arguments *arguments);
 int command_clean(const struct arguments *arguments);

@@ -2,6 +2,7 @@
 #include "records/records.h"
 
 #include "cli/report.h"
+#include "jobs/input_file.h"
 #include "os/clock.h"
 
 #include <errno.h>
@@ -34,25 +35,30 @@ static int open_settled_records(const char *pool)
     return dir;
 }
 
+static void require_named_to_have_ended(const struct arguments *arguments, const char *undone)
+{
+    for (size_t i = 0; i < arguments->operand_count; i++) {
+        struct record record;
+        require_record(parse_job_id(arguments->operands[i]), &record);
+        if (!state_has_ended(record.state))
+            die(STATUS_FAILED, "job %" PRIu64 " is still %s, so nothing was %s", record.id,
+                state_name(record.state), undone);
+    }
+}
+
 int command_retry(const struct arguments *arguments)
 {
-    struct buffer ids = {0}, refused = {0};
-    if ((arguments->operand_count > 0) == (option(arguments, "bad") != NULL))
-        misuse(arguments, "retry needs either ID... or --bad");
+    struct buffer bad = {0}, refused = {0};
+    if (option(arguments, "bad") ? arguments->operand_count > 0 : !names_jobs(arguments))
+        misuse(arguments, "retry needs either ID..., or some of --bad, --label and --state");
     int dir = open_settled_records(arguments->pool);
-    if (option(arguments, "bad"))
-        store_select(JOBS_WORTH_RETRYING, &ids);
-    select_named(arguments, &ids);
-    check_records();
-    sort_ids(&ids);
-    struct bytes named = arguments->operand_count ? bytes_of(ids) : (struct bytes){0};
-    FOR_EACH_ID (id, named) {
-        struct record record;
-        require_record(id, &record);
-        if (!state_has_ended(record.state))
-            die(STATUS_FAILED, "job %" PRIu64 " is still %s, so nothing was retried", record.id,
-                state_name(record.state));
+    struct buffer ids = select_jobs(arguments, ENDED_STATES);
+    if (option(arguments, "bad")) {
+        store_select(JOBS_WORTH_RETRYING, &bad);
+        check_records();
+        keep_common_ids(&ids, &bad);
     }
+    require_named_to_have_ended(arguments, "retried");
     int status = STATUS_OK;
     /* In id order, so that a job finds those that it needs waiting again too. */
     for (struct bytes rest = bytes_of(ids); rest.length; refused.length = 0) {
@@ -86,11 +92,18 @@ static void erase_forgotten(const char *pool, int dir)
 
 int command_clean(const struct arguments *arguments)
 {
-    struct buffer ids = {0}, refused = {0};
+    struct buffer old = {0}, refused = {0};
     int64_t age_ms = (int64_t)duration_option(arguments, "older-than", 0, LONGEST_DURATION_MS, 0);
+    names_jobs(arguments);
     int dir = open_settled_records(arguments->pool);
-    store_select_ended_by(option(arguments, "older-than") ? unix_ms() - age_ms : INT64_MAX, &ids);
-    check_records();
+    struct buffer ids = select_jobs(arguments, ENDED_STATES);
+    if (option(arguments, "older-than")) {
+        store_select_ended_by(unix_ms() - age_ms, &old);
+        check_records();
+        keep_common_ids(&ids, &old);
+    }
+    require_named_to_have_ended(arguments, "forgotten");
+    sweep_spooled_inputs(dir);
     for (struct bytes rest = bytes_of(ids); rest.length;)
         change_some(arguments->pool, dir, KEEPER_FORGET, &rest, &refused);
     erase_forgotten(arguments->pool, dir);

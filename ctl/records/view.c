@@ -78,36 +78,6 @@ int command_show(const struct arguments *arguments)
     return STATUS_OK;
 }
 
-static unsigned states_named(const struct arguments *arguments, const char *name)
-{
-    if (strcasecmp(name, "bad") == 0)
-        return (1U << JOB_QUEUED) - 1 - (1U << TP_OK);
-    for (int state = 0; state < JOB_STATES; state++)
-        if (strcasecmp(name, state_name(state)) == 0)
-            return 1U << state;
-    misuse(arguments,
-           "there is no state \"%.200s\": use queued, waiting, running, ok, failed, crashed, timeout, "
-           "cancelled, discarded, lost or bad",
-           name);
-}
-
-/* The states that --state names, as a bit mask. */
-static unsigned wanted_states(const struct arguments *arguments)
-{
-    unsigned states = 0;
-    for (size_t i = 0; i < arguments->option_count; i++) {
-        if (strcmp(arguments->options[i].name, "state") != 0)
-            continue;
-        char *list = must(strdup(arguments->options[i].value)), *rest = NULL;
-        const char *name = strtok_r(list, LIST_SEPARATORS, &rest);
-        do
-            states |= states_named(arguments, name ? name : "");
-        while ((name = strtok_r(NULL, LIST_SEPARATORS, &rest)));
-        free(list);
-    }
-    return states ? states : ~0U;
-}
-
 static void print_command(FILE *out, struct bytes argv)
 {
     char text[SHOWN_COMMAND_BYTES + 2] = "";
@@ -159,11 +129,37 @@ static bool list_record(struct record *record, void *context)
     return !ferror(stdout);
 }
 
+/* Cuts the list down to the last `count` that are in those states. False if it has fewer. */
+static bool keep_last(struct buffer *ids, unsigned states, uint64_t count)
+{
+    struct record record;
+    size_t first = id_count(bytes_of(*ids));
+    while (count && first)
+        count -= find_record(id_at(bytes_of(*ids), --first), &record) && states >> record.state & 1;
+    if (first)
+        memmove(ids->at, ids->at + first * sizeof(uint64_t), ids->length -= first * sizeof(uint64_t));
+    return count == 0;
+}
+
+/* It looks back further each time, so that the cost does not grow with the store. */
+static void select_last(unsigned stored_states, unsigned states, uint64_t count, struct buffer *ids)
+{
+    uint64_t end = store_next_id();
+    for (uint64_t span = count + 1;; span *= 8) {
+        ids->length = 0;
+        for (uint64_t after = end - MIN(span, end); (after = store_select_page(stored_states, after, ids));)
+            continue;
+        if (keep_last(ids, states, count) || span >= end)
+            return;
+    }
+}
+
 int command_list(const struct arguments *arguments)
 {
     struct listing listing = {.states = wanted_states(arguments), .as_json = option(arguments, "json")};
     /* A record that says running may turn out to be lost. */
     unsigned stored_states = listing.states | (listing.states >> TP_LOST & 1) << JOB_RUNNING;
+    uint64_t last = count_option(arguments, "last", INT64_MAX, 0);
     struct buffer ids = {0};
     open_records(arguments->pool);
     if (listing.as_json)
@@ -173,6 +169,11 @@ int command_list(const struct arguments *arguments)
     if (option(arguments, "label")) {
         select_labelled(arguments, false, &ids);
         sort_ids(&ids);
+        if (option(arguments, "last"))
+            keep_last(&ids, listing.states, last);
+        visit_records(bytes_of(ids), list_record, &listing);
+    } else if (option(arguments, "last")) {
+        select_last(stored_states, listing.states, last, &ids);
         visit_records(bytes_of(ids), list_record, &listing);
     } else {
         for (uint64_t after = 0; !ferror(stdout) && (after = store_select_page(stored_states, after, &ids)); ids.length = 0)

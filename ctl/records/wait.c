@@ -216,12 +216,10 @@ static void send_cancel(const char *pool, int dir, struct bytes ids)
 int command_cancel(const struct arguments *arguments)
 {
     struct awaited jobs = {0};
-    if (arguments->operand_count == 0 && !option(arguments, "label"))
-        misuse(arguments, "cancel needs ID... or --label");
+    if (!names_jobs(arguments))
+        misuse(arguments, "cancel needs ID..., --label or --state");
     int dir = open_records(arguments->pool);
-    select_named(arguments, &jobs.ids);
-    select_labelled(arguments, true, &jobs.ids);
-    sort_ids(&jobs.ids);
+    jobs.ids = select_jobs(arguments, ALL_STATES);
     send_cancel(arguments->pool, dir, bytes_of(jobs.ids));
     struct cancellation cancellation = {.dir = dir, .ids = jobs.ids};
     struct keeper_link link = {dir, -1, .keeps_waiting = name_unkillable, .context = &cancellation};

@@ -42,6 +42,24 @@ const struct command *command_from_here(char *const *words)
     return &command;
 }
 
+void set_variable(struct buffer *environment, const char *name, const char *value)
+{
+    size_t name_length = strlen(name);
+    for (size_t at = 0; at < environment->length;) {
+        char *entry = environment->at + at;
+        size_t bytes = strlen(entry) + 1;
+        if (strncmp(entry, name, name_length) == 0 && entry[name_length] == '=')
+            memmove(entry, entry + bytes, (environment->length -= bytes) - at);
+        else
+            at += bytes;
+    }
+    if (!value)
+        return;
+    buffer_add(environment, name, name_length);
+    buffer_add(environment, "=", 1);
+    buffer_add_string(environment, value);
+}
+
 void command_pack(const struct command *command, struct buffer *out)
 {
     struct packed_head head = {command->umask, (uint32_t)command->argv.length,

@@ -22,6 +22,9 @@ struct command {
 /* Those words, in this process's surroundings. It lasts until exit. */
 const struct command *command_from_here(char *const *words);
 
+/* Replaces the variable in such a list, or with a NULL value removes it. */
+void set_variable(struct buffer *environment, const char *name, const char *value);
+
 void command_pack(const struct command *command, struct buffer *out);
 
 /* The result points into `packed`. False if that is not exactly one command. */

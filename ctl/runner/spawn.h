@@ -12,7 +12,7 @@ enum { REASON_BYTES = 512 };
 /* How a command ended. The reason is empty unless the code alone would mislead. */
 struct ending {
     int code, signal;
-    uint64_t cpu_ms, max_rss_bytes; /* of its whole tree, and of the largest process in that */
+    uint64_t cpu_ms, max_rss_bytes; /* of its whole tree, and of its largest process; both 0 if unknown */
     char reason[REASON_BYTES];
 };
 
@@ -25,10 +25,20 @@ struct pool_terms {
 /* A fork fails with EAGAIN at RLIMIT_NPROC or a cgroup's pids.max. Nothing tells when that has passed. */
 enum { FORK_AGAIN_MS = 100 };
 
-/* Its stdin is /dev/null, and `output` its only other descriptors. Returns its pid, or a negative errno with
- * 126 or 127 and why in *ending. */
-pid_t spawn_command(const struct command *command, const int output[STREAMS], struct pool_terms terms,
-                    struct ending *ending);
+struct spawn {
+    const struct command *command;
+    int input; /* -1 for /dev/null */
+    int output[STREAMS];
+    struct pool_terms terms;
+    bool is_measured; /* its peak memory is not to include this process's */
+};
+
+/* It has no other descriptors. Returns its pid, or a negative errno with 126 or 127 and why in *ending. */
+pid_t spawn_command(const struct spawn *spawn, struct ending *ending);
+
+/* A program that spawns measured commands is run again under this name, and must then call the function. */
+#define LAUNCHER_NAME "tpool-launcher"
+_Noreturn void be_launcher(void);
 
 /* Replaces this process with the command, as it is apart from that limit. If it cannot, it says why and
  * exits. */

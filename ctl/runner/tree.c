@@ -11,6 +11,7 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/single_threaded.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -138,13 +139,25 @@ static void note_command_exit(struct tree *tree)
         enter(tree, TREE_LINGERING, LINGER_MS);
 }
 
+/* A process's usage includes that of the children that it has waited for, and the rest are reaped here. */
+static void add_cost(struct tree *tree, const struct rusage *usage)
+{
+    struct timeval cpu;
+    timeradd(&usage->ru_utime, &usage->ru_stime, &cpu);
+    tree->cpu_us += (uint64_t)cpu.tv_sec * 1000000 + (uint64_t)cpu.tv_usec;
+    tree->ending->cpu_ms = (tree->cpu_us + 500) / 1000;
+    tree->ending->max_rss_bytes = MAX(tree->ending->max_rss_bytes, (uint64_t)usage->ru_maxrss * 1024);
+}
+
 /* Returns whether any of the tree is left. */
 static bool reap(struct tree *tree)
 {
     bool was_running = tree->command;
     int status;
     pid_t pid;
-    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+    for (struct rusage usage; (pid = wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0;) {
+        if (!tp_numbers_have(&tree->spared, pid))
+            add_cost(tree, &usage);
         if (pid == tree->command) {
             tree->status = status;
             tree->command = 0;
@@ -195,7 +208,7 @@ static void advance(struct tree *tree)
 /* Returns whether there may be more. */
 static bool capture(struct tree *tree, enum stream stream)
 {
-    char bytes[65536];
+    char bytes[MOST_CAPTURED_BYTES];
     ssize_t length = read(tree->fds[stream].fd, bytes, sizeof bytes);
     if (length == 0)
         close_fd(&tree->fds[stream].fd);
@@ -264,18 +277,27 @@ void tree_follow(struct tree *tree, pid_t command, pid_t session)
 
 bool tree_spawn(struct tree *tree, struct pool_terms terms)
 {
-    int output[STREAMS] = {-1, -1};
+    const struct run *run = tree->run;
+    struct spawn spawn = {run->command, -1, {-1, -1}, terms, run->is_measured};
+    if (run->open_input && (spawn.input = run->open_input(run->context)) < 0) {
+        tree->ending->code = STATUS_CANNOT_EXECUTE;
+        snprintf(tree->ending->reason, REASON_BYTES, "cannot open what was kept for its stdin: %m");
+        return true;
+    }
     for (enum stream stream = 0; stream < STREAMS; stream++) {
         int ends[2];
-        if (pipe2(ends, O_CLOEXEC) == 0) {
+        if (stream == STREAM_ERR && run->merges_streams) {
+            spawn.output[stream] = fcntl(spawn.output[STREAM_OUT], F_DUPFD_CLOEXEC, 0);
+        } else if (pipe2(ends, O_CLOEXEC) == 0) {
             fcntl(ends[0], F_SETFL, O_NONBLOCK);
             tree->fds[stream].fd = ends[0];
-            output[stream] = ends[1];
+            spawn.output[stream] = ends[1];
         }
     }
-    pid_t pid = spawn_command(tree->run->command, output, terms, tree->ending);
+    pid_t pid = spawn_command(&spawn, tree->ending);
+    close_fd(&spawn.input);
     for (enum stream stream = 0; stream < STREAMS; stream++) {
-        close_fd(&output[stream]);
+        close_fd(&spawn.output[stream]);
         if (pid < 0)
             close_fd(&tree->fds[stream].fd);
     }

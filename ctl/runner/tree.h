@@ -9,6 +9,8 @@
 
 #include <poll.h>
 
+enum { MOST_CAPTURED_BYTES = 65536 }; /* at a time */
+
 struct run {
     const struct command *command;
     uint32_t limit_ms;
@@ -17,6 +19,11 @@ struct run {
     /* Takes the output, and returns false with errno set if it cannot keep it. */
     bool (*capture)(void *context, enum stream stream, const char *bytes, size_t length);
     void *context;
+
+    /* Unless it is NULL, this opens the command's stdin. -1 sets errno. */
+    int (*open_input)(void *context);
+    bool merges_streams; /* stderr is the same pipe as stdout */
+    bool is_measured;    /* see struct spawn */
 };
 
 /* It only advances. The tree may turn out to be gone in any phase. */
@@ -44,7 +51,7 @@ struct tree {
     pid_t session;
     int status, capture_error;
     enum tp_outcome interruption; /* TP_OK: none */
-    uint64_t phase_began, due;
+    uint64_t phase_began, due, cpu_us;
     struct pollfd fds[TREE_WATCHES + MOST_OTHER_WATCHES];
     struct tp_numbers spared;     /* children that this process had before */
     struct tp_numbers terminated; /* those that have had SIGTERM */

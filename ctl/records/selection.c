@@ -1,0 +1,103 @@
+/* Choosing jobs by id, label and state. */
+#include "records/records.h"
+
+#include "cli/report.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void select_named(const struct arguments *arguments, struct buffer *ids)
+{
+    for (size_t i = 0; i < arguments->operand_count; i++) {
+        struct record record;
+        require_record(parse_job_id(arguments->operands[i]), &record);
+        add_id(ids, record.id);
+    }
+}
+
+bool select_labelled(const struct arguments *arguments, bool complains, struct buffer *ids)
+{
+    bool all_are_known = true;
+    for (size_t i = 0; i < arguments->option_count; i++) {
+        if (strcmp(arguments->options[i].name, "label") != 0)
+            continue;
+        size_t length_before = ids->length;
+        store_select_labelled(arguments->options[i].value, ids);
+        check_records();
+        all_are_known &= ids->length > length_before;
+        if (complains && ids->length == length_before)
+            complain("no job has the label \"%s\"", arguments->options[i].value);
+    }
+    return all_are_known;
+}
+
+static unsigned states_named(const struct arguments *arguments, const char *name)
+{
+    if (strcasecmp(name, "bad") == 0)
+        return ENDED_STATES & ~(1U << TP_OK);
+    for (int state = 0; state < JOB_STATES; state++)
+        if (strcasecmp(name, state_name(state)) == 0)
+            return 1U << state;
+    misuse(arguments,
+           "there is no state \"%.200s\": use queued, waiting, running, ok, failed, crashed, timeout, "
+           "cancelled, discarded, lost or bad",
+           name);
+}
+
+unsigned wanted_states(const struct arguments *arguments)
+{
+    unsigned states = 0;
+    for (size_t i = 0; i < arguments->option_count; i++) {
+        if (strcmp(arguments->options[i].name, "state") != 0)
+            continue;
+        char *list = must(strdup(arguments->options[i].value)), *rest = NULL;
+        const char *name = strtok_r(list, LIST_SEPARATORS, &rest);
+        do
+            states |= states_named(arguments, name ? name : "");
+        while ((name = strtok_r(NULL, LIST_SEPARATORS, &rest)));
+        free(list);
+    }
+    return states ? states : ALL_STATES;
+}
+
+bool names_jobs(const struct arguments *arguments)
+{
+    wanted_states(arguments);
+    /* That could mean those of the jobs that are in the state, or the jobs and all others in it. */
+    if (arguments->operand_count && option(arguments, "state"))
+        misuse(arguments, "%s takes ID... or --state, but not both", arguments->command->name);
+    return arguments->operand_count || option(arguments, "label") || option(arguments, "state");
+}
+
+void keep_common_ids(struct buffer *ids, struct buffer *others)
+{
+    struct buffer common = {0};
+    size_t other = 0, other_count = id_count(bytes_of(*others));
+    FOR_EACH_ID (id, bytes_of(*ids)) {
+        while (other < other_count && id_at(bytes_of(*others), other) < id)
+            other++;
+        if (other < other_count && id_at(bytes_of(*others), other) == id)
+            add_id(&common, id);
+    }
+    buffer_free(ids);
+    buffer_free(others);
+    *ids = common;
+}
+
+struct buffer select_jobs(const struct arguments *arguments, unsigned states)
+{
+    struct buffer ids = {0}, labelled = {0};
+    states &= wanted_states(arguments);
+    if (!arguments->operand_count || option(arguments, "label"))
+        for (uint64_t after = 0; (after = store_select_page(states, after, &ids));)
+            continue;
+    if (option(arguments, "label")) {
+        select_labelled(arguments, true, &labelled);
+        sort_ids(&labelled);
+        keep_common_ids(&ids, &labelled);
+    }
+    select_named(arguments, &ids);
+    check_records();
+    sort_ids(&ids);
+    return ids;
+}
