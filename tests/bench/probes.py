@@ -24,6 +24,7 @@ from rig import (
     pss_mb,
     run,
 )
+from scheduling import SCHEDULING_PROBES
 
 Probe = Callable[[Rig], Figures]
 
@@ -298,6 +299,7 @@ def task_spooler(rig: Rig) -> Figures:
 
 # In the order in which a round runs them, with whatever is compared close together.
 PROBES: dict[str, Probe] = {
+    **SCHEDULING_PROBES,
     "glib": glib,
     "jdk": lambda rig: jdk(),
     "echo": library("echo"),

@@ -42,10 +42,10 @@ test_a_quick_run_has_a_figure_for_each_row_and_leaves_nothing() {
     # The JDK and the machine's limits take seconds each, whatever the size.
     TMPDIR=$PWD/tmp expect_exit 0 "${BENCH[@]}" --quick --json submitters trickle zlib submit submit-queued \
         submit-synced drain drain-synced run map map-handler bridge memory-idle million-list clients environments \
-        full-5k long-line create preload private
+        full-5k long-line create preload private submit-mixed drain-mixed drain-waiting
     cmp out bench.json
     expect_eq "$(jq -c '[.rows[] | select(.ours.median > 0 | not) | .name]' out)" '[]'
-    expect_eq "$(jq '.rows | length' out)" 21
+    expect_eq "$(jq '.rows | length' out)" 24
     expect_eq "$(jq '.rows[] | select(.name == "environments") | .ours.median' out)" 1
     expect_in bench.svg "Compressing C headers with zlib"
     expect_eq "$(ls -A tmp)" ""
