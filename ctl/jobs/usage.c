@@ -1,0 +1,56 @@
+#include "jobs/usage.h"
+
+#include "cli/report.h"
+#include "jobs/messages.h"
+#include "os/clock.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+json_t *read_usage(int dir, const struct tp_status *status, int timeout_ms)
+{
+    return status->has_companion ? ask_for_usage(dir, tp_deadline(timeout_ms))
+                                 : json_pack("{si s{} s[]}", "waiting", 0, "resources", "gpus");
+}
+
+static bool is_size(json_t *usage, const char *resource)
+{
+    size_t i;
+    json_t *name;
+    json_array_foreach (json_object_get(usage, "sizes"), i, name)
+        if (strcmp(json_string_value(name), resource) == 0)
+            return true;
+    return false;
+}
+
+char *describe_resources(json_t *usage)
+{
+    char *text, used[UNIT_TEXT_BYTES], total[UNIT_TEXT_BYTES];
+    size_t length;
+    const char *name;
+    json_t *resource;
+    FILE *out = must(open_memstream(&text, &length));
+    json_object_foreach (json_object_get(usage, "resources"), name, resource)
+        fprintf(out, "%s%s: %s of %s", ftell(out) ? ", " : "", name,
+                format_amount(count_in(resource, "used"), is_size(usage, name), used),
+                format_amount(count_in(resource, "total"), is_size(usage, name), total));
+    fclose(out);
+    return must(text);
+}
+
+char *describe_gpus(json_t *usage)
+{
+    char *text;
+    size_t length, i;
+    json_t *gpu;
+    FILE *out = must(open_memstream(&text, &length));
+    json_array_foreach (json_object_get(usage, "gpus"), i, gpu) {
+        fprintf(out, "%s%s: ", i ? ", " : "", json_string_value(json_object_get(gpu, "id")));
+        if (count_in(gpu, "job"))
+            fprintf(out, "job %" PRIu64, count_in(gpu, "job"));
+        else
+            fputs(json_is_true(json_object_get(gpu, "busy")) ? "tpctl run" : "free", out);
+    }
+    fclose(out);
+    return must(text);
+}

@@ -1,0 +1,83 @@
+/* tpctl edit: changing jobs that have not started. */
+#include "records/records.h"
+
+#include "cli/report.h"
+
+#include <inttypes.h>
+
+enum { UNSTARTED_STATES = 1U << JOB_QUEUED | 1U << JOB_WAITING };
+
+static struct edit read_edit(const struct arguments *arguments)
+{
+    const struct job_options *options = read_job_options(arguments);
+    struct edit edit = {
+        .priority = options->priority,
+        .not_before = options->not_before,
+        .timeout_ms = options->timeout_ms,
+        .sets_priority = option(arguments, "priority") != NULL,
+        .sets_not_before = option(arguments, "at") != NULL,
+        .sets_timeout = option(arguments, "timeout") != NULL,
+    };
+    if (!edit.sets_priority && !edit.sets_not_before && !edit.sets_timeout)
+        misuse(arguments, "edit needs --priority, --at or --timeout");
+    return edit;
+}
+
+static _Noreturn void die_of_started(uint64_t id)
+{
+    struct record record;
+    require_record(id, &record);
+    die(STATUS_FAILED, "job %" PRIu64 " has %s, so nothing was changed", id,
+        state_has_ended(record.state) ? "ended" : "started");
+}
+
+/* Returns the first job that was refused, or 0. */
+static uint64_t edit_some(const char *pool, int dir, struct edit edit, struct bytes *ids, struct buffer *edited)
+{
+    struct buffer refused = {0};
+    struct refusal refusal = {0};
+    struct bytes done =
+        change_some_with(pool, dir, KEEPER_EDIT, (struct bytes){(const char *)&edit, sizeof edit}, ids, &refused);
+    struct bytes refusals = bytes_of(refused);
+    uint64_t first = refused.length ? id_at(refusals, 0) : 0;
+    FOR_EACH_ID (id, done) {
+        if (refusal.job < id)
+            bytes_take_copy(&refusals, &refusal, sizeof refusal);
+        if (refusal.job != id)
+            add_id(edited, id);
+    }
+    buffer_free(&refused);
+    return first;
+}
+
+int command_edit(const struct arguments *arguments)
+{
+    /* Static, since it may die with them. */
+    static struct buffer ids, edited;
+    struct record record;
+    struct edit edit = read_edit(arguments);
+    if (!names_jobs(arguments))
+        misuse(arguments, "edit needs ID..., --label or --state");
+    if (arguments->operand_count && option(arguments, "label"))
+        misuse(arguments, "edit takes ID... or --label, but not both: it does not change labels");
+    int status = STATUS_OK, dir = open_settled_records(arguments->pool);
+    ids = select_jobs(arguments, UNSTARTED_STATES);
+    /* The keeper checks them again, but sees only a slice at a time. */
+    for (size_t i = 0; arguments->operand_count && i < id_count(bytes_of(ids)); i++)
+        if (find_record(id_at(bytes_of(ids), i), &record) && !(UNSTARTED_STATES >> record.state & 1))
+            die_of_started(record.id);
+    for (struct bytes rest = bytes_of(ids); rest.length; edited.length = 0) {
+        edit.is_all_or_none = arguments->operand_count && rest.length == ids.length;
+        uint64_t refused = edit_some(arguments->pool, dir, edit, &rest, &edited);
+        if (refused && edit.is_all_or_none)
+            die_of_started(refused);
+        if (refused && arguments->operand_count) {
+            complain("job %" PRIu64 " started meanwhile: only those that are printed were changed", refused);
+            status = STATUS_FAILED;
+        }
+        FOR_EACH_ID (id, bytes_of(edited))
+            printf("%" PRIu64 "\n", id);
+    }
+    await_keeper(dir);
+    return status;
+}
