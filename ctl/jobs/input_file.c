@@ -114,6 +114,15 @@ void spool_input(int dir, uint64_t token, bool syncs)
         die_of_disk_error();
 }
 
+/* The submitter has synced the contents, unless it was wrong about the pool. */
+static bool sync_file(int dir, const char *path)
+{
+    int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);
+    bool is_synced = fd >= 0 && fsync(fd) == 0;
+    close_fd(&fd);
+    return is_synced;
+}
+
 /* EINVAL: the file system has no way to sync a directory. */
 static bool sync_dir(int dir)
 {
@@ -128,7 +137,7 @@ int adopt_input(int dir, uint64_t token, uint64_t job, bool syncs)
     int rc = 0, logs = open_subdir(dir, LOGS_DIR);
     unlinkat(dir, input_path(job, to), 0);
     if (logs < 0 || linkat(dir, path_for(token, from), dir, to, 0) < 0 ||
-        (syncs && !(sync_dir(logs) && sync_dir(dir)))) {
+        (syncs && !(sync_file(dir, to) && sync_dir(logs) && sync_dir(dir)))) {
         rc = tp_fail(EIO, "cannot keep stdin as %s in the pool's directory: %m", to);
         unlinkat(dir, to, 0);
     }

@@ -23,9 +23,7 @@ static struct keeper_link keeper = {.socket = -1, .keeps_waiting = is_uninterrup
 
 static int reply_with(tp_task *task, const struct ending *ending)
 {
-    /* With shared memory full the reason is dropped, and the outcome stays what it is. */
-    if (tp_reply(task, ending->reason, strlen(ending->reason) + 1) < 0)
-        tp_reply(task, "", 1);
+    reply_with_ending(task, ending);
     return end_task_as(task, ending);
 }
 
@@ -51,21 +49,43 @@ static int claim(tp_task *task, struct tp_task_info info)
     }
 }
 
+/* Says which value of GPU_VARIABLE is the pool's, so that a job which this one submits does not take that for
+ * its submitter's choice, and use a GPU that it does not hold. */
+#define GRANTED_VARIABLE "TPOOL_GPUS"
+
+static void give_gpus(struct job_logs *logs, const char *gpus)
+{
+    const char *chosen = find_variable(bytes_of(logs->environment), GPU_VARIABLE);
+    const char *granted = find_variable(bytes_of(logs->environment), GRANTED_VARIABLE);
+    if (*gpus || !chosen || (granted && strcmp(chosen, granted) == 0))
+        set_variable(&logs->environment, GPU_VARIABLE, gpus);
+    set_variable(&logs->environment, GRANTED_VARIABLE, *gpus ? gpus : NULL);
+    logs->command.environment = bytes_of(logs->environment);
+}
+
+static int run_job(tp_task *task, const struct grant *grant)
+{
+    struct job_logs logs;
+    struct ending ending;
+    struct run run = logged_run(&logs, keeper.dir, grant->job, grant->attempt, &grant->submission);
+    if (grant->gpus)
+        give_gpus(&logs, grant->gpus);
+    run_in_worker(task, &run, &ending);
+    /* The time that joining a long log takes is not the command's. */
+    tp_task_set_limit(task, 0);
+    close_logs(&logs);
+    return reply_with(task, &ending);
+}
+
 int handle_job(tp_task *task, const void *in, size_t len, void *arg)
 {
     (void)in, (void)len;
-    struct tp_task_info info = tp_task_info(task);
-    struct submission job;
-    struct ending ending;
+    struct grant grant;
     keeper.dir = *(const int *)arg;
-    if (claim(task, info) < 0)
+    if (claim(task, tp_task_info(task)) < 0)
         return fail_to_start(task, tp_interrupted(task) ? "" : tp_last_error());
     TP_FAULT_POINT("job.claimed");
-    if (!submission_unpack(bytes_of(keeper.body), &job))
+    if (!grant_unpack(&keeper, &grant))
         return fail_to_start(task, "the keeper's reply is malformed");
-    struct job_logs logs;
-    struct run run = logged_run(&logs, keeper.dir, info.tag, (uint32_t)keeper.reply.number, &job);
-    run_in_worker(task, &run, &ending);
-    close_logs(&logs);
-    return reply_with(task, &ending);
+    return grant.job ? run_job(task, &grant) : 0;
 }

@@ -111,7 +111,7 @@ struct run logged_run(struct job_logs *logs, int dir, uint64_t job, uint32_t att
         .capture = append,
         .context = logs,
         .open_input = options->has_stdin ? open_input : NULL,
-        .merges_streams = options->merge,
+        .merges_streams = options->merges,
         .is_measured = true,
     };
 }

@@ -30,6 +30,9 @@ _tpctl_complete_value() {
     NAME) _tpctl_offer < <("${tpctl[0]}" pools 2>/dev/null | awk 'NR > 1 { print $1 }') ;;
     ID) _tpctl_offer < <("${tpctl[@]}" list 2>/dev/null | awk 'NR > 1 { print $1 }') ;;
     H | HANDLER) _tpctl_offer < <("${tpctl[@]}" status 2>/dev/null | sed -n 's/^handlers *//p' | tr ' ' '\n') ;;
+    'NAME[=AMOUNT]' | NAME=AMOUNT)
+        _tpctl_offer < <("${tpctl[@]}" status 2>/dev/null | grep '^resources ' | grep -oE '[[:alnum:]_-]+:' | tr -d :)
+        ;;
     POLICY) _tpctl_offer < <(printf '%s\n' abort block caller-runs discard discard-oldest) ;;
     S) _tpctl_offer < <(printf '%s\n' queued waiting running ok failed crashed timeout cancelled discarded lost bad) ;;
     *,...)
@@ -52,7 +55,7 @@ _tpctl_complete_command_line() {
 }
 
 _tpctl() {
-    local tpctl=("${1/#\~/$HOME}") current=$2 command='' operands='' value='' has_options=yes word i
+    local tpctl=("${1/#\~/$HOME}") current=$2 command='' operands='' option='' value='' has_options=yes word i
     COMPREPLY=()
     for ((i = 1; i < COMP_CWORD; i++)); do
         word=${COMP_WORDS[i]}
@@ -64,7 +67,7 @@ _tpctl() {
         elif [[ $has_options && $word == -- ]]; then
             has_options=''
         elif [[ $has_options && $word == -* ]]; then
-            value=$(_tpctl_value_of "$word")
+            option=$word value=$(_tpctl_value_of "$word")
         elif [[ ! $command ]]; then
             command=$word
             operands=$(_tpctl_help | sed -n 's/^Usage: .*\[OPTIONS\]//p')
@@ -74,7 +77,8 @@ _tpctl() {
     done
 
     if [[ $value ]]; then
-        _tpctl_complete_value "$value"
+        # These are GPUs' ids, not jobs'.
+        [[ $option == --gpus ]] || _tpctl_complete_value "$value"
     elif [[ ! $command && $current == -* ]]; then
         _tpctl_offer < <(printf '%s\n' --pool --help --version)
     elif [[ ! $command ]]; then

@@ -23,11 +23,15 @@ static struct bytes take_done(struct bytes *ids, struct bytes *answer)
     return done;
 }
 
-struct bytes change_some(const char *pool, int dir, enum keeper_verb verb, struct bytes *ids,
-                         struct buffer *refused)
+struct bytes change_some_with(const char *pool, int dir, enum keeper_verb verb, struct bytes preface,
+                              struct bytes *ids, struct buffer *refused)
 {
     struct keeper_link link = {.dir = dir, .socket = -1};
-    int rc = ask_keeper(&link, (struct keeper_head){.verb = verb, .token = random_token()}, first_of(*ids), TP_NEVER);
+    struct buffer body = {0};
+    buffer_add(&body, preface.at, preface.length);
+    buffer_add(&body, ids->at, first_of(*ids).length);
+    int rc = ask_keeper(&link, (struct keeper_head){.verb = verb, .token = random_token()}, bytes_of(body), TP_NEVER);
+    buffer_free(&body);
     if (rc < 0) {
         close_keeper_link(&link);
         die_of_keeper_error(pool, dir, rc);
@@ -39,12 +43,26 @@ struct bytes change_some(const char *pool, int dir, enum keeper_verb verb, struc
     return done;
 }
 
+struct bytes change_some(const char *pool, int dir, enum keeper_verb verb, struct bytes *ids,
+                         struct buffer *refused)
+{
+    return change_some_with(pool, dir, verb, (struct bytes){"", 0}, ids, refused);
+}
+
 int await_keeper(int dir)
 {
     struct keeper_link link = {.dir = dir, .socket = -1};
     int rc = ask_keeper(&link, (struct keeper_head){.verb = KEEPER_PING}, (struct bytes){0}, TP_NEVER);
     close_keeper_link(&link);
     return rc;
+}
+
+int open_settled_records(const char *pool)
+{
+    int dir = open_records(pool), rc = await_keeper(dir);
+    if (rc < 0)
+        die_of_keeper_error(pool, dir, rc);
+    return dir;
 }
 
 static void change_as_keeper_would(struct keeper_head request, struct bytes body, struct buffer *answer)

@@ -139,7 +139,7 @@ int command_logs(const struct arguments *arguments)
     if (!is_chosen)
         reader.attempt = record.attempts;
     reader.tail = (struct log_tail){-1, .limit = record.options.max_output};
-    if (record.options.merge && reader.stream == STREAM_ERR && isatty(STDERR_FILENO))
+    if (record.options.merges && reader.stream == STREAM_ERR && isatty(STDERR_FILENO))
         complain("job %" PRIu64 " has --merge, so its stderr is in its stdout's log", reader.job);
     if (follows)
         follow(arguments->pool, &reader, !is_chosen);

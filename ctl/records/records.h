@@ -50,6 +50,13 @@ void select_enclosing(int dir, struct buffer *ids);
 struct bytes change_some(const char *pool, int dir, enum keeper_verb verb, struct bytes *ids,
                          struct buffer *refused);
 
+/* Likewise, for a request that has something before its ids. */
+struct bytes change_some_with(const char *pool, int dir, enum keeper_verb verb, struct bytes preface,
+                              struct bytes *ids, struct buffer *refused);
+
+/* open_records, once they show all that follows from earlier changes. It needs a pool. */
+int open_settled_records(const char *pool);
+
 /* Waits until the keeper has dealt with all that follows from earlier changes. Returns as ask_keeper. */
 int await_keeper(int dir);
 

@@ -26,15 +26,6 @@ static void report_retried(struct bytes ids, struct bytes refused)
     }
 }
 
-/* So that the records show all that is to be retried or cleaned. */
-static int open_settled_records(const char *pool)
-{
-    int dir = open_records(pool), rc = await_keeper(dir);
-    if (rc < 0)
-        die_of_keeper_error(pool, dir, rc);
-    return dir;
-}
-
 static void require_named_to_have_ended(const struct arguments *arguments, const char *undone)
 {
     for (size_t i = 0; i < arguments->operand_count; i++) {

@@ -86,16 +86,16 @@ void keep_common_ids(struct buffer *ids, struct buffer *others)
 
 struct buffer select_jobs(const struct arguments *arguments, unsigned states)
 {
-    struct buffer ids = {0}, labelled = {0};
+    struct buffer ids = {0}, known = {0};
     states &= wanted_states(arguments);
-    if (!arguments->operand_count || option(arguments, "label"))
-        for (uint64_t after = 0; (after = store_select_page(states, after, &ids));)
-            continue;
-    if (option(arguments, "label")) {
-        select_labelled(arguments, true, &labelled);
-        sort_ids(&labelled);
-        keep_common_ids(&ids, &labelled);
-    }
+    if (!arguments->operand_count && !option(arguments, "label"))
+        store_select_chosen(NULL, states, &ids);
+    for (size_t i = 0; i < arguments->option_count; i++)
+        if (strcmp(arguments->options[i].name, "label") == 0)
+            store_select_chosen(arguments->options[i].value, states, &ids);
+    /* For its complaint about a label that was mistyped. */
+    select_labelled(arguments, true, &known);
+    buffer_free(&known);
     select_named(arguments, &ids);
     check_records();
     sort_ids(&ids);

@@ -4,6 +4,7 @@
 #include "cli/link.h"
 #include "cli/report.h"
 #include "cli/units.h"
+#include "cli/when.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,17 +13,20 @@
 
 enum { SHOWN_COMMAND_BYTES = 120 };
 
-/* How long its latest attempt has run, to the precision that is worth reading. */
-static const char *run_time(const struct record *record, char text[UNIT_TEXT_BYTES])
+/* To the precision that is worth reading. */
+static const char *format_roughly(uint64_t ms, char text[UNIT_TEXT_BYTES])
 {
-    int64_t end = record->state == JOB_RUNNING ? unix_ms() : record->ended_ms;
-    if (!record->started_ms || !end)
-        return "-";
-    uint64_t ms = (uint64_t)MAX(end - record->started_ms, 0);
     if (ms >= 60000)
         return format_duration(ms - ms % 1000, text);
     snprintf(text, UNIT_TEXT_BYTES, "%.2fs", (double)ms / 1000);
     return text;
+}
+
+/* How long its latest attempt has run. */
+static const char *run_time(const struct record *record, char text[UNIT_TEXT_BYTES])
+{
+    int64_t end = record->state == JOB_RUNNING ? unix_ms() : record->ended_ms;
+    return record->started_ms && end ? format_roughly((uint64_t)MAX(end - record->started_ms, 0), text) : "-";
 }
 
 static void show_line(const char *name, const char *value)
@@ -36,8 +40,56 @@ static void show_line(const char *name, const char *value)
 
 static void show_time(const char *name, int64_t ms)
 {
-    char text[TIME_TEXT_BYTES];
-    show_line(name, ms ? format_time(ms, text) : NULL);
+    char text[LOCAL_TIME_BYTES];
+    show_line(name, ms ? format_local_time(ms, text) : NULL);
+}
+
+static void show_number(const char *name, int64_t number)
+{
+    if (number)
+        printf("%-10s %" PRId64 "\n", name, number);
+}
+
+static void show_ids(const char *name, struct bytes ids)
+{
+    if (!ids.length)
+        return;
+    printf("%-10s", name);
+    FOR_EACH_ID (id, ids)
+        printf(" %" PRIu64, id);
+    putchar('\n');
+}
+
+/* Those that were given. */
+static void show_options(const struct job_options *options)
+{
+    char text[UNIT_TEXT_BYTES];
+    show_line("label", options->label);
+    show_line("unique", options->unique_key);
+    show_number("priority", options->priority);
+    show_number("slots", (int64_t)options->slots);
+    show_line("needs", options->needs);
+    show_number("GPUs", (int64_t)options->gpu_count);
+    show_time("not before", options->not_before);
+    show_ids("after", options->after);
+    show_ids("after any", options->after_any);
+    show_line("time limit", options->timeout_ms ? format_duration(options->timeout_ms, text) : NULL);
+    show_number("retries", (int64_t)options->retries);
+    show_line("stdin", options->has_stdin ? "kept from its submitter" : NULL);
+    show_line("stderr", options->merges ? "merged into stdout" : NULL);
+    show_line("max output", options->max_output ? format_size(options->max_output, text) : NULL);
+}
+
+static void show_cost(const struct record *record)
+{
+    char text[UNIT_TEXT_BYTES];
+    if (record->cpu_ms >= 0)
+        show_line("CPU time", format_roughly((uint64_t)record->cpu_ms, text));
+    /* Rounded up, and in a form that --needs takes. */
+    bool is_large = record->max_rss_bytes >= 1 << 30;
+    int64_t unit = is_large ? 1 << 30 : 1 << 20, tenths = (record->max_rss_bytes * 10 + unit - 1) / unit;
+    if (record->max_rss_bytes >= 0)
+        printf("%-10s %.1f%c at the peak of its largest process\n", "memory", (double)tenths / 10, is_large ? 'G' : 'M');
 }
 
 static const char *straggler_of_job(int dir, uint64_t id)
@@ -64,17 +116,20 @@ int command_show(const struct arguments *arguments)
     printf("%-10s %" PRIu64 "\n", "job", id);
     show_line("state", describe_outcome(record.state, record.code, record.signal, NULL));
     show_line("reason", record.reason);
+    show_line("waits", record.waiting_for);
     show_line("held up", record.state == JOB_RUNNING ? straggler_of_job(dir, id) : NULL);
     printf("%-10s ", "command");
     print_words(stdout, record.argv);
     putchar('\n');
     show_line("directory", record.cwd);
-    show_line("label", record.options.label);
+    show_options(&record.options);
+    show_line("GPU ids", record.gpus);
     printf("%-10s %u%s\n", "attempts", record.attempts, record.caller_ran ? ", run by its submitter" : "");
     show_time("submitted", record.submitted_ms);
     show_time("started", record.started_ms);
     show_time("ended", record.ended_ms);
     show_line("run time", record.started_ms ? run_time(&record, text) : NULL);
+    show_cost(&record);
     return STATUS_OK;
 }
 
@@ -106,6 +161,10 @@ static void print_row(FILE *out, const struct record *record)
     int columns = print_visibly(out, label, strlen(label));
     fprintf(out, "%*s ", MAX(10 - columns, 0), "");
     print_command(out, record->argv);
+    if (record->waiting_for) {
+        fputs("  # ", out);
+        print_visibly(out, record->waiting_for, strlen(record->waiting_for));
+    }
     fputc('\n', out);
 }
 
@@ -129,29 +188,26 @@ static bool list_record(struct record *record, void *context)
     return !ferror(stdout);
 }
 
-/* Cuts the list down to the last `count` that are in those states. False if it has fewer. */
-static bool keep_last(struct buffer *ids, unsigned states, uint64_t count)
+/* The last `count` that are in the wanted states. Some that are stored as running may be either that or lost,
+ * so it takes as many more as there can be of those, and looks at each. */
+static void select_last(const struct arguments *arguments, unsigned stored_states, uint64_t count, struct buffer *ids)
 {
     struct record record;
+    unsigned states = wanted_states(arguments);
+    store_select(JOBS_RUNNING, ids);
+    size_t most = count + id_count(bytes_of(*ids));
+    ids->length = 0;
+    if (!option(arguments, "label"))
+        store_select_last(NULL, stored_states, most, ids);
+    for (size_t i = 0; i < arguments->option_count; i++)
+        if (strcmp(arguments->options[i].name, "label") == 0)
+            store_select_last(arguments->options[i].value, stored_states, most, ids);
+    sort_ids(ids);
     size_t first = id_count(bytes_of(*ids));
     while (count && first)
         count -= find_record(id_at(bytes_of(*ids), --first), &record) && states >> record.state & 1;
     if (first)
         memmove(ids->at, ids->at + first * sizeof(uint64_t), ids->length -= first * sizeof(uint64_t));
-    return count == 0;
-}
-
-/* It looks back further each time, so that the cost does not grow with the store. */
-static void select_last(unsigned stored_states, unsigned states, uint64_t count, struct buffer *ids)
-{
-    uint64_t end = store_next_id();
-    for (uint64_t span = count + 1;; span *= 8) {
-        ids->length = 0;
-        for (uint64_t after = end - MIN(span, end); (after = store_select_page(stored_states, after, ids));)
-            continue;
-        if (keep_last(ids, states, count) || span >= end)
-            return;
-    }
 }
 
 int command_list(const struct arguments *arguments)
@@ -159,21 +215,19 @@ int command_list(const struct arguments *arguments)
     struct listing listing = {.states = wanted_states(arguments), .as_json = option(arguments, "json")};
     /* A record that says running may turn out to be lost. */
     unsigned stored_states = listing.states | (listing.states >> TP_LOST & 1) << JOB_RUNNING;
-    uint64_t last = count_option(arguments, "last", INT64_MAX, 0);
+    uint64_t last = count_option(arguments, "last", UINT32_MAX, 0);
     struct buffer ids = {0};
     open_records(arguments->pool);
     if (listing.as_json)
         putchar('[');
     else
         printf("%-7s %-9s %-7s %8s  %-10s %s\n", "ID", "STATE", "CODE", "TIME", "LABEL", "COMMAND");
-    if (option(arguments, "label")) {
+    if (option(arguments, "last")) {
+        select_last(arguments, stored_states, last, &ids);
+        visit_records(bytes_of(ids), list_record, &listing);
+    } else if (option(arguments, "label")) {
         select_labelled(arguments, false, &ids);
         sort_ids(&ids);
-        if (option(arguments, "last"))
-            keep_last(&ids, listing.states, last);
-        visit_records(bytes_of(ids), list_record, &listing);
-    } else if (option(arguments, "last")) {
-        select_last(stored_states, listing.states, last, &ids);
         visit_records(bytes_of(ids), list_record, &listing);
     } else {
         for (uint64_t after = 0; !ferror(stdout) && (after = store_select_page(stored_states, after, &ids)); ids.length = 0)

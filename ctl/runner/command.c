@@ -42,16 +42,22 @@ const struct command *command_from_here(char *const *words)
     return &command;
 }
 
+const char *find_variable(struct bytes environment, const char *name)
+{
+    size_t name_length = strlen(name);
+    for (size_t at = 0; at < environment.length; at += strlen(environment.at + at) + 1)
+        if (strncmp(environment.at + at, name, name_length) == 0 && environment.at[at + name_length] == '=')
+            return environment.at + at + name_length + 1;
+    return NULL;
+}
+
 void set_variable(struct buffer *environment, const char *name, const char *value)
 {
     size_t name_length = strlen(name);
-    for (size_t at = 0; at < environment->length;) {
-        char *entry = environment->at + at;
-        size_t bytes = strlen(entry) + 1;
-        if (strncmp(entry, name, name_length) == 0 && entry[name_length] == '=')
-            memmove(entry, entry + bytes, (environment->length -= bytes) - at);
-        else
-            at += bytes;
+    for (const char *old; (old = find_variable(bytes_of(*environment), name));) {
+        size_t at = (size_t)(old - environment->at) - name_length - 1, bytes = strlen(environment->at + at) + 1;
+        environment->length -= bytes;
+        memmove(environment->at + at, environment->at + at + bytes, environment->length - at);
     }
     if (!value)
         return;

@@ -22,7 +22,10 @@ struct command {
 /* Those words, in this process's surroundings. It lasts until exit. */
 const struct command *command_from_here(char *const *words);
 
-/* Replaces the variable in such a list, or with a NULL value removes it. */
+/* Its value in such a list, or NULL. */
+const char *find_variable(struct bytes environment, const char *name);
+
+/* Replaces the variable, or with a NULL value removes it. */
 void set_variable(struct buffer *environment, const char *name, const char *value);
 
 void command_pack(const struct command *command, struct buffer *out);

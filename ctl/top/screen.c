@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { VALUE_X = 9, CHART_X = 24, TASK_X = 19, TASK_WIDTH = 23, OUTCOME_WIDTH = 32 };
+enum { VALUE_X = 9, WAITING_X = 17, CHART_X = 24, TASK_X = 19, TASK_WIDTH = 23, OUTCOME_WIDTH = 32 };
 
 /* "950", "0.4", "12.3k", "31.0M". */
 static const char *format_figure(double value, char text[UNIT_TEXT_BYTES])
@@ -69,6 +69,26 @@ static int draw_summary(int y, const struct view *view)
         status->settings.max, status->replaced);
     put(y, 0, STYLE_LABEL, "tasks");
     draw_outcomes(y++, status);
+    return y;
+}
+
+static int draw_line(int y, const char *label, const char *cell)
+{
+    if (!*cell)
+        return y;
+    put(y, 0, STYLE_LABEL, "%s", label);
+    put_cell(y, VALUE_X, COLS, STYLE_PLAIN, cell);
+    return y + 1;
+}
+
+static int draw_waiting(int y, const struct view *view)
+{
+    if (!view->waiting_rows)
+        return y;
+    put(y, 0, STYLE_LABEL, "waiting");
+    put(y, VALUE_X, STYLE_PLAIN, "%" PRIu64, MAX(view->waiting_count, view->waiting_rows));
+    for (size_t i = 0; i < MIN(view->waiting_rows, (size_t)MAX(LINES / 8, 1)); i++)
+        put_cell(y++, WAITING_X, COLS, STYLE_PLAIN, view->waiting[i]);
     return y;
 }
 
@@ -143,7 +163,10 @@ void draw_screen(const struct view *view, int *first_worker)
     int gap = LINES >= 24, chart_height = MIN(MAX(LINES / 9, 1), 5);
     erase();
     draw_title(view);
-    int y = draw_summary(1, view) + gap;
+    int y = draw_summary(1, view);
+    y = draw_line(y, "in use", view->resources);
+    y = draw_line(y, "GPUs", view->gpus);
+    y = draw_waiting(y, view) + gap;
     y = draw_chart(y, chart_height, "queued", "", STYLE_BUSY, &view->depth) + gap;
     y = draw_chart(y, chart_height, "rate", "/s", STYLE_GOOD, &view->rate) + gap;
     draw_lists(y, gap, view, first_worker);

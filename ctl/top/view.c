@@ -3,8 +3,10 @@
 
 #include "cli/link.h"
 #include "cli/report.h"
+#include "jobs/usage.h"
 #include "store/store.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -12,6 +14,9 @@
 
 /* The rate is a mean over this many, or a pool of slow jobs would show only 0 and spikes. */
 enum { RATE_UPDATES = 5 };
+
+/* Keys go unanswered meanwhile. */
+enum { KEEPER_PATIENCE_MS = 250 };
 
 static void history_add(struct history *history, double value)
 {
@@ -117,14 +122,49 @@ static void list_failures(struct view *view, bool has_store)
             add_crash(view, &view->status.crashes[i]);
 }
 
+/* With no answer the last figures stay. */
+static void read_what_is_used(struct view *view)
+{
+    json_t *usage = read_usage(view->dir, &view->status, KEEPER_PATIENCE_MS);
+    if (!usage)
+        return;
+    char *resources = describe_resources(usage), *gpus = describe_gpus(usage);
+    view->waiting_count = count_in(usage, "waiting");
+    set_cell(view->resources, resources);
+    set_cell(view->gpus, gpus);
+    free(resources);
+    free(gpus);
+    json_decref(usage);
+}
+
+static void list_waiting(struct view *view, bool has_store)
+{
+    struct buffer ids = {0};
+    struct record job;
+    char text[CELL_BYTES];
+    view->waiting_rows = 0;
+    if (has_store)
+        store_select_some_waiting(&ids);
+    sort_ids(&ids);
+    for (size_t i = 0; i < id_count(bytes_of(ids)) && view->waiting_rows < MOST_WAITING; i++) {
+        if (!store_read_record(id_at(bytes_of(ids), i), &job) || is_run(job.id) || !job.waiting_for)
+            continue;
+        snprintf(text, sizeof text, "job %" PRIu64 ": %s", job.id, job.waiting_for);
+        set_cell(view->waiting[view->waiting_rows++], text);
+    }
+    buffer_free(&ids);
+}
+
 void update_view(struct view *view)
 {
     const struct tp_status *status = &view->status;
+    read_what_is_used(view);
     /* Opened afresh each time, so that a top that is left suspended holds nothing of the store's. */
     bool has_store = status->has_companion && store_open_to_read(view->dir) == 0;
     extend_histories(view);
     list_workers(view, has_store);
     list_failures(view, has_store);
+    list_waiting(view, has_store);
 
     char trouble[CELL_BYTES] = "";
     if (status->has_companion && (!has_store || store_check() < 0))

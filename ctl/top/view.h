@@ -3,7 +3,7 @@
 
 #include "control/protocol.h"
 
-enum { HISTORY_LENGTH = 512, MOST_FAILURES = 32, CELL_BYTES = 512 };
+enum { HISTORY_LENGTH = 512, MOST_FAILURES = 32, MOST_WAITING = 8, CELL_BYTES = 512 };
 
 /* The latest values of a figure. */
 struct history {
@@ -32,6 +32,10 @@ struct view {
     struct worker_row workers[TP_STATUS_WORKERS]; /* status.worker_count of them, active ones first */
     struct failure_row failures[MOST_FAILURES + TP_STATUS_CRASHES]; /* newest first */
     size_t failure_count;
+    uint64_t waiting_count;
+    char waiting[MOST_WAITING][CELL_BYTES]; /* some of those jobs, and why each waits */
+    size_t waiting_rows;
+    char resources[CELL_BYTES], gpus[CELL_BYTES]; /* or empty */
     char trouble[CELL_BYTES]; /* or empty */
 };
 

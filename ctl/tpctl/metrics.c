@@ -2,10 +2,11 @@
 #include "tpctl/status.h"
 
 #include "cli/record.h"
+#include "jobs/usage.h"
 
 #include <inttypes.h>
 
-/* No label value needs escaping: each is a valid pool name, or a word of ours. */
+/* No label value needs escaping: each is the valid name of a pool, a resource or a GPU, or a word of ours. */
 struct family {
     const char *pool, *name;
 };
@@ -91,6 +92,31 @@ static void print_worker_metrics(const char *pool, const struct tp_status *statu
             "Attempts to start a worker that failed.");
 }
 
+static void print_resource_metric(struct family family, json_t *resources, const char *key)
+{
+    const char *name;
+    json_t *resource;
+    json_object_foreach (resources, name, resource)
+        labelled_sample(family, "resource", name, count_in(resource, key));
+}
+
+static void print_usage_metrics(const char *pool, json_t *usage)
+{
+    size_t i;
+    json_t *resources = json_object_get(usage, "resources"), *gpus = json_object_get(usage, "gpus"), *gpu;
+    gauge(pool, "jobs_waiting", count_in(usage, "waiting"), "Jobs that wait outside the queue.");
+    if (json_object_size(resources)) {
+        print_resource_metric(begin(pool, "resource_capacity", "gauge", "How much the pool has."), resources, "total");
+        print_resource_metric(begin(pool, "resource_used", "gauge", "How much commands hold."), resources, "used");
+    }
+    if (!json_array_size(gpus))
+        return;
+    struct family busy = begin(pool, "gpu_busy", "gauge", "1 while a command holds the GPU.");
+    json_array_foreach (gpus, i, gpu)
+        labelled_sample(busy, "gpu", json_string_value(json_object_get(gpu, "id")),
+                        json_is_true(json_object_get(gpu, "busy")));
+}
+
 void print_metrics(const char *pool, const struct tp_status *status)
 {
     gauge(pool, "up", status != NULL, "1 if the pool is running.");
@@ -99,4 +125,8 @@ void print_metrics(const char *pool, const struct tp_status *status)
     print_pool_metrics(pool, status);
     print_task_metrics(pool, status);
     print_worker_metrics(pool, status);
+    json_t *usage = usage_of(pool, status);
+    if (usage)
+        print_usage_metrics(pool, usage);
+    json_decref(usage);
 }

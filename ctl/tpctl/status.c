@@ -6,11 +6,15 @@
 #include "cli/settings.h"
 #include "cli/units.h"
 #include "control/home.h"
+#include "jobs/usage.h"
 #include "tpctl/status.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+
+enum { KEEPER_PATIENCE_MS = 1000 };
 
 static json_t *workers_json(const struct tp_status *status)
 {
@@ -44,6 +48,14 @@ static json_t *handlers_json(const struct tp_status *status)
     return list;
 }
 
+json_t *usage_of(const char *pool, const struct tp_status *status)
+{
+    int dir = tp_open_pool_dir(pool, false);
+    json_t *usage = dir < 0 ? NULL : read_usage(dir, status, KEEPER_PATIENCE_MS);
+    close_fd(&dir);
+    return usage;
+}
+
 json_t *status_json(const char *pool, const struct tp_status *status)
 {
     if (!status)
@@ -72,6 +84,11 @@ json_t *status_json(const char *pool, const struct tp_status *status)
         "handlers", handlers_json(status),
         "start_error", json_c_string(status->start_error[0] ? status->start_error : NULL)));
     /* clang-format on */
+    json_t *usage = usage_of(pool, status);
+    json_object_update_new(object, json_pack("{sO? sO? sO?}", "waiting", json_object_get(usage, "waiting"),
+                                             "resources", json_object_get(usage, "resources"), "gpus",
+                                             json_object_get(usage, "gpus")));
+    json_decref(usage);
     return object;
 }
 
@@ -105,6 +122,40 @@ static void print_stragglers(int dir, const struct tp_status *status)
     }
 }
 
+static void print_usage(json_t *usage)
+{
+    char *resources = describe_resources(usage), *gpus = describe_gpus(usage);
+    if (usage)
+        printf("%-9s %" PRIu64 " waiting\n", "jobs", count_in(usage, "waiting"));
+    else
+        print_line("jobs", "not known: the keeper does not answer, or is of another release");
+    if (*resources)
+        print_line("resources", resources);
+    if (*gpus)
+        print_line("GPUs", gpus);
+    free(resources);
+    free(gpus);
+}
+
+static void print_worker(const struct tp_status *status, const struct tp_worker_status *worker, json_t *usage)
+{
+    size_t i;
+    json_t *job;
+    const char *doing = describe_worker(status, worker);
+    printf("%-9d ", worker->pid);
+    print_visibly(stdout, doing, strlen(doing));
+    json_array_foreach (json_object_get(usage, "running"), i, job) {
+        const json_t *command = json_object_get(job, "command");
+        if (!worker->tag || count_in(job, "job") != worker->tag)
+            continue;
+        if (count_in(job, "slots") > 1)
+            printf(", with %" PRIu64 " slots", count_in(job, "slots"));
+        fputs(": ", stdout);
+        print_visibly(stdout, json_string_value(command), json_string_length(command));
+    }
+    putchar('\n');
+}
+
 static void print_status(const char *pool, int dir, const struct tp_status *status)
 {
     const struct tp_wire_stats *stats = &status->stats;
@@ -123,6 +174,8 @@ static void print_status(const char *pool, int dir, const struct tp_status *stat
            stats->active, stats->idle, stats->largest, status->replaced);
     printf("%-9s %u queued, %" PRIu64 " completed, %" PRIu64 " crashed, %" PRIu64 " rejected\n", "tasks",
            stats->queued, stats->completed, stats->crashed, stats->rejected);
+    json_t *usage = read_usage(dir, status, KEEPER_PATIENCE_MS);
+    print_usage(usage);
     if (status->start_error[0]) {
         print_line("trouble", "workers cannot start, and are being tried again:");
         print_line("", status->start_error);
@@ -130,12 +183,9 @@ static void print_status(const char *pool, int dir, const struct tp_status *stat
     print_stragglers(dir, status);
     if (status->worker_count)
         printf("\n%-9s %s\n", "PID", "DOING");
-    for (const struct tp_worker_status *worker = status->workers;
-         worker < status->workers + status->worker_count; worker++) {
-        char pid[16];
-        snprintf(pid, sizeof pid, "%d", worker->pid);
-        print_line(pid, describe_worker(status, worker));
-    }
+    for (uint32_t i = 0; i < status->worker_count; i++)
+        print_worker(status, &status->workers[i], usage);
+    json_decref(usage);
 }
 
 int command_status(const struct arguments *arguments)
@@ -152,6 +202,11 @@ int command_status(const struct arguments *arguments)
         status = NULL;
     else if (rc < 0)
         die_of_pool_error(arguments->pool, rc);
+
+    /* A copy, since reaching the keeper may read the status again. */
+    static struct tp_status copy;
+    if (status)
+        status = memcpy(&copy, status, sizeof copy);
 
     if (as_json) {
         print_json(stdout, status_json(arguments->pool, status));

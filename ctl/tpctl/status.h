@@ -5,6 +5,9 @@
 
 #include <jansson.h>
 
+/* See read_usage. */
+json_t *usage_of(const char *pool, const struct tp_status *status);
+
 json_t *status_json(const char *pool, const struct tp_status *status);
 
 /* To stdout, in Prometheus's text format. */

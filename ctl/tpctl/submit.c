@@ -3,12 +3,19 @@
 
 #include "cli/link.h"
 #include "cli/report.h"
+#include "control/home.h"
 #include "jobs/caller_runs.h"
+#include "jobs/input_file.h"
+#include "jobs/log_files.h"
 #include "os/clock.h"
+#include "tpctl/own_settings.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static void await_room(int dir)
@@ -47,12 +54,38 @@ static int print_id(struct keeper_head answer)
     return is_printed ? STATUS_OK : STATUS_FAILED;
 }
 
+/* By the settings that it has saved. */
+static bool running_pool_syncs(int dir)
+{
+    struct buffer words = {0};
+    int fd = openat(dir, "settings", O_RDONLY | O_CLOEXEC);
+    bool is_whole = buffer_read(&words, fd, 1 << 20) && bytes_are_strings(bytes_of(words));
+    bool syncs = !is_whole || !has_own_setting(bytes_of(words), "--no-sync");
+    close_fd(&fd);
+    buffer_free(&words);
+    return syncs;
+}
+
+static void keep_stdin(const char *pool, int dir, uint64_t token)
+{
+    /* Before stdin is used up. */
+    if (tp_lock_holder(dir, TP_LOCK_FILE) < 0)
+        die_of_pool_error(pool, -ENOENT);
+    spool_input(dir, token, running_pool_syncs(dir));
+}
+
 int command_submit(const struct arguments *arguments)
 {
+    /* They are those of the job that this process is in, and would make each stored environment differ. */
+    unsetenv(JOB_ID_VARIABLE);
+    unsetenv(ATTEMPT_VARIABLE);
     struct submission submission = {.options = *read_job_options(arguments),
                                     .command = *command_from_here(arguments->operands)};
+    start_pool_if_asked(arguments);
     int dir = open_pool_dir(arguments->pool);
     uint64_t token = random_token();
+    if (submission.options.has_stdin)
+        keep_stdin(arguments->pool, dir, token);
     struct keeper_head answer;
     while (!(answer = send_submission(arguments->pool, dir, &submission, token)).job) {
         if (answer.number == TP_MUST_WAIT) {
@@ -62,6 +95,7 @@ int command_submit(const struct arguments *arguments)
         become_caller(dir, token);
         submission.runs_here = true;
     }
+    drop_spooled_input();
     int status = print_id(answer);
     if (answer.number == TP_RUN_HERE)
         run_as_caller(dir, answer.job, &submission, status);
