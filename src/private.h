@@ -29,7 +29,7 @@ struct tp_sources {
 };
 
 /* A client that the supervisor starts, and restarts until the pool has ended. Its tasks pass to its
- * successor. SIGTERM tells it that the run state has changed, or that a pause is over. */
+ * successor. SIGTERM tells it that the run state or a setting has changed, or that a pause is over. */
 struct tp_companion_plan {
     const char *program;
     char *const *argv;
@@ -107,7 +107,18 @@ struct tp_task_info {
     uint64_t grace_ms; /* from its interrupt to SIGKILL */
     uint64_t memory_bytes;
     struct tp_straggler straggler;
+    bool is_pending; /* no worker has taken it */
+    bool was_handed; /* to a worker, past the queue */
 };
+
+/* The pool's status and log leave out a tag with either bit. With only the first, the task has a worker but
+ * has not begun, so tp_shutdown_now lists it among those that were queued. With either, if its worker dies, the
+ * next one starts only when the task has been released and the supervisor has had a request. */
+#define TP_TAG_UNBEGUN (UINT64_C(1) << 62)
+#define TP_TAG_HIDDEN (UINT64_C(1) << 63)
+
+/* For the companion, at any time. */
+void tp_id_set_tag(tp_pool *pool, tp_id id, uint64_t tag);
 
 struct tp_task_info tp_task_info(const tp_task *task);
 struct tp_task_info tp_id_info(const tp_pool *pool, tp_id id);
@@ -131,7 +142,7 @@ struct tp_pool_info {
     enum tp_state state;
     enum tp_stop_mode stop_mode;
     bool paused;
-    uint32_t workers, core, slots;
+    uint32_t workers, core, max, slots;
 };
 
 /* Unlike tp_get_stats, it asks nothing of the supervisor. */

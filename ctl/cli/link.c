@@ -177,6 +177,8 @@ const char *describe_task(const struct tp_status *status, uint32_t handler, uint
     const char *name = status_handler_name(status, handler);
     if (job)
         snprintf(text, sizeof text, "job %" PRIu64, job);
+    else if (name[0] == TP_BUILTIN_MARK && strcmp(name + 1, "job") == 0)
+        return "held for --slots, or for a command of tpctl run";
     else
         snprintf(text, sizeof text, name[0] == TP_BUILTIN_MARK ? "a command of tpctl%s" : "handler %s", name);
     return text;
@@ -204,18 +206,25 @@ void mark_as_inside_pool(int dir)
         die(STATUS_FAILED, "cannot lock a byte of the pool's directory: %m");
 }
 
-bool is_inside_pool(int dir)
+size_t list_place_holders(int dir, pid_t *holders, size_t most)
 {
     pid_t supervisor = tp_lock_holder(dir, TP_LOCK_FILE);
-    for (pid_t ancestor = getppid(); supervisor >= 0 && ancestor > 0;
-         ancestor = tp_read_process(ancestor).parent) {
+    size_t count = 0;
+    for (pid_t below = getpid(), ancestor = getppid(); supervisor >= 0 && ancestor > 0 && count < most;
+         below = ancestor, ancestor = tp_read_process(ancestor).parent) {
         /* The holder's pid is compared too, since the byte could be that of a pid in another namespace. */
         struct flock lock = guardian_lock(ancestor, F_WRLCK);
-        if (ancestor == supervisor ||
-            (fcntl(dir, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_pid == ancestor))
-            return true;
+        if (ancestor == supervisor)
+            holders[count++] = below;
+        else if (fcntl(dir, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_pid == ancestor)
+            holders[count++] = ancestor;
     }
-    return false;
+    return count;
+}
+
+bool is_inside_pool(int dir)
+{
+    return list_place_holders(dir, &(pid_t){0}, 1);
 }
 
 size_t read_stragglers(int dir, const struct tp_straggler_status **list)

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define RESOURCES_FILE "resources"
+#define SPACES " \t\r\n"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 /* So that no sum of two overflows, here or in the store. */
@@ -76,7 +77,7 @@ static int read_name(const char *text, struct amount *amount)
 static int read_value(const char *text, struct amount *amount)
 {
     amount->is_size = !parse_count(text, &amount->value);
-    if (amount->is_size && !parse_size(text, &amount->value))
+    if (amount->is_size && (!strpbrk(text, "BKMGTbkmgt") || !parse_size(text, &amount->value)))
         return tp_fail(EINVAL, "an amount is a whole number, or a size such as 512M or 2G");
     return amount->value > MOST_AMOUNT ? tp_fail(EINVAL, "the amount is too large") : 0;
 }
@@ -85,6 +86,8 @@ static int add_need(const char *text, struct amounts *amounts)
 {
     struct amount amount;
     const char *equals = strchr(text, '=');
+    if (strchr(text, ','))
+        return tp_fail(EINVAL, "it takes one resource, and may be repeated");
     if (read_name(text, &amount) < 0 || (equals && read_value(equals + 1, &amount) < 0))
         return -EINVAL;
     if (amount.value == 0)
@@ -107,20 +110,25 @@ static void add_amount_text(const char *before, const struct amount *amount, str
     buffer_add(text, word, strlen(word));
 }
 
-const char *needs_option(const struct arguments *arguments, const char *name)
+const char *needs_text(const struct amounts *amounts)
 {
     static struct buffer text;
+    text.length = 0;
+    for (size_t i = 0; i < amounts->count; i++)
+        add_amount_text(i ? "," : "", &amounts->at[i], &text);
+    if (amounts->count)
+        buffer_add_string(&text, "");
+    return amounts->count ? text.at : NULL;
+}
+
+const char *needs_option(const struct arguments *arguments, const char *name)
+{
     struct amounts amounts;
-    amounts.count = text.length = 0;
+    amounts.count = 0;
     for (size_t i = 0; i < arguments->option_count; i++)
         if (strcmp(arguments->options[i].name, name) == 0 && add_need(arguments->options[i].value, &amounts) < 0)
             die_of_option(arguments->options[i]);
-    if (amounts.count == 0)
-        return NULL;
-    for (size_t i = 0; i < amounts.count; i++)
-        add_amount_text(i ? "," : "", &amounts.at[i], &text);
-    buffer_add_string(&text, "");
-    return text.at;
+    return needs_text(&amounts);
 }
 
 bool parse_needs(const char *needs, uint64_t gpus, struct amounts *amounts)
@@ -175,11 +183,13 @@ static int add_gpu(const char *id, size_t length, struct resources *resources)
     /* CUDA reads 01 as 1. */
     for (; length > 1 && *id == '0' && strspn(id, "0123456789") == length; length--)
         id++;
-    if (next_gpu(resources, &(const char *){id}) >= 0)
+    char name[MOST_GPU_NAME + 1];
+    snprintf(name, sizeof name, "%.*s", (int)length, id);
+    if (next_gpu(resources, &(const char *){name}) >= 0)
         return tp_fail(EINVAL, "GPU %.*s is listed twice", (int)length, id);
     if (resources->gpu_count == MOST_GPUS)
         return tp_fail(EINVAL, "a pool can have at most %d GPUs", MOST_GPUS);
-    snprintf(resources->gpus[resources->gpu_count++], sizeof *resources->gpus, "%.*s", (int)length, id);
+    memcpy(resources->gpus[resources->gpu_count++], name, sizeof name);
     return 0;
 }
 
@@ -189,12 +199,14 @@ static int set_gpus(const char *list, struct resources *resources)
     remove_amount(&resources->totals, GPU_RESOURCE);
     if (strcmp(list, "none") == 0)
         return 0;
+    /* An empty item is usually a command that failed, so it must not pass for no GPU. */
     do {
-        size_t length = strcspn(list, ",");
+        list += strspn(list, SPACES);
+        size_t length = strcspn(list, LIST_SEPARATORS);
         if (add_gpu(list, length, resources) < 0)
             return -EINVAL;
-        list += length;
-    } while (*list++);
+        list += length + strspn(list + length, SPACES);
+    } while (*list == ',' ? *list++ : *list);
     put_amount(&resources->totals, (struct amount){GPU_RESOURCE, resources->gpu_count, false});
     return 0;
 }
@@ -277,9 +289,14 @@ int save_resources(int dir, const struct resources *resources)
     return rc;
 }
 
-void hide_pool_gpus(int dir)
+bool has_gpus(int dir)
 {
     struct resources resources;
-    if (load_resources(dir, &resources) == 0 && resources.gpu_count)
+    return load_resources(dir, &resources) == 0 && resources.gpu_count;
+}
+
+void hide_pool_gpus(int dir)
+{
+    if (has_gpus(dir))
         setenv(GPU_VARIABLE, "", false);
 }

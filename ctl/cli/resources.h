@@ -11,6 +11,10 @@ enum { MOST_RESOURCES = 64, MOST_GPUS = 64, MOST_RESOURCE_NAME = 63, MOST_GPU_NA
 #define GPU_RESOURCE "+gpus"
 #define GPU_VARIABLE "CUDA_VISIBLE_DEVICES"
 
+/* Says which value of GPU_VARIABLE is the pool's, so that a job which this one submits does not take that for
+ * its submitter's choice, and use a GPU that it does not hold. */
+#define GRANTED_VARIABLE "TPOOL_GPUS"
+
 struct amount {
     char name[MOST_RESOURCE_NAME + 1];
     uint64_t value;
@@ -29,6 +33,7 @@ const char *format_amount(uint64_t value, bool is_size, char text[UNIT_TEXT_BYTE
 
 /* The text of a job's needs is "licence=1,mem=48G". This gives NULL for none, and dies on a malformed one. */
 const char *needs_option(const struct arguments *arguments, const char *name);
+const char *needs_text(const struct amounts *amounts); /* valid until the next call of either */
 enum { MOST_NEEDS_BYTES = MOST_RESOURCES * (MOST_RESOURCE_NAME + 24) };
 
 /* `needs` may be NULL. The GPUs are added as GPU_RESOURCE. False if the text is malformed. */
@@ -54,6 +59,8 @@ int save_resources(int dir, const struct resources *resources);
 /* Steps through "0,1". Returns the index among the pool's GPUs, -1 for one that it lacks, or NO_MORE_GPUS. */
 enum { NO_MORE_GPUS = -2 };
 int next_gpu(const struct resources *resources, const char **list);
+
+bool has_gpus(int dir);
 
 /* For a command that asks for no GPU: if the pool has some, empties GPU_VARIABLE unless it is set. */
 void hide_pool_gpus(int dir);

@@ -8,6 +8,7 @@
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 enum { LOCK_TIMEOUT_MS = 10000, LONGEST_UNSYNCED_MS = 200 };
@@ -18,10 +19,12 @@ struct keeper keeper = {
     .room_watch = -1,
     .peers = TAILQ_HEAD_INITIALIZER(keeper.peers),
     .awaiting = TAILQ_HEAD_INITIALIZER(keeper.awaiting),
+    .claims = TAILQ_HEAD_INITIALIZER(keeper.claims),
     .held = TAILQ_HEAD_INITIALIZER(keeper.held),
     .closed = TAILQ_HEAD_INITIALIZER(keeper.closed),
     .is_admitting = true,
     .may_have_callers = true,
+    .may_have_runs = true,
     .sync_at = TP_NEVER,
 };
 
@@ -33,7 +36,8 @@ static void set_up(void)
     prctl(PR_SET_NAME, "tpool-keeper");
     keeper.epoll = epoll_create1(EPOLL_CLOEXEC);
     keeper.signals = signalfd(-1, &term, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (keeper.epoll < 0 || keeper.signals < 0)
+    keeper.alarm = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (keeper.epoll < 0 || keeper.signals < 0 || keeper.alarm < 0)
         die(STATUS_FAILED, "cannot set up: %m");
     /* The pool first, so that a keeper whose supervisor is dead already never holds up the next pool's. */
     if (tp_open_at(keeper.dir, true, &keeper.pool) < 0 || tp_poll_fd(keeper.pool, &keeper.ended_fd) < 0 ||
@@ -42,6 +46,12 @@ static void set_up(void)
     watch_fd(keeper.listener, &keeper.listener);
     watch_fd(keeper.signals, &keeper.signals);
     watch_fd(keeper.ended_fd, &keeper.ended_fd);
+    watch_fd(keeper.alarm, &keeper.alarm);
+    finish_trades();
+    if (store_check() < 0)
+        die(STATUS_FAILED, "%s", tp_last_error());
+    if (read_resources() < 0)
+        complain("%s", tp_last_error());
     store_on_end = notify_waiters;
     keeper.adopted_slots = tp_pool_info(keeper.pool).slots;
 }
@@ -54,6 +64,10 @@ static void handle_event(void *source)
         /* SIGTERM only says to look at the pool again. */
         while (read(keeper.signals, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) > 0)
             continue;
+    } else if (source == &keeper.alarm) {
+        if (read(keeper.alarm, &(uint64_t){0}, sizeof(uint64_t)) > 0)
+            keeper.alarm_ms = 0;
+        store_may_have_ready = true;
     } else if (source == &keeper.room_watch) {
         close_fd(&keeper.room_watch);
     } else if (source != &keeper.ended_fd) {
@@ -88,6 +102,8 @@ int keeper_main(bool syncs)
         bool is_last_round = tp_pool_info(keeper.pool).state >= TP_TIDYING;
         bool all_saved = dispatch();
         tend_waiters(all_saved);
+        if (!keeper.is_orphaned)
+            tend_claims();
         bool is_exiting = (is_last_round && !keeper.is_behind) || keeper.is_orphaned;
         all_saved &= sync_if_due(is_exiting);
         free_closed_peers();

@@ -33,7 +33,7 @@ static void stop_holding(struct peer *peer)
     peer->is_held = false;
 }
 
-static void close_peer(struct peer *peer)
+void close_peer(struct peer *peer)
 {
     if (peer->socket < 0)
         return;

@@ -14,7 +14,14 @@ static struct bytes awaited_ids(const struct peer *peer)
 
 void start_awaiting(struct peer *peer, enum keeper_verb verb)
 {
+    stop_awaiting(peer);
     peer->awaits = verb;
+    if (verb == KEEPER_CLAIM) {
+        peer->is_parked = tag_of(peer->task) >= TP_TAG_UNBEGUN;
+        keeper.claim_count++;
+        TAILQ_INSERT_TAIL(&keeper.claims, peer, awaiting_link);
+        return;
+    }
     peer->unended = id_count(awaited_ids(peer));
     peer->looked_up = 0;
     peer->outcomes = memset(must(malloc(peer->unended + 1)), JOB_QUEUED, peer->unended);
@@ -23,8 +30,10 @@ void start_awaiting(struct peer *peer, enum keeper_verb verb)
 
 void stop_awaiting(struct peer *peer)
 {
+    struct peers *list = peer->awaits == KEEPER_CLAIM ? &keeper.claims : &keeper.awaiting;
+    keeper.claim_count -= peer->awaits == KEEPER_CLAIM;
     if (peer->awaits)
-        TAILQ_REMOVE(&keeper.awaiting, peer, awaiting_link);
+        TAILQ_REMOVE(list, peer, awaiting_link);
     peer->awaits = 0;
     free(peer->outcomes);
     peer->outcomes = NULL;

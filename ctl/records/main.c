@@ -23,11 +23,8 @@ static int prepare(void)
     for (bool again = rc == 0; again;) {
         store_begin();
         has_unfinished = store_has_unfinished();
-        /* Delays go by the monotonic clock, which a reboot starts again. */
-        while (again && store_take_step())
-            again = store_end_delay(TP_NEVER);
-        rc = store_commit();
-        again = rc == 0 ? again : store_should_retry(rc);
+        store_begin_pool();
+        again = store_should_retry(rc = store_commit());
     }
     store_close();
     if (rc < 0)
@@ -50,7 +47,8 @@ int main(int argc, char **argv)
         {"show", command_show},     {"list", command_list},
         {"logs", command_logs},     {"wait", command_wait},
         {"cancel", command_cancel}, {"retry", command_retry},
-        {"clean", command_clean},   {0},
+        {"clean", command_clean},   {"edit", command_edit},
+        {0},
     };
     const char *call = argc > 1 ? argv[1] : "";
     if (strcmp(call, CALL_KEEP) == 0)

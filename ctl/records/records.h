@@ -26,6 +26,22 @@ void require_record(uint64_t id, struct record *record);
 void select_named(const struct arguments *arguments, struct buffer *ids);
 bool select_labelled(const struct arguments *arguments, bool complains, struct buffer *ids);
 
+/* Sets of states, as bit masks. */
+enum { ALL_STATES = (1U << JOB_STATES) - 1, ENDED_STATES = (1U << JOB_QUEUED) - 1 };
+
+/* Those that --state names, or all. */
+unsigned wanted_states(const struct arguments *arguments);
+
+/* Whether there is an ID, a --label or a --state. Dies if they are misused. */
+bool names_jobs(const struct arguments *arguments);
+
+/* The jobs that are named by id, and those in `states` that --label and --state choose; with none of the
+ * three, all in `states`. They are sorted. */
+struct buffer select_jobs(const struct arguments *arguments, unsigned states);
+
+/* Both lists are sorted. It frees the second. */
+void keep_common_ids(struct buffer *ids, struct buffer *others);
+
 /* Adds the jobs in whose process trees this process is. */
 void select_enclosing(int dir, struct buffer *ids);
 
@@ -33,6 +49,13 @@ void select_enclosing(int dir, struct buffer *ids);
  * struct refusal for each that was left as it was to `refused`, unless that is NULL. Dies on failure. */
 struct bytes change_some(const char *pool, int dir, enum keeper_verb verb, struct bytes *ids,
                          struct buffer *refused);
+
+/* Likewise, for a request that has something before its ids. */
+struct bytes change_some_with(const char *pool, int dir, enum keeper_verb verb, struct bytes preface,
+                              struct bytes *ids, struct buffer *refused);
+
+/* open_records, once they show all that follows from earlier changes. It needs a pool. */
+int open_settled_records(const char *pool);
 
 /* Waits until the keeper has dealt with all that follows from earlier changes. Returns as ask_keeper. */
 int await_keeper(int dir);
@@ -45,6 +68,7 @@ int command_show(const struct arguments *arguments);
 int command_list(const struct arguments *arguments);
 int command_logs(const struct arguments *arguments);
 int command_wait(const struct arguments *arguments);
+int command_edit(const struct arguments *arguments);
 int command_cancel(const struct arguments *arguments);
 int command_retry(const struct arguments *arguments);
 int command_clean(const struct arguments *arguments);

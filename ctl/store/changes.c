@@ -2,12 +2,18 @@
 #include "store/sql.h"
 
 #include "jobs/log_files.h"
-#include "os/clock.h"
 
 #include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 enum { FIRST_RETRY_MS = 1000, LONGEST_RETRY_MS = 60000 };
+
+#define LINE_UP(now) "waits_for = iif(not_before > " now ", " FOR_TIME ", " FOR_TURN ")"
+
+/* A job with no scheduling option that comes back joins the back of the queue, and gets its turn then. */
+#define TURN_AFRESH "turn = iif(" IS_PLAIN ", NULL, " OWN_TURN ")"
 
 bool store_may_have_ready = true, store_may_have_unsettled = true;
 
@@ -23,9 +29,23 @@ static void line_up_dependant(uint64_t needed, enum tp_outcome outcome, uint64_t
     store_may_have_unsettled = true;
 }
 
+static void delete_job(uint64_t id)
+{
+    int64_t environment = SQL("SELECT environment FROM jobs WHERE id = ?", SQL_INT(id));
+    SQL("DELETE FROM needs WHERE job = ?", SQL_INT(id));
+    SQL("DELETE FROM jobs WHERE id = ?", SQL_INT(id));
+    SQL("DELETE FROM environments WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM jobs WHERE environment = ?1)",
+        SQL_INT(environment));
+}
+
 static void write_end(uint64_t id, enum tp_outcome outcome, int code, int signal, const char *reason)
 {
-    SQL("UPDATE jobs SET state = ?, code = ?, signal = ?, reason = ?, ended = ?, slot = NULL, claim = NULL,"
+    release_shares(id);
+    if (is_run(id)) {
+        delete_job(id);
+        return;
+    }
+    SQL("UPDATE jobs SET state = ?, code = ?, signal = ?, reason = ?, ended = ?, slot = NULL,"
         " waits_for = NULL WHERE id = ?",
         SQL_INT(outcome), SQL_INT(code), SQL_INT(signal), sql_string(reason), SQL_INT(unix_ms()),
         SQL_INT(id));
@@ -45,16 +65,17 @@ static void cancel_for_need(uint64_t id, uint64_t needed, const char *what_happe
 static void release_if_needs_are_met(uint64_t id)
 {
     store_may_have_ready = true;
-    SQL("UPDATE jobs SET waits_for = 0 WHERE id = ?1 AND state = " STATE_WAITING " AND waits_for IS NULL"
+    SQL("UPDATE jobs SET " LINE_UP("?2") " WHERE id = ?1 AND state = " STATE_WAITING " AND waits_for IS NULL"
         " AND NOT EXISTS (SELECT 1 FROM needs WHERE job = ?1)",
-        SQL_INT(id));
+        SQL_INT(id), SQL_INT(unix_ms()));
 }
 
 static void settle(uint64_t id, uint64_t needed, enum tp_outcome outcome)
 {
     struct job job;
     line_up_dependant(needed, outcome, id);
-    if (outcome == TP_OK) {
+    if (outcome == TP_OK ||
+ SQL("SELECT takes_any FROM needs WHERE job = ? AND needed = ?", SQL_INT(id), SQL_INT(needed))) {
         SQL("DELETE FROM needs WHERE job = ? AND needed = ?", SQL_INT(id), SQL_INT(needed));
         release_if_needs_are_met(id);
     } else if (store_read_job(id, &job) && job.state == JOB_WAITING) {
@@ -90,6 +111,9 @@ void store_end(uint64_t id, enum tp_outcome outcome, int code, int signal, const
 static void check_needs(uint64_t id)
 {
     struct job needed;
+    SQL("DELETE FROM needs WHERE job = ? AND takes_any"
+        " AND NOT EXISTS (SELECT 1 FROM jobs WHERE id = needed AND " IS_UNFINISHED ")",
+        SQL_INT(id));
     uint64_t bad = (uint64_t)SQL("SELECT needed FROM needs LEFT JOIN jobs ON jobs.id = needed"
                                  " WHERE job = ? AND (state IS NULL OR " HAS_ENDED ") LIMIT 1",
                                  SQL_INT(id));
@@ -124,45 +148,78 @@ static int64_t intern_environment(struct bytes variables, struct bytes limits)
 #define sql_name sql_string
 #define sql_needs sql_string
 
+/* The names of all that it needs. Valid until the next call. */
+static struct bytes line_for(const struct job_options *options)
+{
+    static struct buffer line;
+    struct amounts needs;
+    parse_needs(options->needs, options->gpu_count, &needs);
+    line.length = 0;
+    for (size_t i = 0; i < needs.count; i++)
+        buffer_add_string(&line, needs.at[i].name);
+    return bytes_of(line);
+}
+
+/* Behind every job and run so far, and before the next job. */
+static int64_t last_turn(void)
+{
+    return SQL("SELECT max(? << 20, coalesce((SELECT max(turn) FROM jobs NOT INDEXED WHERE id < 0), 0), coalesce("
+               "(SELECT max(turn) FROM jobs INDEXED BY queued_jobs WHERE state = " STATE_QUEUED
+               " AND priority = 0), 0)) + 1",
+               SQL_INT(store_next_id() - 1));
+}
+
 void store_add(uint64_t id, const struct submission *submission, uint64_t token, int state, int64_t slot)
 {
     const struct command *command = &submission->command;
+    const struct job_options *options = &submission->options;
     int64_t environment = intern_environment(command->environment, command->limits);
+    struct bytes line = line_for(options);
 #define PLACEHOLDER(...) ", ?"
-#define VALUE(field, option, value, kind, ...) , sql_##kind(submission->options.field)
-    SQL("INSERT INTO jobs (id, state, slot, token, submitted, environment, umask, cwd, argv" OPTION_COLUMNS
-        ")"
-        " VALUES (?, ?, nullif(?, -1), ?, ?, ?, ?, ?, ?" JOB_OPTIONS(PLACEHOLDER) ")",
-        SQL_INT(id), SQL_INT(state), SQL_INT(slot), SQL_INT(token), SQL_INT(unix_ms()), SQL_INT(environment),
-        SQL_INT(command->umask), SQL_BYTES(command->cwd),
-        SQL_BYTES(command->argv) JOB_OPTIONS(VALUE));
-    FOR_EACH_ID (needed, submission->options.after)
-        SQL("INSERT OR IGNORE INTO needs SELECT ?, id FROM jobs WHERE id = ? AND state <> " STATE_OK,
+#define VALUE(field, option, value, kind, ...) , sql_##kind(options->field)
+    SQL("INSERT INTO jobs (id, state, slot, token, submitted, turn, line, environment, umask, cwd, argv" OPTION_COLUMNS
+        ") VALUES (?, ?, nullif(?, -1), ?, ?, ?, ?, ?, ?, ?, ?" JOB_OPTIONS(PLACEHOLDER) ")",
+        SQL_INT(id), SQL_INT(state), SQL_INT(slot), SQL_INT(token), SQL_INT(unix_ms()),
+        SQL_INT(is_run(id) ? last_turn() : (int64_t)(id << 20)), SQL_BYTES(line), SQL_INT(environment),
+        SQL_INT(command->umask), SQL_BYTES(command->cwd), SQL_BYTES(command->argv) JOB_OPTIONS(VALUE));
+    if (state != JOB_WAITING) {
+        if (line.length)
+            take_shares(id);
+        return;
+    }
+    FOR_EACH_ID (needed, options->after)
+        SQL("INSERT OR IGNORE INTO needs SELECT ?, id, false FROM jobs WHERE id = ? AND state <> " STATE_OK,
             SQL_INT(id), SQL_INT(needed));
-    if (state == JOB_WAITING)
-        check_needs(id);
+    FOR_EACH_ID (needed, options->after_any)
+        SQL("INSERT OR IGNORE INTO needs VALUES (?, ?, true)", SQL_INT(id), SQL_INT(needed));
+    if (options->after.length && !options->after_any.length && !options->not_before)
+        SQL("UPDATE jobs SET " TURN_AFRESH " WHERE id = ?", SQL_INT(id));
+    check_needs(id);
 }
 
 void store_enqueue(uint64_t id, int64_t slot)
 {
+    bool has_turn = SQL("SELECT turn IS NOT NULL FROM jobs WHERE id = ?", SQL_INT(id));
     SQL("UPDATE jobs SET state = " STATE_QUEUED ", slot = nullif(?1, -1), waits_for = NULL,"
-        " started = iif(?1 = -1, NULL, started) WHERE id = ?2",
-        SQL_INT(slot), SQL_INT(id));
+        " started = iif(?1 = -1, NULL, started), turn = coalesce(turn, ?3) WHERE id = ?2",
+        SQL_INT(slot), SQL_INT(id), SQL_INT(has_turn ? 0 : last_turn()));
+    take_shares(id);
 }
 
 void store_requeue(uint64_t id)
 {
     store_may_have_ready = true;
-    SQL("UPDATE jobs SET state = " STATE_WAITING ", waits_for = 0, slot = NULL WHERE id = ?", SQL_INT(id));
+    release_shares(id);
+    SQL("UPDATE jobs SET state = " STATE_WAITING ", " LINE_UP("?") ", slot = NULL,"
+        " turn = iif(id > 0, " OWN_TURN ", turn) WHERE id = ?",
+        SQL_INT(unix_ms()), SQL_INT(id));
 }
 
-bool store_end_delay(uint64_t time)
+void store_note_cost(uint64_t id, const struct ending *ending)
 {
-    uint64_t id = (uint64_t)SQL("SELECT id FROM jobs WHERE " IS_WAITING " AND waits_for BETWEEN 1 AND ? LIMIT 1",
-                                SQL_INT(time / TP_NS_PER_MS));
-    if (id)
-        store_requeue(id);
-    return id;
+    if (ending->max_rss_bytes)
+        SQL("UPDATE jobs SET cpu_ms = ?, max_rss_bytes = ? WHERE id = ?", SQL_INT(ending->cpu_ms),
+            SQL_INT(ending->max_rss_bytes), SQL_INT(id));
 }
 
 void store_ask_cancel(uint64_t id)
@@ -170,14 +227,15 @@ void store_ask_cancel(uint64_t id)
     SQL("UPDATE jobs SET cancel_asked = 1 WHERE id = ? AND " IS_UNFINISHED, SQL_INT(id));
 }
 
-void store_start(uint64_t id, uint64_t claim, bool by_caller)
+void store_start(uint64_t id, bool by_caller)
 {
     char path[LOG_PATH_BYTES];
     uint32_t attempt = (uint32_t)SQL("SELECT attempts + 1 FROM jobs WHERE id = ?", SQL_INT(id));
     SQL("UPDATE jobs SET state = " STATE_RUNNING
-        ", claim = ?, caller_ran = ?, attempts = ?, started = ?, reason = NULL"
+        ", caller_ran = ?, attempts = ?, started = ?, reason = NULL, lacked = 0,"
+ " cpu_ms = NULL, max_rss_bytes = NULL"
         " WHERE id = ?",
-        SQL_INT(claim), SQL_INT(by_caller), SQL_INT(attempt), SQL_INT(unix_ms()), SQL_INT(id));
+        SQL_INT(by_caller), SQL_INT(attempt), SQL_INT(unix_ms()), SQL_INT(id));
     /* A store that was removed, or that lost its last commits, has left logs under these names. */
     for (enum stream stream = 0; stream < STREAMS; stream++)
         unlinkat(store_dir(), log_path(id, attempt, stream, path), 0);
@@ -189,7 +247,7 @@ void store_end_attempt(const struct job *job, enum tp_outcome outcome, int code,
     bool went_wrong = outcome == TP_FAILED || outcome == TP_CRASHED || outcome == TP_TIMEOUT;
     /* Its worker can die, or its time run out, before the keeper has heard of its start. */
     if (went_wrong && job->state == JOB_QUEUED)
-        store_start(job->id, 0, false);
+        store_start(job->id, false);
     if (!went_wrong || job->retries_used >= job->retries || job->cancel_asked) {
         store_end(job->id, outcome, code, signal, reason);
         return;
@@ -199,16 +257,19 @@ void store_end_attempt(const struct job *job, enum tp_outcome outcome, int code,
     snprintf(why, sizeof why, "it will be tried again; the last attempt ended as %s",
              describe_outcome((int)outcome, code, signal, reason));
     store_may_have_ready = true;
-    SQL("UPDATE jobs SET state = " STATE_WAITING
-        ", waits_for = ?, reason = ?, retries_used = retries_used + 1, slot = NULL WHERE id = ?",
-        SQL_INT(tp_now() / TP_NS_PER_MS + 1 + delay_ms), sql_string(why), SQL_INT(job->id));
+    release_shares(job->id);
+    SQL("UPDATE jobs SET state = " STATE_WAITING ", waits_for = " FOR_TIME ", not_before = ?, reason = ?,"
+        " retries_used = retries_used + 1, slot = NULL, " TURN_AFRESH " WHERE id = ?",
+        SQL_INT((uint64_t)unix_ms() + 1 + delay_ms), sql_string(why), SQL_INT(job->id));
 }
 
 void store_end_caller_attempt(uint64_t id, enum tp_outcome outcome, const struct ending *ending)
 {
     struct job job;
     bool is_natural = outcome <= TP_CRASHED;
-    if (store_read_job(id, &job) && job.state == JOB_RUNNING && job.caller_ran)
+    if (!store_read_job(id, &job) || job.state != JOB_RUNNING || !job.caller_ran)
+        return;
+    store_note_cost(id, ending);
         store_end_attempt(&job, outcome, is_natural ? ending->code : 0, is_natural ? ending->signal : 0,
                           ending->reason[0] ? ending->reason : NULL);
 }
@@ -220,14 +281,26 @@ static uint64_t holder_of_key(uint64_t id)
                          SQL_INT(id));
 }
 
+/* Those in its --after-any may have been retried too. check_needs drops the rest again. */
+static void await_again(uint64_t id)
+{
+    sqlite3_stmt *row = QUERY("SELECT after_any FROM jobs WHERE id = ?", SQL_INT(id));
+    struct bytes ids = sql_next(row) ? column_bytes(row, 0) : (struct bytes){0};
+    FOR_EACH_ID (needed, ids)
+        SQL("INSERT OR IGNORE INTO needs VALUES (?, ?, true)", SQL_INT(id), SQL_INT(needed));
+    sqlite3_reset(row);
+}
+
 uint64_t store_retry(uint64_t id)
 {
     uint64_t holder = holder_of_key(id);
     if (holder)
         return holder;
+    await_again(id);
     SQL("UPDATE jobs SET state = " STATE_WAITING
         ", retries_used = 0, cancel_asked = 0, reported = 0, caller_ran = 0, code = NULL,"
-        " signal = NULL, reason = NULL, started = NULL, ended = NULL WHERE id = ?",
+        " signal = NULL, reason = NULL, started = NULL, ended = NULL, lacked = 0, " TURN_AFRESH ","
+ " not_before = iif(retries_used, 0, not_before) WHERE id = ?",
         SQL_INT(id));
     check_needs(id);
     return 0;
@@ -235,12 +308,8 @@ uint64_t store_retry(uint64_t id)
 
 void store_forget(uint64_t id)
 {
-    int64_t environment = SQL("SELECT environment FROM jobs WHERE id = ?", SQL_INT(id));
     store_keep_submit_receipt(id);
-    SQL("DELETE FROM needs WHERE job = ?", SQL_INT(id));
-    SQL("DELETE FROM jobs WHERE id = ?", SQL_INT(id));
-    SQL("DELETE FROM environments WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM jobs WHERE environment = ?1)",
-        SQL_INT(environment));
+    delete_job(id);
 }
 
 void store_mark_reported(uint64_t id, bool has_keeper)

@@ -71,6 +71,7 @@ static const char *const migrations[] = {
     "ALTER TABLE jobs ADD COLUMN gpus BLOB;"
     "ALTER TABLE jobs ADD COLUMN needs BLOB;"
     "ALTER TABLE jobs ADD COLUMN line BLOB NOT NULL DEFAULT x'';" /* the names of all that it needs */
+    "ALTER TABLE jobs ADD COLUMN lacked INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE jobs ADD COLUMN holder INTEGER;"                 /* the pid of its worker or guardian */
     "ALTER TABLE jobs ADD COLUMN has_stdin INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE jobs ADD COLUMN merges INTEGER NOT NULL DEFAULT 0;"

@@ -13,15 +13,16 @@ enum { PAGE_ROWS = 2000, PAGE_RECORDS = 250, PAGE_BYTES = 256 << 10 };
 bool store_read_job(uint64_t id, struct job *job)
 {
     sqlite3_stmt *row =
-        QUERY("SELECT token, claim, state, coalesce(slot, -1), retries, retries_used, attempts,"
-              " caller_ran, cancel_asked FROM jobs WHERE id = ?",
+        QUERY("SELECT token, holder, state, coalesce(slot, -1), retries, retries_used, attempts,"
+              " caller_ran, cancel_asked, priority, coalesce(turn, " OWN_TURN "), slots, gpu_count,"
+ " length(line), lacked, slots_held FROM jobs WHERE id = ?",
               SQL_INT(id));
     if (!sql_next(row))
         return false;
     *job = (struct job){
         .id = id,
         .token = (uint64_t)sqlite3_column_int64(row, 0),
-        .claim = (uint64_t)sqlite3_column_int64(row, 1),
+        .holder = sqlite3_column_int(row, 1),
         .state = sqlite3_column_int(row, 2),
         .slot = sqlite3_column_int64(row, 3),
         .retries = (uint32_t)sqlite3_column_int(row, 4),
@@ -29,6 +30,13 @@ bool store_read_job(uint64_t id, struct job *job)
         .attempts = (uint32_t)sqlite3_column_int(row, 6),
         .caller_ran = sqlite3_column_int(row, 7),
         .cancel_asked = sqlite3_column_int(row, 8),
+        .priority = sqlite3_column_int64(row, 9),
+        .turn = sqlite3_column_int64(row, 10),
+        .slots = (uint32_t)sqlite3_column_int(row, 11),
+        .gpu_count = (uint32_t)sqlite3_column_int(row, 12),
+        .has_needs = sqlite3_column_int(row, 13),
+        .lacked = (uint64_t)sqlite3_column_int64(row, 14),
+        .slots_held = (uint32_t)sqlite3_column_int(row, 15),
     };
     sqlite3_reset(row);
     return true;
@@ -117,6 +125,8 @@ static void copy_record(uint64_t id, struct buffer *copies)
     struct record record;
     sqlite3_stmt *row = QUERY("SELECT " RECORD_COLUMNS " FROM jobs WHERE id = ?", SQL_INT(id));
     if (next_record(row, &record)) {
+        if (record.state == JOB_WAITING)
+            record.waiting_for = why_waiting(&record);
         buffer_add(copies, &record, sizeof record);
         buffer_add_string(copies, record.cwd);
         buffer_add_string(copies, record.reason ? record.reason : "");
@@ -153,6 +163,7 @@ bool store_read_record(uint64_t id, struct record *record)
 {
     static struct buffer copy;
     copy.length = 0;
+    forget_pool_facts();
     copy_record(id, &copy);
     return take_record(&(struct bytes){copy.at, copy.length}, record);
 }
@@ -162,6 +173,7 @@ void store_visit_records(struct bytes ids, bool (*visit)(struct record *record, 
     static struct buffer copies;
     for (size_t i = 0; i < id_count(ids) && !sql_has_failed();) {
         copies.length = 0;
+        forget_pool_facts();
         SQL("BEGIN");
         for (size_t end = MIN(i + PAGE_RECORDS, id_count(ids)); i < end && copies.length < PAGE_BYTES; i++)
             copy_record(id_at(ids, i), &copies);
@@ -206,7 +218,7 @@ uint64_t store_select_page(unsigned states, uint64_t after, struct buffer *ids)
 void store_select(enum job_set set, struct buffer *ids)
 {
     if (set == JOBS_RUNNING)
-        SELECT_IDS(IS_RUNNING);
+        SELECT_IDS(IS_RUNNING " AND +id > 0");
     else if (set == JOBS_RUN_BY_CALLERS)
         SELECT_IDS(IS_RUNNING " AND caller_ran");
     else if (set == JOBS_UNREPORTED)
@@ -219,7 +231,7 @@ void store_select(enum job_set set, struct buffer *ids)
 
 void store_select_some_waiting(struct buffer *ids)
 {
-    SELECT_IDS(IS_WAITING " LIMIT ?", SQL_INT(PAGE_ROWS));
+    SELECT_IDS(IS_WAITING " AND +id > 0 LIMIT ?", SQL_INT(PAGE_ROWS));
 }
 
 void store_select_labelled(const char *label, struct buffer *ids)
@@ -299,18 +311,7 @@ uint64_t store_next_in_pool(uint64_t after)
         SQL_INT(after));
 }
 
-uint64_t store_first_ready(void)
-{
-    return SELECT_ID(IS_WAITING " AND waits_for = 0 ORDER BY id LIMIT 1");
-}
-
 bool store_has_unfinished(void)
 {
-    return SELECT_ID(IS_UNFINISHED " LIMIT 1");
-}
-
-uint64_t store_next_retry(void)
-{
-    int64_t ms = SQL("SELECT min(waits_for) FROM jobs WHERE " IS_WAITING " AND waits_for > 0");
-    return ms ? (uint64_t)ms * TP_NS_PER_MS : TP_NEVER;
+    return SELECT_ID(IS_UNFINISHED " AND +id > 0 LIMIT 1");
 }

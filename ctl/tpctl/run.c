@@ -4,6 +4,7 @@
 #include "cli/link.h"
 #include "cli/record.h"
 #include "cli/report.h"
+#include "jobs/scheduled_run.h"
 #include "runner/guardian.h"
 #include "runner/place.h"
 
@@ -24,15 +25,15 @@ static int exit_status(enum tp_outcome outcome, const struct ending *ending)
     return ending->code;
 }
 
-static int run_in_place(const char *pool, int dir, struct guard guard)
+static int run_in_place(struct place place, struct guard guard)
 {
     struct ending ending;
-    struct place place = take_place(pool, dir);
     struct tp_task_info info = tp_id_info(place.pool, place.task);
     guard.place = &place;
     guard.grace_ms = info.grace_ms;
     guard.memory_bytes = info.memory_bytes;
     enum tp_outcome outcome = guard_command(&guard, &ending);
+    end_scheduled_run();
     tp_result result = leave_place(&place, outcome, &ending);
     if (outcome != TP_CANCELLED)
         return exit_status(outcome, &ending);
@@ -43,19 +44,29 @@ int command_run(const struct arguments *arguments)
 {
     const struct tp_status *status;
     struct ending ending;
+    const struct job_options *options = read_job_options(arguments);
     struct guard guard = {
-        .run = {.limit_ms = time_limit_option(arguments),
-                .kills_leftovers = option(arguments, "kill-leftovers")},
+        .run = {.limit_ms = (uint32_t)options->timeout_ms, .kills_leftovers = options->kill_leftovers},
         .words = arguments->operands,
     };
+    start_pool_if_asked(arguments);
     int dir = open_pool_dir(arguments->pool);
+    hide_pool_gpus(dir);
     /* Then it has a place already, whose owner follows the tree. */
     bool is_nested = is_inside_pool(dir);
-    if (is_nested && !guard.run.limit_ms && !guard.run.kills_leftovers)
-        exec_command(guard.words, 0);
-    fork_guardian();
-    if (!is_nested)
-        return run_in_place(arguments->pool, dir, guard);
+    if (options->slots || asks_for_resources(options) || (options->priority && !is_nested)) {
+        struct place place = take_scheduled_place(arguments->pool, dir, options);
+        if (place.worker >= 0)
+            return run_in_place(place, guard);
+    } else {
+        if (is_nested && !guard.run.limit_ms && !guard.run.kills_leftovers)
+            exec_command(guard.words, 0);
+        fork_guardian();
+        if (!is_nested)
+            return run_in_place(take_place(arguments->pool, dir), guard);
+    }
     guard.grace_ms = read_status(dir, &status) == 0 ? status->settings.grace_ms : 0;
-    return exit_status(guard_command(&guard, &ending), &ending);
+    enum tp_outcome outcome = guard_command(&guard, &ending);
+    end_scheduled_run();
+    return exit_status(outcome, &ending);
 }

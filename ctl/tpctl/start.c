@@ -73,11 +73,15 @@ static void empty_scratch_dir(int dir)
     closedir(entries);
 }
 
+static bool always_restores;
+
 static int prepare(struct tp_plan *plan)
 {
     int rc = prepare_store(plan);
-    if (rc == PREPARED_WITH_JOBS || (rc == STATUS_OK && !has_ended_for_good(plan->dir)))
+    if (rc == PREPARED_WITH_JOBS || (rc == STATUS_OK && (always_restores || !has_ended_for_good(plan->dir))))
         news->has_restored = restore_saved_settings(plan);
+    if (rc >= 0)
+        rc = save_first_resources(plan);
     if (news->has_restored && !plan->detached)
         announce_restored_settings(plan);
     keeper_argv[KEEPER_OPTION_AT] = pool_syncs() ? NULL : KEEP_WITHOUT_SYNCS;
@@ -263,6 +267,10 @@ int command_start(const struct arguments *arguments)
         .settings_changed = save_or_warn,
         .ended_for_good = note_end_for_good,
     };
+    always_restores = option(arguments, "restore");
+    if (always_restores && option(arguments, "fresh"))
+        misuse(arguments, "--restore uses the last settings and --fresh forgets them: give one of the two");
+    resources_from_options(arguments, &(struct resources){0});
     keeper_argv[KEEPER_NAME_AT] = (char *)arguments->pool;
     news = mmap(NULL, sizeof *news, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (news == MAP_FAILED)

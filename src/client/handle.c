@@ -189,7 +189,7 @@ struct tp_pool_info tp_pool_info(const tp_pool *pool)
     union tp_ctl ctl = tp_ctl(&pool->shm);
     return (struct tp_pool_info){ctl.state,  tp_load(&pool->shm.header->published.stop_mode),
                                  ctl.paused, ctl.workers,
-                                 ctl.core,   tp_slot_count(&pool->shm)};
+                                 ctl.core, ctl.max, tp_slot_count(&pool->shm)};
 }
 
 const char *tp_shortage(const tp_pool *pool, const tp_result *result)
@@ -223,4 +223,9 @@ tp_id tp_task_in_slot(const tp_pool *pool, uint32_t slot)
 struct tp_task_info tp_id_info(const tp_pool *pool, tp_id id)
 {
     return tp_slot_info(&pool->shm, tp_id_slot(id));
+}
+
+void tp_id_set_tag(tp_pool *pool, tp_id id, uint64_t tag)
+{
+    tp_store(&pool->shm.slots[tp_id_slot(id)].tag, tag);
 }

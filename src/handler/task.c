@@ -2,6 +2,7 @@
 #include "handler/task.h"
 
 #include "os/clock.h"
+#include "shm/mailbox.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -231,6 +232,8 @@ struct tp_task_info tp_slot_info(const struct tp_shm *shm, uint32_t index)
         .tag = tp_slot_tag(&shm->slots[index]),
         .grace_ms = tp_load(&shm->header->published.grace_ms),
         .memory_bytes = tp_load(&shm->header->published.memory_bytes),
+        .is_pending = tp_word_is_pending(word),
+        .was_handed = tp_is_handoff_ticket(shm, tp_word_ticket(word)),
     };
     if (tp_word_phase(word) == TP_PHASE_RUNNING)
         info.straggler = tp_seat_straggler(&shm->header->seats[tp_word_owner(word)]);

@@ -34,6 +34,7 @@ int tp_apply_settings(struct tp_supervisor *sup, const struct tp_wire_settings *
         return -EINVAL;
 
     sup->plan->settings = after;
+    sup->companion.needs_signal = true;
     sup->ctl.idle_resets += tp_settings_restart_keep_alive(&before, &after, sup->ctl.workers);
     tp_publish(sup);
     tp_add_core_workers(sup, tp_workers_for_raised_core(before.core, after.core, tp_count_queued(sup, NULL)),
@@ -105,13 +106,29 @@ static bool drain_task(struct drain *drain, uint32_t index, uint64_t word)
 {
     const struct tp_slot *slot = &drain->sup->shm.slots[index];
     struct tp_drained entry = {word & TP_WORD_DETACHED ? 0 : tp_load_relaxed(&slot->tag),
-                               tp_slot_tag(slot) != 0};
+                               tp_shown_tag(slot) != 0};
     if (!tp_slot_withdraw(&drain->sup->shm, index, word, drain->outcome))
         return false;
     drain->count++;
     if (drain->list)
         fwrite(&entry, sizeof entry, 1, drain->list);
     return true;
+}
+
+/* These end as any running task does. */
+static void list_unbegun(struct drain *drain)
+{
+    uint32_t index;
+    TP_FOR_EACH_WORKER (drain->sup, worker) {
+        uint64_t tag = worker->pid && tp_running_task(drain->sup, worker, &index)
+                           ? tp_slot_tag(&drain->sup->shm.slots[index])
+                           : 0;
+        if (tag < TP_TAG_UNBEGUN || tag >= TP_TAG_HIDDEN)
+            continue;
+        drain->count++;
+        if (drain->list)
+            fwrite(&(struct tp_drained){tag - TP_TAG_UNBEGUN, true}, sizeof(struct tp_drained), 1, drain->list);
+    }
 }
 
 static int compare_handoffs(const void *left, const void *right)
@@ -147,6 +164,7 @@ uint64_t tp_begin_stop(struct tp_supervisor *sup, enum tp_interrupt why, enum tp
     sup->stop_interrupt = why;
     sup->ctl.paused = false;
     advance_state(sup, TP_STOP);
+    list_unbegun(&drain);
     drain_all(&drain);
     return drain.count;
 }

@@ -401,3 +401,6 @@ void tp_process_companion_exit(struct tp_supervisor *sup, int status);
 /* log.c */
 __attribute__((format(printf, 2, 3))) void tp_log(struct tp_supervisor *sup, const char *format, ...);
 void tp_collect_output(struct tp_supervisor *sup);
+
+/* A task's tag, for the status and the log. */
+uint64_t tp_shown_tag(const struct tp_slot *slot);
