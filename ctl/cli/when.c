@@ -12,7 +12,7 @@
 enum { DAY_S = 86400 };
 
 /* strptime alone would take 03-04-05 for a day in the year 3. */
-#define SHAPE                                                                                    \
+#define SHAPE                                                                                      \
     "^[[:space:]]*(([0-9]{4}-[0-9]{1,2}-[0-9]{1,2})(T| +))?([0-9]{1,2}:[0-9]{2})(:([0-5][0-9]|60)" \
     "([.,]([0-9]+))?)? *(Z|UTC|[-+]([01][0-9]|2[0-3])(:?[0-5][0-9])?)?[[:space:]]*$"
 enum { PART_DATE = 2, PART_CLOCK = 4, PART_SECONDS = 6, PART_FRACTION = 8, PART_ZONE = 9, PARTS };
@@ -98,8 +98,8 @@ static int64_t calendar_time(struct given_option given, time_t now)
     int64_t moment = part[PART_ZONE]   ? wall - zone.tm_gmtoff
                      : part[PART_DATE] ? only_local_moment(given, wall)
                                        : next_local_moment(given, wall, now);
-    return moment * 1000 +
-           fraction_ms(part[PART_FRACTION], (size_t)(parts[PART_FRACTION].rm_eo - parts[PART_FRACTION].rm_so));
+    return moment * 1000 + fraction_ms(part[PART_FRACTION],
+                                       (size_t)(parts[PART_FRACTION].rm_eo - parts[PART_FRACTION].rm_so));
 }
 
 int64_t time_option(const struct arguments *arguments, const char *name)

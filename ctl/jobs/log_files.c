@@ -97,8 +97,9 @@ struct run logged_run(struct job_logs *logs, int dir, uint64_t job, uint32_t att
                       const struct submission *submission)
 {
     const struct job_options *options = &submission->options;
-    struct log log = {
-        -1, options->max_output ? first_half(options->max_output) : UINT64_MAX, {-1, .limit = options->max_output}};
+    struct log log = {-1,
+                      options->max_output ? first_half(options->max_output) : UINT64_MAX,
+                      {-1, .limit = options->max_output}};
     *logs = (struct job_logs){dir, job, attempt, {log, log}, .command = submission->command};
     buffer_add(&logs->environment, logs->command.environment.at, logs->command.environment.length);
     set_number(&logs->environment, JOB_ID_VARIABLE, job);

@@ -30,7 +30,8 @@ struct bytes change_some_with(const char *pool, int dir, enum keeper_verb verb, 
     struct buffer body = {0};
     buffer_add(&body, preface.at, preface.length);
     buffer_add(&body, ids->at, first_of(*ids).length);
-    int rc = ask_keeper(&link, (struct keeper_head){.verb = verb, .token = random_token()}, bytes_of(body), TP_NEVER);
+    int rc = ask_keeper(&link, (struct keeper_head){.verb = verb, .token = random_token()}, bytes_of(body),
+                        TP_NEVER);
     buffer_free(&body);
     if (rc < 0) {
         close_keeper_link(&link);
@@ -69,7 +70,8 @@ static void change_as_keeper_would(struct keeper_head request, struct bytes body
 {
     uint64_t done = 0;
     if (request.verb == KEEPER_END_ATTEMPT) {
-        store_end_caller_attempt(request.job, (enum tp_outcome)request.number, (const struct ending *)body.at);
+        store_end_caller_attempt(request.job, (enum tp_outcome)request.number,
+                                 (const struct ending *)body.at);
     } else if (!store_find_receipt(&request, answer)) {
         while (done < id_count(body) && store_take_step())
             store_mark_reported(id_at(body, done++), false);
@@ -118,8 +120,8 @@ static struct bytes change_with_or_without_keeper(int dir, struct keeper_head re
 void mark_as_reported(int dir, struct bytes ids)
 {
     while (ids.length) {
-        struct bytes answer =
-            change_with_or_without_keeper(dir, (struct keeper_head){.verb = KEEPER_MARK_REPORTED}, first_of(ids));
+        struct bytes answer = change_with_or_without_keeper(
+            dir, (struct keeper_head){.verb = KEEPER_MARK_REPORTED}, first_of(ids));
         take_done(&ids, &answer);
     }
 }

@@ -32,12 +32,13 @@ static _Noreturn void die_of_started(uint64_t id)
 }
 
 /* Returns the first job that was refused, or 0. */
-static uint64_t edit_some(const char *pool, int dir, struct edit edit, struct bytes *ids, struct buffer *edited)
+static uint64_t edit_some(const char *pool, int dir, struct edit edit, struct bytes *ids,
+                          struct buffer *edited)
 {
     struct buffer refused = {0};
     struct refusal refusal = {0};
-    struct bytes done =
-        change_some_with(pool, dir, KEEPER_EDIT, (struct bytes){(const char *)&edit, sizeof edit}, ids, &refused);
+    struct bytes done = change_some_with(pool, dir, KEEPER_EDIT,
+                                         (struct bytes){(const char *)&edit, sizeof edit}, ids, &refused);
     struct bytes refusals = bytes_of(refused);
     uint64_t first = refused.length ? id_at(refusals, 0) : 0;
     FOR_EACH_ID (id, done) {

@@ -63,7 +63,8 @@ static void copy_what_is_there(struct reader *reader)
     bool is_past_half = fstat(reader->fd, &log) == 0 && (uint64_t)log.st_size > first_half(tail->limit);
     if (tail->limit && tail->fd < 0)
         tail->fd = open_log(reader, tail_path(reader->job, reader->attempt, reader->stream, other_path));
-    copy_log(reader, path, !tail->limit || (is_past_half && tail->fd < 0) ? UINT64_MAX : first_half(tail->limit));
+    copy_log(reader, path,
+             !tail->limit || (is_past_half && tail->fd < 0) ? UINT64_MAX : first_half(tail->limit));
     if (tail->fd >= 0 && !tail_copy(tail, STDOUT_FILENO))
         die(STATUS_FAILED, "cannot copy the end of %s in the pool's directory: %m", path);
 }

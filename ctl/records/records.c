@@ -39,7 +39,8 @@ bool find_record(uint64_t id, struct record *record)
 {
     bool exists = store_read_record(id, record);
     /* Read again, since the job may have ended, and then its pool, in between. */
-    if (exists && seems_lost(record) && (exists = store_read_record(id, record)) && record->state == JOB_RUNNING) {
+    if (exists && seems_lost(record) && (exists = store_read_record(id, record)) &&
+        record->state == JOB_RUNNING) {
         record->state = TP_LOST;
         record->reason = LOST_REASON;
     }
@@ -55,7 +56,8 @@ struct visitor {
 static bool visit_as_found(struct record *record, void *context)
 {
     const struct visitor *visitor = context;
-    return (seems_lost(record) && !find_record(record->id, record)) || visitor->visit(record, visitor->context);
+    return (seems_lost(record) && !find_record(record->id, record)) ||
+           visitor->visit(record, visitor->context);
 }
 
 void visit_records(struct bytes ids, bool (*visit)(struct record *record, void *context), void *context)

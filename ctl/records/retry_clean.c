@@ -20,7 +20,8 @@ static void report_retried(struct bytes ids, struct bytes refused)
         if (refusal.job != id)
             printf("%" PRIu64 "\n", id);
         else if (refusal.holder)
-            complain("job %" PRIu64 " was not retried: job %" PRIu64 " holds its --unique key", id, refusal.holder);
+            complain("job %" PRIu64 " was not retried: job %" PRIu64 " holds its --unique key", id,
+                     refusal.holder);
         else
             complain("job %" PRIu64 " was not retried: it has just been cleaned", id);
     }
@@ -43,13 +44,13 @@ int command_retry(const struct arguments *arguments)
     if (option(arguments, "bad") ? arguments->operand_count > 0 : !names_jobs(arguments))
         misuse(arguments, "retry needs either ID..., or some of --bad, --label and --state");
     int dir = open_settled_records(arguments->pool);
+    require_named_to_have_ended(arguments, "retried");
     struct buffer ids = select_jobs(arguments, ENDED_STATES);
     if (option(arguments, "bad")) {
         store_select(JOBS_WORTH_RETRYING, &bad);
         check_records();
         keep_common_ids(&ids, &bad);
     }
-    require_named_to_have_ended(arguments, "retried");
     int status = STATUS_OK;
     /* In id order, so that a job finds those that it needs waiting again too. */
     for (struct bytes rest = bytes_of(ids); rest.length; refused.length = 0) {
@@ -87,13 +88,13 @@ int command_clean(const struct arguments *arguments)
     int64_t age_ms = (int64_t)duration_option(arguments, "older-than", 0, LONGEST_DURATION_MS, 0);
     names_jobs(arguments);
     int dir = open_settled_records(arguments->pool);
+    require_named_to_have_ended(arguments, "forgotten");
     struct buffer ids = select_jobs(arguments, ENDED_STATES);
     if (option(arguments, "older-than")) {
         store_select_ended_by(unix_ms() - age_ms, &old);
         check_records();
         keep_common_ids(&ids, &old);
     }
-    require_named_to_have_ended(arguments, "forgotten");
     sweep_spooled_inputs(dir);
     for (struct bytes rest = bytes_of(ids); rest.length;)
         change_some(arguments->pool, dir, KEEPER_FORGET, &rest, &refused);

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define NO_SUCH_LABEL "no job has the label \"%s\""
+
 void select_named(const struct arguments *arguments, struct buffer *ids)
 {
     for (size_t i = 0; i < arguments->operand_count; i++) {
@@ -26,7 +28,7 @@ bool select_labelled(const struct arguments *arguments, bool complains, struct b
         check_records();
         all_are_known &= ids->length > length_before;
         if (complains && ids->length == length_before)
-            complain("no job has the label \"%s\"", arguments->options[i].value);
+            complain(NO_SUCH_LABEL, arguments->options[i].value);
     }
     return all_are_known;
 }
@@ -84,18 +86,28 @@ void keep_common_ids(struct buffer *ids, struct buffer *others)
     *ids = common;
 }
 
+static void select_with_label(const char *label, unsigned states, struct buffer *ids)
+{
+    size_t length_before = ids->length;
+    store_select_chosen(label, states, ids);
+    if (ids->length > length_before)
+        return;
+    store_select_last(label, ALL_STATES, 1, ids);
+    check_records();
+    if (ids->length == length_before)
+        complain(NO_SUCH_LABEL, label);
+    ids->length = length_before;
+}
+
 struct buffer select_jobs(const struct arguments *arguments, unsigned states)
 {
-    struct buffer ids = {0}, known = {0};
+    struct buffer ids = {0};
     states &= wanted_states(arguments);
     if (!arguments->operand_count && !option(arguments, "label"))
         store_select_chosen(NULL, states, &ids);
     for (size_t i = 0; i < arguments->option_count; i++)
         if (strcmp(arguments->options[i].name, "label") == 0)
-            store_select_chosen(arguments->options[i].value, states, &ids);
-    /* For its complaint about a label that was mistyped. */
-    select_labelled(arguments, true, &known);
-    buffer_free(&known);
+            select_with_label(arguments->options[i].value, states, &ids);
     select_named(arguments, &ids);
     check_records();
     sort_ids(&ids);

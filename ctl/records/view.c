@@ -89,7 +89,8 @@ static void show_cost(const struct record *record)
     bool is_large = record->max_rss_bytes >= 1 << 30;
     int64_t unit = is_large ? 1 << 30 : 1 << 20, tenths = (record->max_rss_bytes * 10 + unit - 1) / unit;
     if (record->max_rss_bytes >= 0)
-        printf("%-10s %.1f%c at the peak of its largest process\n", "memory", (double)tenths / 10, is_large ? 'G' : 'M');
+        printf("%-10s %.1f%c at the peak of its largest process\n", "memory", (double)tenths / 10,
+               is_large ? 'G' : 'M');
 }
 
 static const char *straggler_of_job(int dir, uint64_t id)
@@ -190,7 +191,8 @@ static bool list_record(struct record *record, void *context)
 
 /* The last `count` that are in the wanted states. Some that are stored as running may be either that or lost,
  * so it takes as many more as there can be of those, and looks at each. */
-static void select_last(const struct arguments *arguments, unsigned stored_states, uint64_t count, struct buffer *ids)
+static void select_last(const struct arguments *arguments, unsigned stored_states, uint64_t count,
+                        struct buffer *ids)
 {
     struct record record;
     unsigned states = wanted_states(arguments);
@@ -230,7 +232,8 @@ int command_list(const struct arguments *arguments)
         sort_ids(&ids);
         visit_records(bytes_of(ids), list_record, &listing);
     } else {
-        for (uint64_t after = 0; !ferror(stdout) && (after = store_select_page(stored_states, after, &ids)); ids.length = 0)
+        for (uint64_t after = 0; !ferror(stdout) && (after = store_select_page(stored_states, after, &ids));
+             ids.length = 0)
             visit_records(bytes_of(ids), list_record, &listing);
     }
     buffer_free(&ids);

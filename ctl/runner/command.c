@@ -55,7 +55,8 @@ void set_variable(struct buffer *environment, const char *name, const char *valu
 {
     size_t name_length = strlen(name);
     for (const char *old; (old = find_variable(bytes_of(*environment), name));) {
-        size_t at = (size_t)(old - environment->at) - name_length - 1, bytes = strlen(environment->at + at) + 1;
+        size_t at = (size_t)(old - environment->at) - name_length - 1,
+               bytes = strlen(environment->at + at) + 1;
         environment->length -= bytes;
         memmove(environment->at + at, environment->at + at + bytes, environment->length - at);
     }

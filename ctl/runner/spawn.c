@@ -143,7 +143,8 @@ static void start_by_vfork(struct launch *launch)
 static __attribute__((noinline, no_sanitize("address"))) void start_by_fork(struct launch *launch, int flags)
 {
     enum { ROOM = 256 };
-    struct launch *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct launch *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         return;
     *shared = *launch;
@@ -211,7 +212,8 @@ void be_launcher(void)
     if (!is_read || !bytes_take_copy(&rest, &launch, sizeof launch) || !command_unpack(rest, &command) ||
         !write_all(LAUNCHER_FD, &launch, sizeof launch))
         _exit(STATUS_CANNOT_EXECUTE);
-    launch.spawn = (struct spawn){&command, STDIN_FILENO, {STDOUT_FILENO, STDERR_FILENO}, launch.spawn.terms, false};
+    launch.spawn =
+        (struct spawn){&command, STDIN_FILENO, {STDOUT_FILENO, STDERR_FILENO}, launch.spawn.terms, false};
     launch.argv = bytes_to_vector(command.argv);
     launch.environment = bytes_to_vector(command.environment);
     start_by_fork(&launch, CLONE_PARENT);

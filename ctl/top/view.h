@@ -36,7 +36,7 @@ struct view {
     char waiting[MOST_WAITING][CELL_BYTES]; /* some of those jobs, and why each waits */
     size_t waiting_rows;
     char resources[CELL_BYTES], gpus[CELL_BYTES]; /* or empty */
-    char trouble[CELL_BYTES]; /* or empty */
+    char trouble[CELL_BYTES];                     /* or empty */
 };
 
 /* Brings the rest up to date with a new view->status. */

@@ -106,8 +106,10 @@ static void print_usage_metrics(const char *pool, json_t *usage)
     json_t *resources = json_object_get(usage, "resources"), *gpus = json_object_get(usage, "gpus"), *gpu;
     gauge(pool, "jobs_waiting", count_in(usage, "waiting"), "Jobs that wait outside the queue.");
     if (json_object_size(resources)) {
-        print_resource_metric(begin(pool, "resource_capacity", "gauge", "How much the pool has."), resources, "total");
-        print_resource_metric(begin(pool, "resource_used", "gauge", "How much commands hold."), resources, "used");
+        print_resource_metric(begin(pool, "resource_capacity", "gauge", "How much the pool has."), resources,
+                              "total");
+        print_resource_metric(begin(pool, "resource_used", "gauge", "How much commands hold."), resources,
+                              "used");
     }
     if (!json_array_size(gpus))
         return;

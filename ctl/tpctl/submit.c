@@ -49,7 +49,9 @@ static int print_id(struct keeper_head answer)
     bool is_printed = write_all(STDOUT_FILENO, line, (size_t)length);
     if (!is_printed)
         complain("job %" PRIu64 " is %s, but its id could not be written: %m", answer.job,
-                 answer.number == TP_ACCEPTED ? "queued" : answer.number == TP_RUN_HERE ? "to run here" : "on record");
+                 answer.number == TP_ACCEPTED   ? "queued"
+                 : answer.number == TP_RUN_HERE ? "to run here"
+                                                : "on record");
     signal(SIGPIPE, before);
     return is_printed ? STATUS_OK : STATUS_FAILED;
 }

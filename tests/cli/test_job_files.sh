@@ -142,7 +142,7 @@ check_cost() {
         until read -ra stat </proc/self/stat && ((stat[13] + stat[14] >= 5)); do :; done'
     expect_eq "$(job_of "$id" '.cpu_ms >= 50 and .max_rss_bytes >= 40 * 1048576 and .max_rss_bytes < 9e7')" true
     finish true
-    expect_eq "$(job_of "$id" '.cpu_ms < 50 and .max_rss_bytes > 0 and .max_rss_bytes < 35e6')" true
+    expect_eq "$(job_of "$id" ".cpu_ms < $(job_of $((id - 1)) .cpu_ms) and .max_rss_bytes < 35e6")" true
 }
 test_the_cost_is_that_of_the_whole_tree() { in_both_ways check_cost; }
 

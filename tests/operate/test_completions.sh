@@ -73,7 +73,7 @@ check_against_help() {
 }
 
 check_values() {
-    tpctl -p thumbnails start --module "$MODULES/handlers.so"
+    tpctl -p thumbnails start --resource licence=2 --module "$MODULES/handlers.so"
     tpctl -p thumbnails submit true >/dev/null
     touch 'my module.so'
     completes 'tpctl rel' 'tpctl reload'
@@ -86,6 +86,8 @@ check_values() {
     completes 'tpctl start --module my' 'tpctl start --module my\ module.so'
     completes 'tpctl list --state failed,cr' 'tpctl list --state failed,crashed'
     completes 'tpctl submit --label x -- promtoo' 'tpctl submit --label x -- promtool'
+    completes 'tpctl -p thumbnails submit --needs lic' 'tpctl -p thumbnails submit --needs licence'
+    completes 'tpctl -p thumbnails set --gpus ' 'tpctl -p thumbnails set --gpus'
     completes 'tpctl run promtool my' 'tpctl run promtool my\ module.so'
     completes 'tpctl submit true --retr' 'tpctl submit true --retr'
 }

@@ -32,6 +32,16 @@ expect_restored_with_code() {
 
 resize() { terminal resize-window -x "$1" -y "$2"; }
 
+test_it_says_what_is_in_use_and_why_jobs_wait() {
+    tpctl start --gpus 0,1 --resource mem=4G
+    tpctl submit --gpus 1 --needs mem=1G "${GATE[@]}" open >/dev/null
+    tpctl submit --after 1 true >/dev/null
+    open_top 120 30
+    await shows '^in use +mem: 1G of 4G$'
+    await shows '^GPUs +0: job 1, 1: free$'
+    await shows '^waiting +1 +job 2: .*job 1'
+}
+
 test_it_shows_what_workers_run_and_follows_the_pool() {
     tpctl start -j 2 --module "$MODULES/handlers.so"
     tpctl submit "${GATE[@]}" open >/dev/null
