@@ -203,11 +203,6 @@ int command_status(const struct arguments *arguments)
     else if (rc < 0)
         die_of_pool_error(arguments->pool, rc);
 
-    /* A copy, since reaching the keeper may read the status again. */
-    static struct tp_status copy;
-    if (status)
-        status = memcpy(&copy, status, sizeof copy);
-
     if (as_json) {
         print_json(stdout, status_json(arguments->pool, status));
         putchar('\n');

@@ -98,6 +98,13 @@ test_jobs_are_chosen_by_label_and_state() {
     tpctl wait 3
 }
 
+test_a_job_does_not_pass_its_gpu_on() {
+    tpctl start -j 2 --gpus 4
+    tpctl wait "$(tpctl submit --gpus 1 tpctl submit printenv CUDA_VISIBLE_DEVICES TPOOL_JOB_ID)"
+    tpctl wait 2 "$(CUDA_VISIBLE_DEVICES=7 tpctl submit printenv CUDA_VISIBLE_DEVICES)"
+    expect_eq "$(tpctl logs 2), $(tpctl logs 3)" $'\n2, 7'
+}
+
 test_people_are_told_why_jobs_wait() {
     export TZ=$BERLIN
     tpctl start -j 2 --gpus 4 --resource mem=2G
@@ -111,11 +118,11 @@ test_people_are_told_why_jobs_wait() {
     tpctl list >table
     expect_eq "$(grep -cE '^(2 .*job 1|3 .*2091-01-09 14:05|4 .*mem)' table)" 3
 
-    tpctl status >status
-    expect_in status "3 waiting"
-    expect_in status "mem: 1536M of 2G"
-    expect_in status "4: job 1"
-    expect_in status "gate $'\\x1b[2J'"
+    tpctl status >glance
+    expect_in glance "3 waiting"
+    expect_in glance "mem: 1536M of 2G"
+    expect_in glance "4: job 1"
+    expect_in glance "gate $'\\x1b[2J'"
     expect_eq "$(status_of '[.waiting, .resources, .gpus]')" \
         '[3,{"mem":{"total":2147483648,"used":1610612736}},[{"id":"4","busy":true,"job":1}]]'
     tpctl status --prometheus >metrics

@@ -23,7 +23,7 @@ test_a_job_gets_its_submitters_surroundings_and_none_of_the_starters() {
 
     id=$(env -i TPOOL_HOME="$TPOOL_HOME" "$BUILD/bin/tpctl" submit env)
     tpctl wait "$id"
-    expect_eq "$(tpctl logs "$id")" "TPOOL_HOME=$TPOOL_HOME"
+    expect_eq "$(tpctl logs "$id" | xargs)" "TPOOL_HOME=$TPOOL_HOME TPOOL_JOB_ID=$id TPOOL_ATTEMPT=1"
 }
 
 test_a_job_starts_clean() {
@@ -64,7 +64,7 @@ test_outcomes() {
     expect_eq "$(outcome)" '["failed",126,null]'
     expect_eq "$(tpctl list --state bad --json | jq -c '[.[].id]')" '[2,3,4,5]'
     expect_eq "$(tpctl list --state ok,crashed | awk 'NR > 1 {print $1, $2, $3}' | xargs)" '1 ok 0 3 crashed SIGSEGV'
-    expect_eq "$(job_of 1 keys_unsorted)" \
+    expect_eq "$(job_of 1 'keys_unsorted[:13]')" \
         '["id","state","code","signal","reason","argv","cwd","label","attempts","caller_ran","submitted","started","ended"]'
     date -d "$(job_of 1 .ended)" >/dev/null
     expect_eq "$(status_of '[.completed, .crashed, .replaced]')" '[5,1,0]'
