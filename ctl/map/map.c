@@ -2,6 +2,7 @@
 
 #include "cli/link.h"
 #include "cli/report.h"
+#include "cli/resources.h"
 #include "map/halt.h"
 #include "map/progress.h"
 
@@ -52,13 +53,15 @@ int command_map(const struct arguments *arguments)
     const char *handler = option(arguments, "handler"), *results_path = option(arguments, "results");
     work = (struct work){
         .handler = handler ? handler : MAP_HANDLER,
-        .command = handler ? NULL : command_template(arguments->operands),
         .limit_ms = time_limit_option(arguments),
         .kills_leftovers = option(arguments, "kill-leftovers"),
     };
 
     /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
     const struct map_pool *map_pool = open_map_pool(arguments, jobs);
+    if (map_pool->dir >= 0)
+        hide_pool_gpus(map_pool->dir);
+    work.command = handler ? NULL : command_template(arguments->operands);
     insist_on_whole_json();
     prepare_work(&work, map_pool);
     struct results *results = results_path ? open_results(results_path, option(arguments, "resume")) : NULL;

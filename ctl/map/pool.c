@@ -2,7 +2,6 @@
 
 #include "cli/link.h"
 #include "cli/report.h"
-#include "cli/resources.h"
 #include "cli/settings.h"
 #include "control/home.h"
 #include "map/map_task.h"
@@ -82,10 +81,8 @@ const struct map_pool *open_map_pool(const struct arguments *arguments, uint32_t
 
     const char *enclosing_modules = copy_enclosing_pool(&settings);
     if (!*modules.at && !enclosing_modules) {
-        if (join_running_pool()) {
-            hide_pool_gpus(map_pool.dir);
+        if (join_running_pool())
             return &map_pool;
-        }
         /* A pool is named for its limits, which a private one would not have. */
         if (arguments->names_pool)
             die_of_pool_error(map_pool.name, -ENOENT);
