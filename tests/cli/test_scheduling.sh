@@ -57,7 +57,7 @@ test_a_wide_job_is_not_overtaken_and_keeps_its_workers() {
         touch one
         await started wide
         kill_keeper
-        kill -KILL "$(status_of '[.workers[] | select(.job == null)][0].pid')"
+        kill -KILL "$(status_of '[.worker_list[] | select(.job == null)][0].pid')"
         tpctl list >/dev/null
         tpctl set -j 3
         [[ ! -e order ]]
@@ -81,7 +81,7 @@ test_stop_now_lists_a_job_that_was_gathering_workers() {
     tpctl start -j 2
     hold one && await started one
     note wide --slots 2
-    await status_is '.active == 2 and ([.workers[].job] | index(2) == null)'
+    await status_is '.active == 2 and ([.worker_list[].job] | index(2) == null)'
     expect_eq "$(tpctl stop --now)" 2
     job_is 2 cancelled
 }

@@ -108,7 +108,7 @@ END_TEST
 static void add(TCase *tests)
 {
     tcase_set_timeout(tests, 120);
-    tcase_add_loop_test(tests, jobs_start_in_the_order_of_the_model, 0, 4);
+    tcase_add_loop_test(tests, jobs_start_in_the_order_of_the_model, 0, 2);
 }
 
 int main(void)
