@@ -4,6 +4,7 @@
 #include "control/home.h"
 #include "os/error.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -180,8 +181,10 @@ static int add_gpu(const char *id, size_t length, struct resources *resources)
 {
     if (length == 0 || length > MOST_GPU_NAME || strspn(id, NAME_CHARACTERS "/:.") != length || *id == '-')
         return tp_fail(EINVAL, "it needs ids such as 0,1 or GPU-8932f937, or none");
+    if (isdigit((unsigned char)*id) && strspn(id, "0123456789") != length)
+        return tp_fail(EINVAL, "it needs each GPU's number, as in 0,1,2,3");
     /* CUDA reads 01 as 1. */
-    for (; length > 1 && *id == '0' && strspn(id, "0123456789") == length; length--)
+    for (; length > 1 && *id == '0'; length--)
         id++;
     char name[MOST_GPU_NAME + 1];
     snprintf(name, sizeof name, "%.*s", (int)length, id);
