@@ -80,7 +80,7 @@ test_a_cancel_outlasts_a_keeper_that_is_killed_between_slices() {
 # cancel_through_a_kill NEEDED: each copy is to run after the job that this SQL names.
 cancel_through_a_kill() {
     seed --after 1
-    ask_store "INSERT INTO needs SELECT id, $1 FROM jobs WHERE id > 2"
+    ask_store "INSERT INTO needs (job, needed) SELECT id, $1 FROM jobs WHERE id > 2"
     resume
     tpctl cancel 1 &
     await catch_keeper_midway $CANCELLED
@@ -98,7 +98,7 @@ test_all_that_were_to_run_after_one_job_are_cancelled_with_it() { cancel_through
 
 test_all_that_were_to_run_after_one_job_are_released_though_it_is_cleaned() {
     seed --after 1
-    ask_store "INSERT INTO needs SELECT id, 1 FROM jobs WHERE id > 2"
+    ask_store "INSERT INTO needs (job, needed) SELECT id, 1 FROM jobs WHERE id > 2"
     resume
     tpctl resume
     tpctl wait 1
