@@ -112,8 +112,8 @@ struct tp_task_info {
 };
 
 /* The pool's status and log leave out a tag with either bit. With only the first, the task has a worker but
- * has not begun, so tp_shutdown_now lists it among those that were queued. With either, if its worker dies, the
- * next one starts only when the task has been released and the supervisor has had a request. */
+ * has not begun, so tp_shutdown_now lists it among those that were queued. With either, if its worker dies,
+ * the next one starts only when the task has been released and the supervisor has had a request. */
 #define TP_TAG_UNBEGUN (UINT64_C(1) << 62)
 #define TP_TAG_HIDDEN (UINT64_C(1) << 63)
 

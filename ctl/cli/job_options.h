@@ -2,8 +2,8 @@
  * and limits follow from that, as do its form in a message and in the store. */
 #pragma once
 
-#include "cli/options.h"
 #include "bounds.h"
+#include "cli/options.h"
 #include "cli/resources.h"
 #include "cli/text.h"
 

@@ -30,9 +30,9 @@ struct record {
     bool caller_ran;
     int64_t submitted_ms, started_ms, ended_ms; /* since 1970; 0 if it has not happened */
 
-    bool is_job;                    /* the rest is only for those */
-    const char *gpus;               /* "0,1": those that it has or last had; or NULL */
-    const char *waiting_for;        /* a sentence, or NULL */
+    bool is_job;                   /* the rest is only for those */
+    const char *gpus;              /* "0,1": those that it has or last had; or NULL */
+    const char *waiting_for;       /* a sentence, or NULL */
     int64_t cpu_ms, max_rss_bytes; /* of its last attempt; -1 if that is not known */
 };
 

@@ -127,7 +127,8 @@ const char *needs_option(const struct arguments *arguments, const char *name)
     struct amounts amounts;
     amounts.count = 0;
     for (size_t i = 0; i < arguments->option_count; i++)
-        if (strcmp(arguments->options[i].name, name) == 0 && add_need(arguments->options[i].value, &amounts) < 0)
+        if (strcmp(arguments->options[i].name, name) == 0 &&
+            add_need(arguments->options[i].value, &amounts) < 0)
             die_of_option(arguments->options[i]);
     return needs_text(&amounts);
 }
@@ -279,8 +280,9 @@ int save_resources(int dir, const struct resources *resources)
 {
     struct buffer words = {0};
     if (resources->totals.count == 0)
-        return unlinkat(dir, RESOURCES_FILE, 0) == 0 || errno == ENOENT ? 0
-                                                                        : fail_on_file(dir, "save", strerror(errno));
+        return unlinkat(dir, RESOURCES_FILE, 0) == 0 || errno == ENOENT
+                   ? 0
+                   : fail_on_file(dir, "save", strerror(errno));
     resources_to_options(resources, &words);
     int rc = 0, fd = tp_create_file(dir, RESOURCES_FILE ".new", O_WRONLY | O_TRUNC);
     /* EINVAL: the file system has no way to sync a directory. */

@@ -21,7 +21,10 @@
 #define OPTION_FOR_FLAG(name, help) {name, 0, NULL, help}, {"no-" name, 0, NULL, "it does not (the default)"},
 #define JOB_OPTION(field, name, value, kind, most, help) {name, 0, value, help},
 
-#define START_OPTION {"start", 0, NULL, "start the pool if need be, with the settings that it last had"}
+#define START_OPTION                                                                      \
+    {                                                                                     \
+        "start", 0, NULL, "start the pool if need be, with the settings that it last had" \
+    }
 
 static const struct option_spec settings[] = {
     {"jobs", 'j', "N", "core and max at once"},
@@ -42,18 +45,18 @@ static const struct command_spec commands[] = {
      .summary = "Start a pool",
      .example = "tpctl start --core 3 --max 5 --queue 2 --module ./handlers.so",
      .options = {settings,
-                 OPTIONS(TP_SETTINGS(NOTHING,
-                                     SETTING_OPTION){"module", 0, "FILE",
-                                                     "load C handlers from a shared object; may be repeated"},
-                         {"sync", 0, NULL, "put each job on disk before it is told or run (the default)"},
-                         {"no-sync", 0, NULL, "do not: quicker, but a power cut can lose or repeat jobs"},
-                         {"preload", 0, NULL, "run the modules' inits once, and fork workers from that"},
-                         {"no-preload", 0, NULL, "run them in each worker (the default)"},
-                         {"fresh", 0, NULL, "forget the last pool's settings and modules"},
-                         {"restore", 0, NULL, "use them even if that pool was stopped with nothing left to do"},
-                         {"prestart", 0, NULL, "start the core workers now"},
-                         {"paused", 0, NULL, "hold the queue until `tpctl resume`"},
-                         {"foreground", 0, NULL, "be the supervisor, until the pool ends"})}},
+                 OPTIONS(
+                     TP_SETTINGS(NOTHING, SETTING_OPTION){
+                         "module", 0, "FILE", "load C handlers from a shared object; may be repeated"},
+                     {"sync", 0, NULL, "put each job on disk before it is told or run (the default)"},
+                     {"no-sync", 0, NULL, "do not: quicker, but a power cut can lose or repeat jobs"},
+                     {"preload", 0, NULL, "run the modules' inits once, and fork workers from that"},
+                     {"no-preload", 0, NULL, "run them in each worker (the default)"},
+                     {"fresh", 0, NULL, "forget the last pool's settings and modules"},
+                     {"restore", 0, NULL, "use them even if that pool was stopped with nothing left to do"},
+                     {"prestart", 0, NULL, "start the core workers now"},
+                     {"paused", 0, NULL, "hold the queue until `tpctl resume`"},
+                     {"foreground", 0, NULL, "be the supervisor, until the pool ends"})}},
     {.name = "stop",
      .operands = "",
      .summary = "Refuse new work, run what is queued, and end the pool",
@@ -106,7 +109,7 @@ static const struct command_spec commands[] = {
      .summary = "List jobs by id",
      .example = "tpctl list --state bad",
      .options = {job_choices, OPTIONS({"last", 0, "N", "only the N newest of those"},
-{"json", 0, NULL, "print a JSON array"})},
+                                      {"json", 0, NULL, "print a JSON array"})},
      .helper = JOBS_HELPER},
     {.name = "logs",
      .operands = "ID",
@@ -139,7 +142,8 @@ static const struct command_spec commands[] = {
      .summary = "Queue ended jobs again, under their ids",
      .example = "tpctl retry --bad",
      .rule = ANY_OPERANDS,
-     .options = {OPTIONS({"bad", 0, NULL, "every job that is not ok, except those ended by `tpctl cancel`"}), job_choices},
+     .options = {OPTIONS({"bad", 0, NULL, "every job that is not ok, except those ended by `tpctl cancel`"}),
+                 job_choices},
      .helper = JOBS_HELPER},
     {.name = "clean",
      .operands = "[ID...]",
@@ -160,7 +164,8 @@ static const struct command_spec commands[] = {
      .example = "make -j32 CC=\"tpctl run cc\"",
      .rule = COMMAND_OPERANDS,
      .options = {OPTIONS({"timeout", 0, "DUR", "time limit, counted from the command's start"},
-                         {"kill-leftovers", 0, NULL, KILL_LEFTOVERS_HELP}), turn_options},
+                         {"kill-leftovers", 0, NULL, KILL_LEFTOVERS_HELP}),
+                 turn_options},
      .own_failure_status = STATUS_RUN_FAILED},
     {.name = "map",
      .operands = "[CMD...]",

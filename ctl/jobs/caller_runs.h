@@ -13,8 +13,8 @@ _Noreturn void run_as_caller(int dir, uint64_t job, const struct submission *sub
 /* The caller's pid (0 in another namespace), or -1 if it is gone. */
 pid_t caller_of(int dir, uint64_t token);
 
-/* A scheduled run shows that it lives in the same file, where it also locks the place that it borrows from the
- * worker or guardian above it. */
+/* A scheduled run shows that it lives in the same file, where it also locks the place that it borrows from
+ * the worker or guardian above it. */
 int open_run_locks(int dir);
 void show_run_alive(int locks, uint64_t token);
 bool is_run_alive(int dir, uint64_t token);

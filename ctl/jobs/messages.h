@@ -18,9 +18,9 @@
 enum { MOST_BODY_BYTES = 256 << 20 };
 
 enum keeper_verb {
-    KEEPER_PING = 1, /* reply, when the keeper has caught up with its work, or cannot */
-    KEEPER_SUBMIT, /* body: a submission. reply: job, and in `number` an enum tp_verdict */
-    KEEPER_CLAIM,  /* `number` is the slot of the worker's task. reply: a grant, which may take long */
+    KEEPER_PING = 1,    /* reply, when the keeper has caught up with its work, or cannot */
+    KEEPER_SUBMIT,      /* body: a submission. reply: job, and in `number` an enum tp_verdict */
+    KEEPER_CLAIM,       /* `number` is the slot of the worker's task. reply: a grant, which may take long */
     KEEPER_END_ATTEMPT, /* job, run by its submitter; `number` is the outcome. body: a struct ending */
     KEEPER_AWAIT,       /* body: sorted ids. reply, when all have ended: a byte with the outcome of each */
     KEEPER_CANCEL, /* body: ids, as for the next three. The keeper deals with as many as fit a slice. reply:
@@ -28,10 +28,10 @@ enum keeper_verb {
     KEEPER_RETRY,
     KEEPER_FORGET,
     KEEPER_MARK_REPORTED,
-    KEEPER_ERASE, /* removes what is left of forgotten jobs from the store's log */
-    KEEPER_FLUSH, /* as KEEPER_PING, but an error if an outcome could not be recorded */
-    KEEPER_EDIT,  /* body: a struct edit, then ids. reply: as for KEEPER_CANCEL */
-    KEEPER_USAGE, /* reply: JSON; see ask_for_usage */
+    KEEPER_ERASE,          /* removes what is left of forgotten jobs from the store's log */
+    KEEPER_FLUSH,          /* as KEEPER_PING, but an error if an outcome could not be recorded */
+    KEEPER_EDIT,           /* body: a struct edit, then ids. reply: as for KEEPER_CANCEL */
+    KEEPER_USAGE,          /* reply: JSON; see ask_for_usage */
     KEEPER_READ_RESOURCES, /* their file has changed */
     KEEPER_ENTER, /* body: a struct entry, then a run's options. reply: in `number` an enum run_stage, and for
                    * RUN_GRANTED its GPUs. The keeper hangs up when it is worth asking again */
@@ -61,7 +61,8 @@ static inline bool is_run(uint64_t id)
     return (int64_t)id < 0;
 }
 
-/* A job that was not retried or forgotten, and the unfinished one that has its --unique key, if that is why. */
+/* A job that was not retried or forgotten, and the unfinished one that has its --unique key, if that is why.
+ */
 struct refusal {
     uint64_t job, holder;
 };
@@ -125,6 +126,7 @@ _Noreturn void die_of_keeper_error(const char *pool, int dir, int error);
 void refuse_keeperless_pool(const char *pool, int dir);
 
 /* {"waiting": 3, "resources": {"mem": {"total": 64, "used": 16}}, "sizes": ["mem"],
- *  "gpus": [{"id": "0", "busy": true, "job": 42}], "running": [{"job": 42, "slots": 1, "command": "make -j4"}]}
- * "sizes" names the resources that people write with a unit. NULL if the keeper has not answered by then. */
+ *  "gpus": [{"id": "0", "busy": true, "job": 42}], "running": [{"job": 42, "slots": 1, "command": "make
+ * -j4"}]} "sizes" names the resources that people write with a unit. NULL if the keeper has not answered by
+ * then. */
 json_t *ask_for_usage(int dir, uint64_t deadline);

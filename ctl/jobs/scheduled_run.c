@@ -34,7 +34,8 @@ static bool ask_for_turn(const char *pool, const struct entry *entry, const stru
     pack_job_options(options, &body);
     close_keeper_link(&keeper);
     keeper.keeps_waiting = is_still_wanted;
-    int rc = ask_keeper(&keeper, (struct keeper_head){.verb = KEEPER_ENTER, .token = token}, bytes_of(body), TP_NEVER);
+    int rc = ask_keeper(&keeper, (struct keeper_head){.verb = KEEPER_ENTER, .token = token}, bytes_of(body),
+                        TP_NEVER);
     buffer_free(&body);
     if (rc < 0 && !(rc == -ESHUTDOWN && entry->holders[0] && !entry->has_place))
         die_of_keeper_error(pool, keeper.dir, rc);
@@ -68,7 +69,9 @@ static bool await_pool_place(const char *pool, const struct entry *entry, const 
     listen_for_worker(pool, keeper.dir, token, place);
     for (bool is_granted = ask_for_turn(pool, entry, options);;) {
         bool has_news = await_in_turn(keeper.socket, is_granted ? place->listener : -1,
-                                      is_granted ? ASK_AGAIN_MS : locks >= 0 ? BORROW_AGAIN_MS : -1);
+                                      is_granted   ? ASK_AGAIN_MS
+                                      : locks >= 0 ? BORROW_AGAIN_MS
+                                                   : -1);
         if (is_granted && accept_place(place))
             return true;
         if (locks >= 0 && borrow_place(locks, entry->holders[0])) {

@@ -1,7 +1,8 @@
 /* Which waiting jobs enter the queue. Runs in the keeper.
  *
- * A job is promised its resources as it enters, so whatever is queued can start. Jobs that need the same set of
- * resources form a line. What stops the head of a line stops all of it, so only the heads are looked at. */
+ * A job is promised its resources as it enters, so whatever is queued can start. Jobs that need the same set
+ * of resources form a line. What stops the head of a line stops all of it, so only the heads are looked at.
+ */
 #include "keeper/keeper.h"
 
 #include "os/clock.h"
@@ -59,15 +60,18 @@ int check_request(const struct job_options *options)
     uint32_t core = MAX(tp_pool_info(keeper.pool).core, 1);
     char wanted[UNIT_TEXT_BYTES], total[UNIT_TEXT_BYTES];
     if (options->slots > core)
-        return tp_fail(EINVAL, "--slots is %" PRIu64 ", but the pool has only %u (its core size)", options->slots, core);
+        return tp_fail(EINVAL, "--slots is %" PRIu64 ", but the pool has only %u (its core size)",
+                       options->slots, core);
     if (options->gpu_count > keeper.resources.gpu_count)
-        return tp_fail(EINVAL, "--gpus is %" PRIu64 ", but the pool has %zu: `tpctl set --gpus ID,...` names them",
+        return tp_fail(EINVAL,
+                       "--gpus is %" PRIu64 ", but the pool has %zu: `tpctl set --gpus ID,...` names them",
                        options->gpu_count, keeper.resources.gpu_count);
     parse_needs(options->needs, 0, &needs);
     for (const struct amount *need = needs.at; need < needs.at + needs.count; need++) {
         const struct amount *has = find_amount(&keeper.resources.totals, need->name);
         if (!has)
-            return tp_fail(EINVAL, "the pool has no resource \"%s\": `tpctl set --resource %s=AMOUNT` adds it",
+            return tp_fail(EINVAL,
+                           "the pool has no resource \"%s\": `tpctl set --resource %s=AMOUNT` adds it",
                            need->name, need->name);
         if (need->value > has->value)
             return tp_fail(EINVAL, "--needs asks for %s of %s, but the pool has only %s",

@@ -1,5 +1,5 @@
-/* The requests that change a list of jobs: cancel, edit, retry, forget and mark as reported. Each gets one slice,
- * and its sender asks again for the rest, so others are served in between. Runs in the keeper. */
+/* The requests that change a list of jobs: cancel, edit, retry, forget and mark as reported. Each gets one
+ * slice, and its sender asks again for the rest, so others are served in between. Runs in the keeper. */
 #include "keeper/keeper.h"
 
 #include "jobs/caller_runs.h"
@@ -49,7 +49,8 @@ static bool refuse_whole_edit(struct bytes ids, struct buffer *answer)
     return false;
 }
 
-static int change_job(enum keeper_verb verb, const struct edit *edit, uint64_t id, struct buffer *abandoned, struct buffer *answer)
+static int change_job(enum keeper_verb verb, const struct edit *edit, uint64_t id, struct buffer *abandoned,
+                      struct buffer *answer)
 {
     struct job job;
     struct refusal refusal = {id, 0};
@@ -84,8 +85,9 @@ static int change_slice(struct keeper_head request, struct bytes ids, struct buf
         return tp_fail(ESHUTDOWN, "the pool is shutting down");
     struct edit edit = {0};
     if (request.verb == KEEPER_EDIT &&
-        (!bytes_take_copy(&ids, &edit, sizeof edit) || edit.priority < -MOST_PRIORITY || edit.priority > MOST_PRIORITY ||
-         edit.timeout_ms > LONGEST_TIME_LIMIT_MS || (edit.is_all_or_none && id_count(ids) > MOST_SLICE_STEPS)))
+        (!bytes_take_copy(&ids, &edit, sizeof edit) || edit.priority < -MOST_PRIORITY ||
+         edit.priority > MOST_PRIORITY || edit.timeout_ms > LONGEST_TIME_LIMIT_MS ||
+         (edit.is_all_or_none && id_count(ids) > MOST_SLICE_STEPS)))
         return tp_fail(EPROTO, "the request is malformed");
     bool needs_settled = request.verb == KEEPER_RETRY || request.verb == KEEPER_FORGET;
     struct buffer abandoned = {0};
@@ -95,7 +97,8 @@ static int change_slice(struct keeper_head request, struct bytes ids, struct buf
     store_begin();
     if (edit.is_all_or_none && refuse_whole_edit(ids, answer))
         done = id_count(ids);
-    while (rc == 0 && done < id_count(ids) && (!needs_settled || store_settle_dependants()) && (edit.is_all_or_none || store_take_step()))
+    while (rc == 0 && done < id_count(ids) && (!needs_settled || store_settle_dependants()) &&
+           (edit.is_all_or_none || store_take_step()))
         rc = change_job(request.verb, &edit, id_at(ids, done++), &abandoned, answer);
     memcpy(answer->at, &done, sizeof done);
     if (rc == 0)

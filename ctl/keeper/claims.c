@@ -2,8 +2,8 @@
  *
  * The pool's queue is first in, first out, so a worker that claims a task is given the best queued job, which
  * trades tasks with the one that was there. A job's further slots are workers whose claims are parked: left
- * unanswered. Where there are too few queued jobs to park them on, fillers are queued. Only the best job gathers
- * workers, so two wide ones cannot deadlock, and nothing overtakes it. */
+ * unanswered. Where there are too few queued jobs to park them on, fillers are queued. Only the best job
+ * gathers workers, so two wide ones cannot deadlock, and nothing overtakes it. */
 #include "keeper/keeper.h"
 
 #include "control/home.h"
@@ -16,8 +16,8 @@ enum { WORKERS_CHECK_MS = 20 }; /* nothing tells the keeper that a worker has le
 
 static struct buffer fillers;
 
-/* Tasks whose parked workers have died. Until one is released, the supervisor leaves its seat empty, where a new
- * worker would take other work. */
+/* Tasks whose parked workers have died. Until one is released, the supervisor leaves its seat empty, where a
+ * new worker would take other work. */
 static struct buffer vacancies;
 
 /* False spares a query for each job. */
@@ -183,7 +183,8 @@ static uint32_t slots_for(const struct job *job, struct tp_pool_info pool)
     return is_borrower(job) ? MIN(job->slots, all - 1) : MIN(MAX(job->slots, 1), all);
 }
 
-static bool has_workers_for(const struct job *job, uint32_t slots, uint32_t reserved, struct tp_pool_info pool)
+static bool has_workers_for(const struct job *job, uint32_t slots, uint32_t reserved,
+                            struct tp_pool_info pool)
 {
     uint32_t parked = workers_held();
     /* After a shutdown idle workers leave, and their places are as good as held. */
@@ -227,7 +228,8 @@ static uint32_t start_jobs(void)
         const char *gpus = NULL;
         if (!has_workers_for(&job, slots, reserved, pool) || (job.has_needs && !are_promises_good()) ||
             (job.gpu_count && !(gpus = choose_gpus(job.gpu_count)))) {
-            if ((keeper.claim_count || is_borrower(&job)) && (pool.state != TP_RUNNING || pool.workers > pool.max))
+            if ((keeper.claim_count || is_borrower(&job)) &&
+                (pool.state != TP_RUNNING || pool.workers > pool.max))
                 wake_in(WORKERS_CHECK_MS);
             return reserved + slots;
         }
@@ -267,7 +269,8 @@ static void drop_spare_fillers(uint32_t wanted, uint32_t *tasks)
 static void tend_fillers(uint32_t wanted)
 {
     struct tp_pool_info pool = tp_pool_info(keeper.pool);
-    uint32_t tasks = store_count_queued_tasks(wanted) + (uint32_t)(id_count(bytes_of(fillers)) + id_count(bytes_of(vacancies)));
+    uint32_t tasks = store_count_queued_tasks(wanted) +
+                     (uint32_t)(id_count(bytes_of(fillers)) + id_count(bytes_of(vacancies)));
     drop_spare_fillers(wanted, &tasks);
     if (pool.state != TP_RUNNING || pool.paused)
         return;

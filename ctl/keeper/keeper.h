@@ -19,7 +19,8 @@ struct peer {
     bool is_held;    /* its reply waits for the next sync */
     bool is_blocked; /* on a reply that does not fit the socket */
 
-    enum keeper_verb awaits; /* KEEPER_AWAIT, KEEPER_PING, KEEPER_FLUSH or KEEPER_CLAIM, while it is in a list; or 0 */
+    enum keeper_verb
+        awaits; /* KEEPER_AWAIT, KEEPER_PING, KEEPER_FLUSH or KEEPER_CLAIM, while it is in a list; or 0 */
 
     tp_id task;     /* that it claims */
     bool is_parked; /* its claim has been left unanswered for a round */
@@ -128,7 +129,8 @@ void forget_filler(tp_id task);
 void release_task(tp_id task);
 
 /* runs.c */
-int enter_run(struct peer *peer, uint64_t id, struct bytes body, struct keeper_head *answer, struct buffer *gpus);
+int enter_run(struct peer *peer, uint64_t id, struct bytes body, struct keeper_head *answer,
+              struct buffer *gpus);
 int end_run(uint64_t id);
 void check_runs(void);
 void wake_run(uint64_t id);

@@ -23,7 +23,9 @@ static int check_after(struct bytes ids, bool takes_any)
     FOR_EACH_ID (id, ids) {
         struct job job;
         if (is_run(id) || !store_read_job(id, &job))
-            return store_check() < 0 ? -EIO : tp_fail(EINVAL, "--after%s: there is no job %" PRIu64, takes_any ? "-any" : "", id);
+            return store_check() < 0
+                       ? -EIO
+                       : tp_fail(EINVAL, "--after%s: there is no job %" PRIu64, takes_any ? "-any" : "", id);
         has_unmet_needs |= takes_any ? !state_has_ended(job.state) : job.state != TP_OK;
     }
     return has_unmet_needs;
@@ -91,7 +93,7 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
     if (!keeper.is_admitting)
         admit_waiting();
     bool must_wait = after || after_any || keeper.is_admitting || options->not_before > unix_ms() ||
- !can_be_promised(options);
+                     !can_be_promised(options);
     tp_id task = 0;
     int verdict = submission.runs_here ? TP_RUN_HERE : TP_ACCEPTED;
     if (!submission.runs_here && (!must_wait || tp_pool_info(keeper.pool).state != TP_RUNNING)) {
@@ -127,8 +129,8 @@ static int end_attempt(struct keeper_head request, struct bytes body)
     return store_commit();
 }
 
-static int carry_out(struct peer *peer, struct keeper_head request, struct bytes body, struct keeper_head *answer,
-                     struct buffer *answer_body)
+static int carry_out(struct peer *peer, struct keeper_head request, struct bytes body,
+                     struct keeper_head *answer, struct buffer *answer_body)
 {
     switch (request.verb) {
     case KEEPER_SUBMIT:

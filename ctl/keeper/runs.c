@@ -1,5 +1,5 @@
-/* A `run` that asks for its turn through the keeper. It has a row among the jobs, and so is ranked and promised
- * resources as they are, but the row goes when the run does. Runs in the keeper.
+/* A `run` that asks for its turn through the keeper. It has a row among the jobs, and so is ranked and
+ * promised resources as they are, but the row goes when the run does. Runs in the keeper.
  *
  * A borrower is such a run that has the place of the job or run around it. It needs no task, and goes before
  * everything else, since that place is idle meanwhile. */
@@ -45,8 +45,10 @@ static int leave_out_held(const struct entry *entry, struct job_options *options
         bool is_gpus = strcmp(need->name, GPU_RESOURCE) == 0;
         uint64_t held = held_around(entry, need->name);
         if (held < need->value && held + need->value > amount_of(&keeper.resources.totals, need->name))
-            return tp_fail(EINVAL, "the job or run around this one holds too little of %s to share, and too much "
-                           "to leave enough: give it all that is needed", is_gpus ? "the GPUs" : need->name);
+            return tp_fail(EINVAL,
+                           "the job or run around this one holds too little of %s to share, and too much "
+                           "to leave enough: give it all that is needed",
+                           is_gpus ? "the GPUs" : need->name);
         if (is_gpus && held >= need->value)
             options->gpu_count = 0;
         if (!is_gpus && held < need->value)
@@ -61,7 +63,8 @@ static int add_run(uint64_t id, pid_t guardian, struct bytes body)
     struct entry entry;
     struct submission run = {0};
     uint32_t depth = 0;
-    if (!bytes_take_copy(&body, &entry, sizeof entry) || !take_job_options(&body, &run.options) || !is_run(id))
+    if (!bytes_take_copy(&body, &entry, sizeof entry) || !take_job_options(&body, &run.options) ||
+        !is_run(id))
         return tp_fail(EPROTO, "the request is malformed");
     if (tp_pool_info(keeper.pool).state > (entry.has_place ? TP_SHUTDOWN : TP_RUNNING))
         return tp_fail(ESHUTDOWN, "the pool is shutting down");
@@ -80,7 +83,8 @@ static int add_run(uint64_t id, pid_t guardian, struct bytes body)
     return store_commit();
 }
 
-int enter_run(struct peer *peer, uint64_t id, struct bytes body, struct keeper_head *answer, struct buffer *gpus)
+int enter_run(struct peer *peer, uint64_t id, struct bytes body, struct keeper_head *answer,
+              struct buffer *gpus)
 {
     struct job run;
     peer->run = id;

@@ -29,8 +29,9 @@ static json_t *gpus_json(void)
     json_t *gpus = json_array();
     find_gpu_holders(holders);
     for (size_t i = 0; i < keeper.resources.gpu_count; i++)
-        json_array_append_new(gpus, json_pack("{ss sb so}", "id", keeper.resources.gpus[i], "busy", holders[i] != 0, "job",
-                                              (int64_t)holders[i] > 0 ? json_integer((json_int_t)holders[i]) : json_null()));
+        json_array_append_new(
+            gpus, json_pack("{ss sb so}", "id", keeper.resources.gpus[i], "busy", holders[i] != 0, "job",
+                            (int64_t)holders[i] > 0 ? json_integer((json_int_t)holders[i]) : json_null()));
     return gpus;
 }
 
@@ -55,8 +56,9 @@ static json_t *running_json(void)
     store_select(JOBS_RUNNING, &ids);
     FOR_EACH_ID (id, bytes_of(ids))
         if (store_read_job(id, &job) && store_read_record(id, &record))
-            json_array_append_new(running, json_pack("{sI si so}", "job", (json_int_t)id, "slots",
-                                                     (int)job.slots_held, "command", command_json(record.argv)));
+            json_array_append_new(running,
+                                  json_pack("{sI si so}", "job", (json_int_t)id, "slots", (int)job.slots_held,
+                                            "command", command_json(record.argv)));
     buffer_free(&ids);
     return running;
 }

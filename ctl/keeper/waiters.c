@@ -9,7 +9,8 @@
 
 static struct bytes awaited_ids(const struct peer *peer)
 {
-    return (struct bytes){peer->in.at + sizeof(struct keeper_head), peer->in.length - sizeof(struct keeper_head)};
+    return (struct bytes){peer->in.at + sizeof(struct keeper_head),
+                          peer->in.length - sizeof(struct keeper_head)};
 }
 
 void start_awaiting(struct peer *peer, enum keeper_verb verb)

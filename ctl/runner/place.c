@@ -45,7 +45,8 @@ int handle_place(tp_task *task, const void *in, size_t len, void *arg)
 int hold_place(tp_task *task, int dir, uint64_t token)
 {
     char name[SOCKET_NAME_BYTES];
-    int scratch = open_subdir(dir, SCRATCH_DIR), guardian = tp_connect(scratch, name_socket(token, name), SOCK_SEQPACKET);
+    int scratch = open_subdir(dir, SCRATCH_DIR),
+        guardian = tp_connect(scratch, name_socket(token, name), SOCK_SEQPACKET);
     /* The keeper may send a scheduled run another worker. */
     if (!tp_task_info(task).tag)
         unlinkat(scratch, name, 0);
@@ -99,7 +100,8 @@ void listen_for_worker(const char *pool, int dir, uint64_t token, struct place *
         atexit(stop_listening);
     }
     stop_listening();
-    if ((place->listener = listener = tp_listen(scratch, name_socket(token, socket_name), SOCK_SEQPACKET)) < 0)
+    if ((place->listener = listener = tp_listen(scratch, name_socket(token, socket_name), SOCK_SEQPACKET)) <
+        0)
         die(STATUS_FAILED, "%s", tp_last_error());
 }
 

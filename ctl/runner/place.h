@@ -21,7 +21,8 @@ struct place {
 /* In a guardian. Waits for as long as it takes, whatever the pool's policy; or exits. */
 struct place take_place(const char *pool, int dir);
 
-/* Its steps, for a guardian whose task another process submits. accept_place is false if no worker has called. */
+/* Its steps, for a guardian whose task another process submits. accept_place is false if no worker has
+ * called. */
 void listen_for_worker(const char *pool, int dir, uint64_t token, struct place *place);
 bool accept_place(struct place *place);
 void stop_listening(void);

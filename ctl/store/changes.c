@@ -20,8 +20,8 @@ bool store_may_have_ready = true, store_may_have_unsettled = true;
 /* Lines up the next job above `after` that was to run after `needed`. */
 static void line_up_dependant(uint64_t needed, enum tp_outcome outcome, uint64_t after)
 {
-    uint64_t next =
-        (uint64_t)SQL("SELECT min(job) FROM needs WHERE needed = ? AND job > ?", SQL_INT(needed), SQL_INT(after));
+    uint64_t next = (uint64_t)SQL("SELECT min(job) FROM needs WHERE needed = ? AND job > ?", SQL_INT(needed),
+                                  SQL_INT(after));
     if (!next)
         return;
     SQL("INSERT INTO unsettled (needed, outcome, job) VALUES (?, ?, ?)", SQL_INT(needed), SQL_INT(outcome),
@@ -66,7 +66,7 @@ static void release_if_needs_are_met(uint64_t id)
 {
     store_may_have_ready = true;
     SQL("UPDATE jobs SET " LINE_UP("?2") " WHERE id = ?1 AND state = " STATE_WAITING " AND waits_for IS NULL"
-        " AND NOT EXISTS (SELECT 1 FROM needs WHERE job = ?1)",
+                                         " AND NOT EXISTS (SELECT 1 FROM needs WHERE job = ?1)",
         SQL_INT(id), SQL_INT(unix_ms()));
 }
 
@@ -75,7 +75,7 @@ static void settle(uint64_t id, uint64_t needed, enum tp_outcome outcome)
     struct job job;
     line_up_dependant(needed, outcome, id);
     if (outcome == TP_OK ||
- SQL("SELECT takes_any FROM needs WHERE job = ? AND needed = ?", SQL_INT(id), SQL_INT(needed))) {
+        SQL("SELECT takes_any FROM needs WHERE job = ? AND needed = ?", SQL_INT(id), SQL_INT(needed))) {
         SQL("DELETE FROM needs WHERE job = ? AND needed = ?", SQL_INT(id), SQL_INT(needed));
         release_if_needs_are_met(id);
     } else if (store_read_job(id, &job) && job.state == JOB_WAITING) {
@@ -163,10 +163,11 @@ static struct bytes line_for(const struct job_options *options)
 /* Behind every job and run so far, and before the next job. */
 static int64_t last_turn(void)
 {
-    return SQL("SELECT max(? << 20, coalesce((SELECT max(turn) FROM jobs NOT INDEXED WHERE id < 0), 0), coalesce("
-               "(SELECT max(turn) FROM jobs INDEXED BY queued_jobs WHERE state = " STATE_QUEUED
-               " AND priority = 0), 0)) + 1",
-               SQL_INT(store_next_id() - 1));
+    return SQL(
+        "SELECT max(? << 20, coalesce((SELECT max(turn) FROM jobs NOT INDEXED WHERE id < 0), 0), coalesce("
+        "(SELECT max(turn) FROM jobs INDEXED BY queued_jobs WHERE state = " STATE_QUEUED
+        " AND priority = 0), 0)) + 1",
+        SQL_INT(store_next_id() - 1));
 }
 
 void store_add(uint64_t id, const struct submission *submission, uint64_t token, int state, int64_t slot)
@@ -177,7 +178,8 @@ void store_add(uint64_t id, const struct submission *submission, uint64_t token,
     struct bytes line = line_for(options);
 #define PLACEHOLDER(...) ", ?"
 #define VALUE(field, option, value, kind, ...) , sql_##kind(options->field)
-    SQL("INSERT INTO jobs (id, state, slot, token, submitted, turn, line, environment, umask, cwd, argv" OPTION_COLUMNS
+    SQL("INSERT INTO jobs (id, state, slot, token, submitted, turn, line, environment, umask, cwd, "
+        "argv" OPTION_COLUMNS
         ") VALUES (?, ?, nullif(?, -1), ?, ?, ?, ?, ?, ?, ?, ?" JOB_OPTIONS(PLACEHOLDER) ")",
         SQL_INT(id), SQL_INT(state), SQL_INT(slot), SQL_INT(token), SQL_INT(unix_ms()),
         SQL_INT(is_run(id) ? last_turn() : (int64_t)(id << 20)), SQL_BYTES(line), SQL_INT(environment),
@@ -211,7 +213,8 @@ void store_requeue(uint64_t id)
     store_may_have_ready = true;
     release_shares(id);
     SQL("UPDATE jobs SET state = " STATE_WAITING ", " LINE_UP("?") ", slot = NULL,"
-        " turn = iif(id > 0, " OWN_TURN ", turn) WHERE id = ?",
+                                                                   " turn = iif(id > 0, " OWN_TURN
+                                                                   ", turn) WHERE id = ?",
         SQL_INT(unix_ms()), SQL_INT(id));
 }
 
@@ -233,7 +236,7 @@ void store_start(uint64_t id, bool by_caller)
     uint32_t attempt = (uint32_t)SQL("SELECT attempts + 1 FROM jobs WHERE id = ?", SQL_INT(id));
     SQL("UPDATE jobs SET state = " STATE_RUNNING
         ", caller_ran = ?, attempts = ?, started = ?, reason = NULL, lacked = 0,"
- " cpu_ms = NULL, max_rss_bytes = NULL"
+        " cpu_ms = NULL, max_rss_bytes = NULL"
         " WHERE id = ?",
         SQL_INT(by_caller), SQL_INT(attempt), SQL_INT(unix_ms()), SQL_INT(id));
     /* A store that was removed, or that lost its last commits, has left logs under these names. */
@@ -270,8 +273,8 @@ void store_end_caller_attempt(uint64_t id, enum tp_outcome outcome, const struct
     if (!store_read_job(id, &job) || job.state != JOB_RUNNING || !job.caller_ran)
         return;
     store_note_cost(id, ending);
-        store_end_attempt(&job, outcome, is_natural ? ending->code : 0, is_natural ? ending->signal : 0,
-                          ending->reason[0] ? ending->reason : NULL);
+    store_end_attempt(&job, outcome, is_natural ? ending->code : 0, is_natural ? ending->signal : 0,
+                      ending->reason[0] ? ending->reason : NULL);
 }
 
 static uint64_t holder_of_key(uint64_t id)
@@ -300,7 +303,7 @@ uint64_t store_retry(uint64_t id)
     SQL("UPDATE jobs SET state = " STATE_WAITING
         ", retries_used = 0, cancel_asked = 0, reported = 0, caller_ran = 0, code = NULL,"
         " signal = NULL, reason = NULL, started = NULL, ended = NULL, lacked = 0, " TURN_AFRESH ","
- " not_before = iif(retries_used, 0, not_before) WHERE id = ?",
+        " not_before = iif(retries_used, 0, not_before) WHERE id = ?",
         SQL_INT(id));
     check_needs(id);
     return 0;
@@ -314,6 +317,7 @@ void store_forget(uint64_t id)
 
 void store_mark_reported(uint64_t id, bool has_keeper)
 {
-    SQL("UPDATE jobs SET reported = 1 WHERE id = ? AND (" HAS_ENDED " OR (state = " STATE_RUNNING " AND NOT ?))",
+    SQL("UPDATE jobs SET reported = 1 WHERE id = ? AND (" HAS_ENDED " OR (state = " STATE_RUNNING
+        " AND NOT ?))",
         SQL_INT(id), SQL_INT(has_keeper));
 }

@@ -17,7 +17,7 @@ enum { CHECKPOINT_BUSY_MS = 40, CHECKPOINT_FRAMES = 1000 };
 
 static bool has_reserve;
 static bool has_restarted_log; /* to make room, since the last commit */
-static bool sync_has_failed; /* so the log on disk may have a hole, which no later sync would fill */
+static bool sync_has_failed;   /* so the log on disk may have a hole, which no later sync would fill */
 
 /* Shrinks the reserve file by that many bytes. Returns false if nothing could be freed. */
 static bool release_reserve(off_t bytes)
@@ -111,7 +111,8 @@ static int note_commit(void *context, sqlite3 *db, const char *name, int frames)
     /* The log starts again only at a moment when nobody reads it, and overlapping readers leave none unless
      * the writer waits. It waits seldom, since a reader that is stopped makes it wait in vain. */
     if (frames >= restart_at)
-        restart_at = checkpoint(SQLITE_CHECKPOINT_RESTART, NULL) == SQLITE_OK ? 0 : frames + CHECKPOINT_FRAMES;
+        restart_at =
+            checkpoint(SQLITE_CHECKPOINT_RESTART, NULL) == SQLITE_OK ? 0 : frames + CHECKPOINT_FRAMES;
     else if (frames >= CHECKPOINT_FRAMES)
         checkpoint(SQLITE_CHECKPOINT_PASSIVE, NULL);
     return SQLITE_OK;

@@ -15,7 +15,7 @@ bool store_read_job(uint64_t id, struct job *job)
     sqlite3_stmt *row =
         QUERY("SELECT token, holder, state, coalesce(slot, -1), retries, retries_used, attempts,"
               " caller_ran, cancel_asked, priority, coalesce(turn, " OWN_TURN "), slots, gpu_count,"
- " length(line), lacked, slots_held FROM jobs WHERE id = ?",
+              " length(line), lacked, slots_held FROM jobs WHERE id = ?",
               SQL_INT(id));
     if (!sql_next(row))
         return false;
@@ -247,9 +247,9 @@ void store_select_chosen(const char *label, unsigned states, struct buffer *ids)
         SELECT_PAGES("(1 << state) & ?3", "true", SQL_INT(states));
 }
 
-#define SELECT_PAGE_BACK(indexed, ...)                                                                  \
-    collect_page(QUERY("SELECT id, (1 << state) & ?3 FROM jobs WHERE id > 0 AND id < ?1 AND " indexed \
-                       " ORDER BY id DESC LIMIT ?2",                                                    \
+#define SELECT_PAGE_BACK(indexed, ...)                                                                   \
+    collect_page(QUERY("SELECT id, (1 << state) & ?3 FROM jobs WHERE id > 0 AND id < ?1 AND " indexed    \
+                       " ORDER BY id DESC LIMIT ?2",                                                     \
                        SQL_INT(before), SQL_INT(PAGE_ROWS), SQL_INT(states) __VA_OPT__(, ) __VA_ARGS__), \
                  ids)
 

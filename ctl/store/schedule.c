@@ -31,21 +31,23 @@ uint64_t store_promised(const char *name)
 
 uint64_t store_share(uint64_t id, const char *name)
 {
-    return (uint64_t)SQL("SELECT amount FROM shares WHERE job = ? AND name = ?", SQL_INT(id), sql_string(name));
+    return (uint64_t)SQL("SELECT amount FROM shares WHERE job = ? AND name = ?", SQL_INT(id),
+                         sql_string(name));
 }
 
 uint64_t store_in_use(const char *name)
 {
-    return (uint64_t)SQL("SELECT sum(amount) FROM jobs CROSS JOIN shares ON job = id AND name = ? WHERE " IS_RUNNING,
-                         sql_string(name));
+    return (uint64_t)SQL(
+        "SELECT sum(amount) FROM jobs CROSS JOIN shares ON job = id AND name = ? WHERE " IS_RUNNING,
+        sql_string(name));
 }
 
 void store_set_share(uint64_t id, const char *name, uint64_t amount)
 {
     SQL("INSERT INTO promised VALUES (?, ?) ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
         sql_string(name), SQL_INT(amount - store_share(id, name)));
-    SQL("INSERT OR REPLACE INTO shares SELECT id, ?, ?, priority, turn FROM jobs WHERE id = ?", sql_string(name),
-        SQL_INT(amount), SQL_INT(id));
+    SQL("INSERT OR REPLACE INTO shares SELECT id, ?, ?, priority, turn FROM jobs WHERE id = ?",
+        sql_string(name), SQL_INT(amount), SQL_INT(id));
 }
 
 void take_shares(uint64_t id)
@@ -89,7 +91,7 @@ uint64_t store_overdrawn_sharer(const struct amounts *totals)
     return id;
 }
 
-#define FIRST_READY(line)                                                                           \
+#define FIRST_READY(line)                                                                          \
     "INDEXED BY ready_jobs WHERE state = " STATE_WAITING " AND waits_for = " FOR_TURN " AND " line \
     " ORDER BY line, priority DESC, " TURN " LIMIT 1"
 
@@ -102,12 +104,14 @@ void store_select_line_heads(struct buffer *ids)
 
 uint64_t store_best_queued(void)
 {
-    return ID_WHERE("INDEXED BY queued_jobs WHERE state = " STATE_QUEUED " ORDER BY priority DESC, turn LIMIT 1");
+    return ID_WHERE("INDEXED BY queued_jobs WHERE state = " STATE_QUEUED
+                    " ORDER BY priority DESC, turn LIMIT 1");
 }
 
 uint64_t store_oldest_of_lowest(void)
 {
-    return ID_WHERE("INDEXED BY queued_jobs WHERE state = " STATE_QUEUED " AND id > 0 AND turn > 0 AND priority ="
+    return ID_WHERE("INDEXED BY queued_jobs WHERE state = " STATE_QUEUED
+                    " AND id > 0 AND turn > 0 AND priority ="
                     " (SELECT min(priority) FROM jobs INDEXED BY queued_jobs WHERE state = " STATE_QUEUED ")"
                     " ORDER BY turn LIMIT 1");
 }
@@ -121,7 +125,8 @@ uint32_t store_count_queued_tasks(uint32_t most)
 
 uint64_t store_count_waiting(void)
 {
-    return (uint64_t)SQL("SELECT count(*) FROM jobs INDEXED BY unfinished_jobs WHERE " IS_WAITING " AND id > 0");
+    return (uint64_t)SQL("SELECT count(*) FROM jobs INDEXED BY unfinished_jobs WHERE " IS_WAITING
+                         " AND id > 0");
 }
 
 uint32_t store_reserved_slots(void)

@@ -88,7 +88,7 @@ sqlite3_stmt *sql_query(struct statement *statement, const struct sql_value *val
             sql_succeeds(sqlite3_bind_int64(query, i, values->integer));
         else if (values->type == SQLITE_BLOB)
             sql_succeeds(sqlite3_bind_blob64(query, i, values->blob.at ? values->blob.at : "",
-                                         values->blob.length, SQLITE_STATIC));
+                                             values->blob.length, SQLITE_STATIC));
         else
             sql_succeeds(sqlite3_bind_null(query, i));
     }

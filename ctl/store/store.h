@@ -77,7 +77,8 @@ void store_select(enum job_set set, struct buffer *ids);
 void store_select_some_waiting(struct buffer *ids);
 void store_select_labelled(const char *label, struct buffer *ids);
 
-/* `states` has a bit for each that is wanted, and a NULL label matches all. The second goes from the newest. */
+/* `states` has a bit for each that is wanted, and a NULL label matches all. The second goes from the newest.
+ */
 void store_select_chosen(const char *label, unsigned states, struct buffer *ids);
 void store_select_last(const char *label, unsigned states, size_t count, struct buffer *ids);
 
@@ -153,8 +154,8 @@ void store_enqueue(uint64_t id, int64_t slot);
 /* The job has lost its task, and waits for its turn again. */
 void store_requeue(uint64_t id);
 
-/* Each lets one job wait for its turn: one whose time has come, or one that was set aside because it needs more
- * than the pool had. False if there is none. */
+/* Each lets one job wait for its turn: one whose time has come, or one that was set aside because it needs
+ * more than the pool had. False if there is none. */
 bool store_end_delay(int64_t now_ms);
 bool store_take_back(void);
 void store_set_aside(uint64_t id);

@@ -67,7 +67,10 @@ static void say_need(const struct amount *need)
 {
     say("it needs ");
     say_amount(need, need->value);
-    say(" %s%s, ", is_gpus(need) ? "" : "of ", !is_gpus(need) ? need->name : need->value == 1 ? "GPU" : "GPUs");
+    say(" %s%s, ", is_gpus(need) ? "" : "of ",
+        !is_gpus(need)     ? need->name
+        : need->value == 1 ? "GPU"
+                           : "GPUs");
 }
 
 static bool say_if_too_large(const struct amount *need)
@@ -94,9 +97,10 @@ static bool say_if_taken(const struct amount *need)
     say(" of ");
     say_amount(need, total);
     say(" free");
-    say_jobs("; held by ", QUERY("SELECT job FROM shares INDEXED BY shares_by_rank WHERE name = ? AND amount > 0"
-                                 " ORDER BY priority DESC, turn LIMIT ?",
-                                 sql_string(need->name), SQL_INT(MOST_NAMED + 1)));
+    say_jobs("; held by ",
+             QUERY("SELECT job FROM shares INDEXED BY shares_by_rank WHERE name = ? AND amount > 0"
+                   " ORDER BY priority DESC, turn LIMIT ?",
+                   sql_string(need->name), SQL_INT(MOST_NAMED + 1)));
     return true;
 }
 
@@ -144,8 +148,8 @@ const char *why_waiting(const struct record *record)
         is_known = true;
     }
     sentence[0] = '\0';
-    if (say_jobs("it runs after ", QUERY("SELECT needed FROM needs WHERE job = ? LIMIT ?", SQL_INT(record->id),
-                                         SQL_INT(MOST_NAMED + 1))))
+    if (say_jobs("it runs after ", QUERY("SELECT needed FROM needs WHERE job = ? LIMIT ?",
+                                         SQL_INT(record->id), SQL_INT(MOST_NAMED + 1))))
         return sentence;
     if (record->options.not_before > unix_ms())
         say("it %s at %s", record->reason ? "will be tried again" : "may start",

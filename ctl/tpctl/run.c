@@ -37,7 +37,8 @@ static int run_in_place(struct place place, struct guard guard)
     tp_result result = leave_place(&place, outcome, &ending);
     if (outcome != TP_CANCELLED)
         return exit_status(outcome, &ending);
-    return exit_status(result.outcome, &(struct ending){.signal = SIGKILL, .reason = "the worker that held its place died"});
+    return exit_status(result.outcome,
+                       &(struct ending){.signal = SIGKILL, .reason = "the worker that held its place died"});
 }
 
 int command_run(const struct arguments *arguments)

@@ -315,8 +315,10 @@ void start_pool_if_asked(const struct arguments *arguments)
     pid_t pid = fork();
     if (pid == 0) {
         char program[PATH_MAX];
-        if (dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0 && realpath("/proc/self/exe", program))
-            execv(program, (char *[]){program_invocation_name, "-p", (char *)arguments->pool, "start", "--restore", NULL});
+        if (dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0 &&
+            realpath("/proc/self/exe", program))
+            execv(program, (char *[]){program_invocation_name, "-p", (char *)arguments->pool, "start",
+                                      "--restore", NULL});
         complain("cannot run tpctl start: %m");
         _exit(STATUS_FAILED);
     }

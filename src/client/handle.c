@@ -187,9 +187,13 @@ bool tp_pool_has_ended(tp_pool *pool, uint64_t deadline)
 struct tp_pool_info tp_pool_info(const tp_pool *pool)
 {
     union tp_ctl ctl = tp_ctl(&pool->shm);
-    return (struct tp_pool_info){ctl.state,  tp_load(&pool->shm.header->published.stop_mode),
-                                 ctl.paused, ctl.workers,
-                                 ctl.core, ctl.max, tp_slot_count(&pool->shm)};
+    return (struct tp_pool_info){ctl.state,
+                                 tp_load(&pool->shm.header->published.stop_mode),
+                                 ctl.paused,
+                                 ctl.workers,
+                                 ctl.core,
+                                 ctl.max,
+                                 tp_slot_count(&pool->shm)};
 }
 
 const char *tp_shortage(const tp_pool *pool, const tp_result *result)

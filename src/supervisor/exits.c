@@ -162,7 +162,8 @@ static void hold_seat(struct tp_supervisor *sup, struct tp_worker_record *worker
         .wait_status = status,
         .died_at = tp_now(),
         .orphan_round = sup->orphans.round,
-        .is_place = strncmp(handler, TP_PLACE_HANDLER, sizeof TP_PLACE_HANDLER) == 0 || tp_slot_tag(slot) >= TP_TAG_UNBEGUN,
+        .is_place = strncmp(handler, TP_PLACE_HANDLER, sizeof TP_PLACE_HANDLER) == 0 ||
+                    tp_slot_tag(slot) >= TP_TAG_UNBEGUN,
         .ticket = tp_word_ticket(tp_load(&slot->word)),
     };
     if (worker->is_place)
@@ -200,7 +201,8 @@ struct tp_straggler tp_seat_holder(const struct tp_supervisor *sup, const struct
 {
     const struct tp_slot *slot = &sup->shm.slots[worker->task_index];
     const struct tp_connection *owner = sup->clients[tp_load_relaxed(&slot->submitter) % TP_CLIENTS];
-    if (!worker->is_place || tp_slot_tag(slot) || tp_word_ticket(tp_load(&slot->word)) != worker->ticket || !owner)
+    if (!worker->is_place || tp_slot_tag(slot) || tp_word_ticket(tp_load(&slot->word)) != worker->ticket ||
+        !owner)
         return tp_find_orphan(sup, worker->orphan_round);
     /* An owner in another pid namespace has no pid here. */
     pid_t named = tp_seat_straggler(tp_seat_of(sup, worker)).pid;

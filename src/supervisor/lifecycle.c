@@ -127,7 +127,8 @@ static void list_unbegun(struct drain *drain)
             continue;
         drain->count++;
         if (drain->list)
-            fwrite(&(struct tp_drained){tag - TP_TAG_UNBEGUN, true}, sizeof(struct tp_drained), 1, drain->list);
+            fwrite(&(struct tp_drained){tag - TP_TAG_UNBEGUN, true}, sizeof(struct tp_drained), 1,
+                   drain->list);
     }
 }
 

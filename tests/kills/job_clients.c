@@ -73,7 +73,8 @@ static void draft_needs(struct work *work, struct command_line *line)
     if (one_in(4))
         add_amount(line, "--priority=", below(3));
     if (one_in(4))
-        work->needs[SUPPLY_PLACES] = add_amount(line, "--slots=", 1 + below(job_ledger->supply[SUPPLY_PLACES]));
+        work->needs[SUPPLY_PLACES] =
+            add_amount(line, "--slots=", 1 + below(job_ledger->supply[SUPPLY_PLACES]));
     if (one_in(4))
         work->needs[SUPPLY_MEMORY] = add_amount(line, "--needs=mem=", 1 + below(POOL_MEMORY));
     if (one_in(4))

@@ -13,7 +13,9 @@
 
 enum { LEFTOVER_MS = 30 };
 
-static const char *const excess[SUPPLIES] = {[SUPPLY_PLACES] = "the cap was passed", [SUPPLY_MEMORY] = "a resource was oversubscribed", [SUPPLY_GPUS] = "it lacks a GPU of its own"};
+static const char *const excess[SUPPLIES] = {[SUPPLY_PLACES] = "the cap was passed",
+                                             [SUPPLY_MEMORY] = "a resource was oversubscribed",
+                                             [SUPPLY_GPUS] = "it lacks a GPU of its own"};
 
 static void complain(const struct work *work, const char *complaint)
 {

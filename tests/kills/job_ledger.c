@@ -49,7 +49,7 @@ bool take_supply(const struct work *work, enum supply supply)
     uint32_t taken = 0;
     for (uint32_t unit = 0; unit < job_ledger->supply[supply] && taken < work->needs[supply]; unit++)
         if (supply != SUPPLY_GPUS || (gpus && strchr(gpus, (int)('0' + unit))))
-        taken += set_lock(F_OFD_SETLK, F_WRLCK, FIRST_UNIT_BYTE + supply * MOST_UNITS + unit);
+            taken += set_lock(F_OFD_SETLK, F_WRLCK, FIRST_UNIT_BYTE + supply * MOST_UNITS + unit);
     set_lock(F_OFD_SETLK, F_UNLCK, TAKER_BYTE);
     return taken == work->needs[supply];
 }

@@ -27,7 +27,8 @@ static uint64_t kills[VICTIMS], all_kills, commands_started;
 static void start_the_pool(void)
 {
     REQUIRE(shell("tpctl start -j %u --queue %u --policy block --grace 50ms --gpus 0,1,2"
- " --resource mem=%d >>story 2>&1", this_round->cap, this_round->queue, POOL_MEMORY) == 0,
+                  " --resource mem=%d >>story 2>&1",
+                  this_round->cap, this_round->queue, POOL_MEMORY) == 0,
             "the pool does not start");
     stage.supervisor = supervisor_pid();
     REQUIRE(stage.supervisor > 0, "the pool has no supervisor");
@@ -173,7 +174,8 @@ static void require_rest_and_stop(void)
     shell("tpctl status >>story 2>&1");
     REQUIRE(have_ended, "a job never ends");
     EVENTUALLY(shell("tpctl status --json | jq -e '.slots_used == 0' >/dev/null") == 0, "a slot leaked");
-    REQUIRE(shell("timeout 30 tpctl run --slots %u --gpus %d --needs mem=%d true", this_round->cap, POOL_GPUS, POOL_MEMORY) == 0,
+    REQUIRE(shell("timeout 30 tpctl run --slots %u --gpus %d --needs mem=%d true", this_round->cap, POOL_GPUS,
+                  POOL_MEMORY) == 0,
             "a place, a resource or a GPU leaked");
     for (const struct work *work = job_ledger->works; work < job_ledger->works + job_ledger->count; work++) {
         EVENTUALLY(!is_tree_alive(work), "a command's process is left in an idle pool");

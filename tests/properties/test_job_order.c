@@ -1,5 +1,5 @@
-/* The order in which a real pool starts jobs, against a model that looks at every job for each decision. A step
- * submits, edits, cancels or ends one job, and then the two must agree on every job's state. */
+/* The order in which a real pool starts jobs, against a model that looks at every job for each decision. A
+ * step submits, edits, cancels or ends one job, and then the two must agree on every job's state. */
 #include "properties/seeded.h"
 
 #include <stdio.h>
@@ -61,11 +61,14 @@ static void submit(void)
 {
     struct job *job = &jobs[count++];
     char needs[32] = "";
-    *job = (struct job){.state = WAITING, .priority = (int)below(3) - 1, .slots = one_in(3) ? 1 + (int)below(SLOTS) : 1};
+    *job = (struct job){
+        .state = WAITING, .priority = (int)below(3) - 1, .slots = one_in(3) ? 1 + (int)below(SLOTS) : 1};
     int r = (int)below(RESOURCES + 1);
     if (r < RESOURCES)
-        snprintf(needs, sizeof needs, "%s%d", r ? "--needs mem=" : "--gpus ", job->needs[r] = 1 + (int)below((uint32_t)totals[r]));
-    REQUIRE(shell("tpctl submit --priority %d --slots %d %s sleep 1000 >/dev/null", job->priority, job->slots, needs) == 0);
+        snprintf(needs, sizeof needs, "%s%d", r ? "--needs mem=" : "--gpus ",
+                 job->needs[r] = 1 + (int)below((uint32_t)totals[r]));
+    REQUIRE(shell("tpctl submit --priority %d --slots %d %s sleep 1000 >/dev/null", job->priority, job->slots,
+                  needs) == 0);
 }
 
 static void take_step(void)
@@ -77,7 +80,8 @@ static void take_step(void)
         REQUIRE(shell("tpctl cancel %d 2>/dev/null", id) <= 1);
         jobs[id - 1].state = ENDED;
     } else {
-        REQUIRE(shell("tpctl edit --priority %d %d >/dev/null", jobs[id - 1].priority = (int)below(5) - 2, id) == 0);
+        REQUIRE(shell("tpctl edit --priority %d %d >/dev/null", jobs[id - 1].priority = (int)below(5) - 2,
+                      id) == 0);
     }
 }
 
@@ -87,7 +91,8 @@ static bool pool_agrees(void)
     for (int i = 0; i < count; i++)
         states[i] = (char)jobs[i].state;
     return shell("for try in $(seq 500); do"
-                 " got=$(tpctl list --json | grep -o '\"state\": *\".' | sed 's/.*\"//; s/[^wqr]/e/' | tr -d '\\n');"
+                 " got=$(tpctl list --json | grep -o '\"state\": *\".' | sed 's/.*\"//; s/[^wqr]/e/' | tr -d "
+                 "'\\n');"
                  " [ \"$got\" = %s ] && exit; sleep 0.02; done; echo \"got $got for %s\" >&2; exit 1",
                  states, states) == 0;
 }
