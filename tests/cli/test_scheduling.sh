@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Priorities, slots, resources, GPUs and start times, for jobs and for runs.
-# shellcheck disable=SC2016
+# shellcheck disable=SC2016,SC2317
 # shellcheck source=tests/support/lib.sh
 source "$(dirname "$0")/../support/lib.sh"
 unset CUDA_VISIBLE_DEVICES
