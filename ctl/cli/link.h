@@ -50,6 +50,9 @@ const char *describe_straggler(struct tp_straggler straggler);
  * already. */
 bool is_inside_pool(int dir);
 
+/* Those guardians and the worker, from the nearest. Returns how many. */
+size_t list_place_holders(int dir, pid_t *holders, size_t most);
+
 /* In such a guardian. It lasts until the process closes any descriptor of that directory. */
 void mark_as_inside_pool(int dir);
 

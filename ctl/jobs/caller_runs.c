@@ -36,11 +36,16 @@ void run_as_caller(int dir, uint64_t job, const struct submission *submission, i
     struct job_logs logs;
     struct attempt_end attempt_end = {.dir = dup(dir), .job = job, .exit_status = exit_status};
     struct guard guard = {.run = logged_run(&logs, dir, job, 1, submission)};
+    if (has_gpus(dir) && !find_variable(bytes_of(logs.environment), GPU_VARIABLE)) {
+        set_variable(&logs.environment, GPU_VARIABLE, "");
+        logs.command.environment = bytes_of(logs.environment);
+    }
     if (read_status(dir, &status) == 0) {
         guard.grace_ms = status->settings.grace_ms;
         guard.memory_bytes = status->settings.memory_bytes;
     }
     attempt_end.outcome = guard_command(&guard, &attempt_end.ending);
+    close_logs(&logs);
     /* The keeper finds the lock gone, and records the job as lost. */
     if (is_guardian_orphaned() && attempt_end.outcome == TP_CANCELLED)
         exit(STATUS_FAILED);
@@ -52,12 +57,44 @@ void run_as_caller(int dir, uint64_t job, const struct submission *submission, i
     exec_helper(JOBS_HELPER, (char *[]){program_invocation_name, CALL_END_ATTEMPT, NULL});
 }
 
-pid_t caller_of(int dir, uint64_t token)
+/* The lock at that token, or NULL. */
+static const struct flock *find_lock(int dir, uint64_t token)
 {
     /* Never closed, since that would drop this process's own lock, if it is a caller. */
     static int callers = -1;
     struct flock *lock = lock_for(token);
     if (callers < 0)
         callers = openat(dir, CALLERS_FILE, O_RDONLY | O_CLOEXEC);
-    return fcntl(callers, F_GETLK, lock) == 0 && lock->l_type != F_UNLCK ? lock->l_pid : -1;
+    return fcntl(callers, F_GETLK, lock) == 0 && lock->l_type != F_UNLCK ? lock : NULL;
+}
+
+pid_t caller_of(int dir, uint64_t token)
+{
+    const struct flock *lock = find_lock(dir, token);
+    return lock ? lock->l_pid : -1;
+}
+
+int open_run_locks(int dir)
+{
+    int locks = tp_create_file(dir, CALLERS_FILE, O_RDWR);
+    if (locks < 0)
+        die(STATUS_FAILED, "cannot open the file \"" CALLERS_FILE "\" in the pool's directory: %m");
+    return locks;
+}
+
+void show_run_alive(int locks, uint64_t token)
+{
+    if (fcntl(locks, F_OFD_SETLK, lock_for(token)) < 0)
+        die(STATUS_FAILED, "cannot lock a byte of the file \"" CALLERS_FILE "\" in the pool's directory: %m");
+}
+
+bool is_run_alive(int dir, uint64_t token)
+{
+    return find_lock(dir, token);
+}
+
+bool borrow_place(int locks, pid_t holder)
+{
+    /* Tokens are odd. */
+    return fcntl(locks, F_OFD_SETLK, lock_for(2 * (uint64_t)holder)) == 0;
 }

@@ -8,18 +8,13 @@
 #include "jobs/job_task.h"
 #include "os/clock.h"
 #include "os/error.h"
-#include "os/fault.h"
 
 #include <errno.h>
 #include <string.h>
 
-enum {
-    LAST_OUTCOMES_MS = 200, /* for a backlog of them, once the supervisor has died */
-    AGAIN_MS = 500,         /* after a failure to write or to submit */
-    CALLER_CHECK_MS = 200,
-};
+enum { LAST_OUTCOMES_MS = 200 }; /* for a backlog of them, once the supervisor has died */
 
-static void wake_in(uint64_t ms)
+void wake_in(uint64_t ms)
 {
     uint64_t when = tp_after_ms(tp_now(), ms);
     keeper.wake_at = MIN(keeper.wake_at, when);
@@ -41,21 +36,56 @@ int offer_job(uint64_t id, bool meets_policy, tp_id *task)
     return tp_offer(keeper.pool, &offer, task);
 }
 
+void await_room(int verdict)
+{
+    if (verdict == TP_MUST_WAIT && keeper.room_watch < 0 && tp_room_fd(keeper.pool, &keeper.room_watch) == 0)
+        watch_fd(keeper.room_watch, &keeper.room_watch);
+    if (keeper.room_watch < 0)
+        wake_in(AGAIN_MS);
+}
+
+static uint64_t id_in_tag(tp_id task)
+{
+    uint64_t tag = tag_of(task);
+    return is_run(tag) ? tag : tag & ~TP_TAG_UNBEGUN;
+}
+
+static tp_id task_in_slot_of(const struct job *job)
+{
+    return job->slot == NO_SLOT ? 0 : tp_task_in_slot(keeper.pool, (uint32_t)job->slot);
+}
+
 tp_id task_of(const struct job *job)
 {
-    tp_id task = job->slot == NO_SLOT ? 0 : tp_task_in_slot(keeper.pool, (uint32_t)job->slot);
-    return task && tp_id_info(keeper.pool, task).tag == job->id ? task : 0;
+    tp_id task = task_in_slot_of(job);
+    return task && id_in_tag(task) == job->id ? task : 0;
 }
 
 bool job_of(tp_id task, struct job *job)
 {
-    return store_read_job(tp_id_info(keeper.pool, task).tag, job) && task_of(job) == task;
+    return store_read_job(id_in_tag(task), job) && task_of(job) == task;
+}
+
+void finish_trades(void)
+{
+    struct buffer ids = {0};
+    struct job job;
+    store_select_traded(&ids);
+    FOR_EACH_ID (id, bytes_of(ids))
+        if (store_read_job(id, &job) && task_in_slot_of(&job) && !task_of(&job))
+            tp_id_set_tag(keeper.pool, task_in_slot_of(&job), id);
+    buffer_free(&ids);
 }
 
 void abandon_task(tp_id task)
 {
+    /* Its worker may be one of a wide job's. */
+    if (tag_of(task) >= TP_TAG_UNBEGUN && tp_wait(keeper.pool, task, 0, &(tp_result){0}) < 0) {
+        add_filler(task);
+        return;
+    }
     tp_cancel(keeper.pool, task);
-    tp_release(keeper.pool, task);
+    release_task(task);
 }
 
 static const char *reason_for(const struct job *job, const tp_result *result)
@@ -77,16 +107,58 @@ static const char *reason_for(const struct job *job, const tp_result *result)
     return task_reason(result);
 }
 
+static bool has_traded;
+
+/* The pool discards its oldest task, but the job to go is the oldest of the lowest priority. */
+static void trade_for_victim(struct job *job)
+{
+    struct job victim;
+    if (!store_read_job(store_oldest_of_lowest(), &victim) || !task_of(&victim) || victim.id == job->id ||
+        (victim.priority == job->priority && !tp_id_info(keeper.pool, task_of(&victim)).is_pending))
+        return;
+    if (!has_traded)
+        store_forget_trades();
+    has_traded = true;
+    store_trade(job->id, victim.slot);
+    *job = victim;
+}
+
 static void save_outcome(tp_id task)
 {
     struct job job;
     tp_result result;
     if (tp_wait(keeper.pool, task, 0, &result) < 0)
         return;
+    if (tag_of(task) == FILLER_TAG) {
+        forget_filler(task);
+        return;
+    }
+    bool has_job = job_of(task, &job);
+    /* A run that has left has no row. */
+    if (!has_job && is_run(tag_of(task)))
+        return;
+    /* What a running one holds is not free until its command's tree is gone: see check_runs. */
+    if (has_job && is_run(job.id)) {
+        if (job.state == JOB_RUNNING)
+            store_set_slot(job.id, NO_SLOT);
+        else
+            store_requeue(job.id);
+        return;
+    }
     /* By its slot too, or a stray write to the task's tag would leave the job unfinished for ever. */
-    if (!job_of(task, &job) &&
+    if (!has_job &&
         !(keeper.recovered_to == ALL_RECOVERED && store_read_job(store_job_in_slot(slot_of(task)), &job)))
         return;
+    if (result.outcome == TP_DISCARDED)
+        trade_for_victim(&job);
+    /* Its worker was parked, and might have run any job. */
+    if (result.outcome == TP_CRASHED && job.state == JOB_QUEUED && tag_of(task) >= TP_TAG_UNBEGUN) {
+        store_requeue(job.id);
+        return;
+    }
+    struct ending ending = task_ending(&result);
+    if (job.state == JOB_RUNNING)
+        store_note_cost(job.id, &ending);
     bool is_kept =
         result.outcome == TP_LOST
             ? job.state == JOB_QUEUED
@@ -102,13 +174,16 @@ static void save_outcome(tp_id task)
 static bool save_slice_of_outcomes(void)
 {
     struct bytes saved = {keeper.unsaved.at, 0};
+    has_traded = false;
     store_begin();
     for (; saved.length < keeper.unsaved.length && store_take_step(); saved.length += sizeof(tp_id))
         save_outcome(id_at(bytes_of(keeper.unsaved), id_count(saved)));
     if (!commit_slice())
         return false;
+    if (has_traded)
+        finish_trades();
     FOR_EACH_ID (task, saved)
-        tp_release(keeper.pool, task);
+        release_task(task);
     keeper.unsaved.length -= saved.length;
     memmove(keeper.unsaved.at, keeper.unsaved.at + saved.length, keeper.unsaved.length);
     return true;
@@ -156,61 +231,6 @@ static bool save_last_outcomes(void)
     buffer_free(&running);
     buffer_free(&ended);
     return is_saved;
-}
-
-/* Returns TP_ACCEPTED, TP_MUST_WAIT, -ENODATA if none is ready, or an error. */
-static int admit_first(struct buffer *admitted)
-{
-    uint64_t id = store_first_ready();
-    tp_id task;
-    if (!id || id > keeper.recovered_to)
-        return -ENODATA;
-    int verdict = offer_job(id, false, &task);
-    if (verdict == TP_ACCEPTED) {
-        TP_FAULT_POINT("keeper.admitted");
-        add_id(admitted, task);
-        store_enqueue(id, slot_of(task));
-    }
-    return verdict;
-}
-
-/* Likewise, where TP_ACCEPTED means that the slice has ended first. */
-static int admit_slice(void)
-{
-    struct buffer admitted = {0};
-    int verdict = TP_ACCEPTED;
-    uint64_t now = tp_now();
-    store_begin();
-    while (verdict == TP_ACCEPTED && store_take_step())
-        if (!store_end_delay(now))
-            verdict = admit_first(&admitted);
-    if (!commit_slice()) {
-        FOR_EACH_ID (id, bytes_of(admitted))
-            abandon_task(id);
-        verdict = -EIO;
-    }
-    buffer_free(&admitted);
-    return verdict;
-}
-
-void admit_waiting(void)
-{
-    keeper.is_admitting = keeper.recovered_to != ALL_RECOVERED;
-    if (!store_may_have_ready || tp_pool_info(keeper.pool).state != TP_RUNNING)
-        return;
-    int verdict = admit_slice();
-    keeper.is_admitting = verdict == TP_ACCEPTED || (keeper.is_admitting && verdict != TP_MUST_WAIT);
-    keeper.is_behind |= verdict == TP_ACCEPTED;
-    if (verdict == TP_MUST_WAIT && keeper.room_watch < 0) {
-        if (tp_room_fd(keeper.pool, &keeper.room_watch) == 0)
-            watch_fd(keeper.room_watch, &keeper.room_watch);
-    }
-    if (verdict != -ENODATA && keeper.room_watch < 0)
-        wake_in(AGAIN_MS);
-    uint64_t next_retry = store_next_retry();
-    keeper.wake_at = MIN(keeper.wake_at, next_retry);
-    store_may_have_ready =
-        store_check() < 0 || keeper.is_admitting || verdict != -ENODATA || next_retry != TP_NEVER;
 }
 
 /* Ends a slice of those jobs, and frees the list. Ending one may end others in the list, through --after. */
@@ -266,6 +286,8 @@ static bool do_slices(void)
         return false;
     if (keeper.may_have_callers)
         check_callers();
+    if (keeper.may_have_runs)
+        check_runs();
     admit_waiting();
     bool is_saved = tp_pool_info(keeper.pool).stop_mode != TP_STOPPED_FOR_GOOD || cancel_waiting();
     keeper.is_behind |= is_saved && store_may_have_unsettled;

@@ -2,6 +2,8 @@
  * repeat: its job's record or a receipt shows that it has been carried out. */
 #include "keeper/keeper.h"
 
+#include "jobs/input_file.h"
+#include "jobs/log_files.h"
 #include "os/error.h"
 #include "os/fault.h"
 
@@ -14,15 +16,17 @@ static int malformed(void)
     return tp_fail(EPROTO, "the request is malformed");
 }
 
-/* Returns 1 if any job in an --after list is not ok yet, 0 if all are, or an error. */
-static int check_needs(struct bytes ids)
+/* Returns 1 if the job has to wait for any in the list, 0 if not, or an error. */
+static int check_after(struct bytes ids, bool takes_any)
 {
     bool has_unmet_needs = false;
     FOR_EACH_ID (id, ids) {
         struct job job;
-        if (!store_read_job(id, &job))
-            return store_check() < 0 ? -EIO : tp_fail(EINVAL, "--after: there is no job %" PRIu64, id);
-        has_unmet_needs |= job.state != TP_OK;
+        if (is_run(id) || !store_read_job(id, &job))
+            return store_check() < 0
+                       ? -EIO
+                       : tp_fail(EINVAL, "--after%s: there is no job %" PRIu64, takes_any ? "-any" : "", id);
+        has_unmet_needs |= takes_any ? !state_has_ended(job.state) : job.state != TP_OK;
     }
     return has_unmet_needs;
 }
@@ -56,11 +60,15 @@ static int record_job(uint64_t id, const struct submission *submission, uint64_t
                   tp_pool_info(keeper.pool).state == TP_RUNNING ? "the pool was full"
                                                                 : "the pool was shutting down");
     if (verdict == TP_RUN_HERE)
-        store_start(id, 0, true);
+        store_start(id, true);
+    if (task && tp_id_info(keeper.pool, task).was_handed && !keeper.claim_count)
+        store_put_first(id);
     keeper.may_have_callers |= verdict == TP_RUN_HERE;
     int rc = store_commit();
     if (rc < 0 && task)
         abandon_task(task);
+    if (rc < 0 && submission->options.has_stdin)
+        remove_logs(keeper.dir, id, 0);
     return rc;
 }
 
@@ -72,16 +80,20 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
     const char *key = submission.options.unique_key;
     if (recall_submit(request, answer) || (key && (answer->job = store_job_with_key(key))))
         return store_check();
-    int rc, has_unmet_needs = check_needs(submission.options.after);
+    const struct job_options *options = &submission.options;
+    int rc, after = 0, after_any = 0;
     uint64_t id = store_next_id();
-    if ((rc = has_unmet_needs) < 0 || (rc = store_check()) < 0 || (rc = store_prepare_to_add()) < 0)
+    if ((rc = check_request(options)) < 0 || (rc = after = check_after(options->after, false)) < 0 ||
+        (rc = after_any = check_after(options->after_any, true)) < 0 || (rc = store_check()) < 0 ||
+        (rc = store_prepare_to_add()) < 0)
         return rc;
 
     /* Jobs that are waiting already get any room in the queue before this one. While that takes many slices,
      * it waits behind them. */
     if (!keeper.is_admitting)
         admit_waiting();
-    bool must_wait = has_unmet_needs || keeper.is_admitting;
+    bool must_wait = after || after_any || keeper.is_admitting || options->not_before > unix_ms() ||
+                     !can_be_promised(options);
     tp_id task = 0;
     int verdict = submission.runs_here ? TP_RUN_HERE : TP_ACCEPTED;
     if (!submission.runs_here && (!must_wait || tp_pool_info(keeper.pool).state != TP_RUNNING)) {
@@ -91,27 +103,19 @@ static int submit(struct keeper_head request, struct bytes body, struct keeper_h
     if (verdict < 0)
         return tp_fail(-verdict, "cannot queue the job: %s",
                        verdict == -ENOSPC || verdict == -ENOMEM ? tp_last_error() : strerror(-verdict));
+    /* Its submitter has no slots or resources to give it. */
+    if (verdict == TP_RUN_HERE && (options->slots > 1 || options->needs || options->gpu_count))
+        verdict = TP_ACCEPTED;
     answer->number = (uint64_t)verdict;
     if (verdict == TP_MUST_WAIT || (verdict == TP_RUN_HERE && !submission.runs_here))
         return 0;
+    if (options->has_stdin && (rc = adopt_input(keeper.dir, request.token, id, keeper.syncs)) < 0) {
+        if (task)
+            abandon_task(task);
+        return rc;
+    }
     answer->job = id;
-    return record_job(id, &submission, request.token, verdict, verdict == TP_ACCEPTED ? task : 0);
-}
-
-static int claim(struct keeper_head request, struct keeper_head *answer, struct buffer *packed)
-{
-    struct job job = {0};
-    store_begin();
-    /* A claim may wait in the socket until its task has ended, and the job's next task has the same slot. */
-    bool is_its_task = store_read_job(request.job, &job) && job.slot == (int64_t)request.number &&
-                       task_of(&job) && tp_id_info(keeper.pool, task_of(&job)).ticket == request.token;
-    bool is_granted = is_its_task && (job.state == JOB_QUEUED || job.claim == request.token) &&
-                      store_pack_submission(job.id, packed);
-    if (is_granted && job.state == JOB_QUEUED)
-        store_start(job.id, request.token, false);
-    answer->number = job.attempts + (job.state == JOB_QUEUED);
-    int rc = store_commit();
-    return rc < 0 || is_granted ? rc : tp_fail(ESRCH, "the job's record is missing");
+    return record_job(id, &submission, request.token, verdict, task);
 }
 
 static int end_attempt(struct keeper_head request, struct bytes body)
@@ -125,17 +129,24 @@ static int end_attempt(struct keeper_head request, struct bytes body)
     return store_commit();
 }
 
-static int carry_out(struct keeper_head request, struct bytes body, struct keeper_head *answer,
-                     struct buffer *answer_body)
+static int carry_out(struct peer *peer, struct keeper_head request, struct bytes body,
+                     struct keeper_head *answer, struct buffer *answer_body)
 {
     switch (request.verb) {
     case KEEPER_SUBMIT:
         return submit(request, body, answer);
-    case KEEPER_CLAIM:
-        return claim(request, answer, answer_body);
+    case KEEPER_ENTER:
+        return enter_run(peer, -request.token, body, answer, answer_body);
+    case KEEPER_LEAVE:
+        return end_run(-request.token);
+    case KEEPER_USAGE:
+        return describe_usage(answer_body);
+    case KEEPER_READ_RESOURCES:
+        return read_resources();
     case KEEPER_END_ATTEMPT:
         return end_attempt(request, body);
     case KEEPER_CANCEL:
+    case KEEPER_EDIT:
     case KEEPER_RETRY:
     case KEEPER_FORGET:
     case KEEPER_MARK_REPORTED:
@@ -153,13 +164,17 @@ void serve_request(struct peer *peer, struct keeper_head request, struct bytes b
         start_awaiting(peer, request.verb);
         return;
     }
+    if (request.verb == KEEPER_CLAIM) {
+        take_claim(peer, request);
+        return;
+    }
     struct keeper_head answer = {0};
     struct buffer answer_body = {0};
     int rc;
     /* The room that is made on a full disk is for jobs that have been accepted. */
     do {
         answer_body.length = 0;
-        rc = carry_out(request, body, &answer, &answer_body);
+        rc = carry_out(peer, request, body, &answer, &answer_body);
     } while (request.verb != KEEPER_SUBMIT && store_should_retry(rc));
     if (rc < 0)
         reply_with_error(peer, rc);

@@ -2,6 +2,7 @@
 
 #include "cli/link.h"
 #include "cli/report.h"
+#include "cli/resources.h"
 #include "map/dry_run.h"
 #include "map/halt.h"
 #include "map/progress.h"
@@ -39,17 +40,19 @@ int command_map(const struct arguments *arguments)
     work = (struct work){
         .options = options,
         .handler = options->handler ? options->handler : MAP_HANDLER,
-        .command = options->handler ? NULL : command_from_here(options->words),
         .reader = open_reader(options),
     };
-    work.template = work.command ? parse_template(options, work.reader->header) : NULL;
+    work.template = options->handler ? NULL : parse_template(options, work.reader->header);
     work.uses_slot = work.template && has_slot_number(work.template);
-    if (options->is_dry_run)
-        return print_commands(&work, open_source(&work, options->resumes ? was_ok_earlier : NULL,
-                                                 options->resumes ? peek_results(options) : NULL));
 
     /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
-    const struct map_pool *map_pool = open_map_pool(arguments, options->jobs);
+    const struct map_pool *map_pool = options->is_dry_run ? NULL : open_map_pool(arguments, options->jobs);
+    if (map_pool && map_pool->dir >= 0)
+        hide_pool_gpus(map_pool->dir);
+    work.command = options->handler ? NULL : command_from_here(options->words);
+    if (!map_pool)
+        return print_commands(&work, open_source(&work, options->resumes ? was_ok_earlier : NULL,
+                                                 options->resumes ? peek_results(options) : NULL));
     insist_on_whole_json();
     prepare_work(&work, map_pool);
     struct results *results = options->results_path ? open_results(options) : NULL;

@@ -39,7 +39,8 @@ bool find_record(uint64_t id, struct record *record)
 {
     bool exists = store_read_record(id, record);
     /* Read again, since the job may have ended, and then its pool, in between. */
-    if (exists && seems_lost(record) && (exists = store_read_record(id, record)) && record->state == JOB_RUNNING) {
+    if (exists && seems_lost(record) && (exists = store_read_record(id, record)) &&
+        record->state == JOB_RUNNING) {
         record->state = TP_LOST;
         record->reason = LOST_REASON;
     }
@@ -55,7 +56,8 @@ struct visitor {
 static bool visit_as_found(struct record *record, void *context)
 {
     const struct visitor *visitor = context;
-    return (seems_lost(record) && !find_record(record->id, record)) || visitor->visit(record, visitor->context);
+    return (seems_lost(record) && !find_record(record->id, record)) ||
+           visitor->visit(record, visitor->context);
 }
 
 void visit_records(struct bytes ids, bool (*visit)(struct record *record, void *context), void *context)
@@ -68,31 +70,6 @@ void require_record(uint64_t id, struct record *record)
 {
     if (!find_record(id, record))
         die(STATUS_MISUSE, "there is no job %" PRIu64, id);
-}
-
-void select_named(const struct arguments *arguments, struct buffer *ids)
-{
-    for (size_t i = 0; i < arguments->operand_count; i++) {
-        struct record record;
-        require_record(parse_job_id(arguments->operands[i]), &record);
-        add_id(ids, record.id);
-    }
-}
-
-bool select_labelled(const struct arguments *arguments, bool complains, struct buffer *ids)
-{
-    bool all_are_known = true;
-    for (size_t i = 0; i < arguments->option_count; i++) {
-        if (strcmp(arguments->options[i].name, "label") != 0)
-            continue;
-        size_t length_before = ids->length;
-        store_select_labelled(arguments->options[i].value, ids);
-        check_records();
-        all_are_known &= ids->length > length_before;
-        if (complains && ids->length == length_before)
-            complain("no job has the label \"%s\"", arguments->options[i].value);
-    }
-    return all_are_known;
 }
 
 void select_enclosing(int dir, struct buffer *ids)

@@ -27,13 +27,29 @@ struct report {
     int code, signal;
 };
 
+static const char *name_socket(uint64_t token, char name[SOCKET_NAME_BYTES])
+{
+    snprintf(name, SOCKET_NAME_BYTES, "run-%016" PRIx64, token);
+    return name;
+}
+
 int handle_place(tp_task *task, const void *in, size_t len, void *arg)
 {
-    if (len != SOCKET_NAME_BYTES || !memchr(in, '\0', len))
+    uint64_t token;
+    if (len != sizeof token)
         return -EINVAL;
-    int scratch = open_subdir(*(const int *)arg, SCRATCH_DIR),
-        guardian = tp_connect(scratch, in, SOCK_SEQPACKET);
-    unlinkat(scratch, in, 0);
+    memcpy(&token, in, len);
+    return hold_place(task, *(const int *)arg, token);
+}
+
+int hold_place(tp_task *task, int dir, uint64_t token)
+{
+    char name[SOCKET_NAME_BYTES];
+    int scratch = open_subdir(dir, SCRATCH_DIR),
+        guardian = tp_connect(scratch, name_socket(token, name), SOCK_SEQPACKET);
+    /* The keeper may send a scheduled run another worker. */
+    if (!tp_task_info(task).tag)
+        unlinkat(scratch, name, 0);
     close(scratch);
     if (guardian < 0)
         return guardian;
@@ -54,24 +70,17 @@ int handle_place(tp_task *task, const void *in, size_t len, void *arg)
     return report.code;
 }
 
-struct turn {
-    const char *pool_name;
-    struct place place;
-    int scratch, listener;
-    char socket_name[SOCKET_NAME_BYTES];
-};
+static int scratch, listener = -1;
+static char socket_name[SOCKET_NAME_BYTES];
 
-static struct turn turn = {.listener = -1};
-
-static void stop_listening(void)
+void stop_listening(void)
 {
-    if (turn.listener >= 0)
-        unlinkat(turn.scratch, turn.socket_name, 0);
-    close_fd(&turn.listener);
+    if (listener >= 0)
+        unlinkat(scratch, socket_name, 0);
+    close_fd(&listener);
 }
 
-/* Returns whether either became readable. */
-static void await_either(int fd, int other, int timeout_ms)
+bool await_in_turn(int fd, int other, int timeout_ms)
 {
     struct pollfd fds[] = {{fd, POLLIN, 0}, {other, POLLIN, 0}};
     int signal = await_before_start(fds, timeout_ms);
@@ -79,77 +88,85 @@ static void await_either(int fd, int other, int timeout_ms)
         stop_listening();
         exit_for_signal(signal);
     }
+    return fds[0].revents;
 }
 
-static void queue_up(void)
+void listen_for_worker(const char *pool, int dir, uint64_t token, struct place *place)
 {
-    tp_pool *pool = turn.place.pool;
+    if (!place->pool) {
+        place->pool = open_pool(pool, dir);
+        if ((scratch = open_subdir(dir, SCRATCH_DIR)) < 0)
+            die(STATUS_FAILED, "cannot create a directory in the pool's: %m");
+        atexit(stop_listening);
+    }
     stop_listening();
-    snprintf(turn.socket_name, sizeof turn.socket_name, "run-%016" PRIx64, random_token());
-    if ((turn.listener = tp_listen(turn.scratch, turn.socket_name, SOCK_SEQPACKET)) < 0)
+    if ((place->listener = listener = tp_listen(scratch, name_socket(token, socket_name), SOCK_SEQPACKET)) <
+        0)
         die(STATUS_FAILED, "%s", tp_last_error());
+}
+
+bool accept_place(struct place *place)
+{
+    place->worker = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (place->worker < 0 && errno != EAGAIN)
+        die(STATUS_FAILED, "cannot accept the pool's worker: %m");
+    /* If it has more to say already, the task has been interrupted or has ended. */
+    if (place->worker >= 0 && (tp_peer(place->worker) < 0 || tp_await_fd(place->worker, POLLIN, 0)))
+        close_fd(&place->worker);
+    if (place->worker < 0)
+        return false;
+    stop_listening();
+    /* If the guardian is killed, the worker stays until tpctl has ended the tree. */
+    share_with_parent(place->worker);
+    return true;
+}
+
+static void queue_up(const char *pool, int dir, struct place *place)
+{
+    uint64_t token = random_token();
+    listen_for_worker(pool, dir, token, place);
     const tp_task_options options = {.size = sizeof options, .flags = TP_POLL};
-    for (int rc, room = -1; (rc = tp_submit(pool, TP_PLACE_HANDLER, turn.socket_name, SOCKET_NAME_BYTES,
-                                            &options, &turn.place.task)) < 0;) {
+    for (int rc, room = -1;
+         (rc = tp_submit(place->pool, TP_PLACE_HANDLER, &token, sizeof token, &options, &place->task)) < 0;) {
         if (rc != -EAGAIN)
-            die_of_submit_error(turn.pool_name, rc);
-        tp_room_fd(pool, &room);
-        await_either(room, -1, room < 0 ? FIRST_WAIT_MS : -1);
+            die_of_submit_error(pool, rc);
+        tp_room_fd(place->pool, &room);
+        await_in_turn(room, -1, room < 0 ? FIRST_WAIT_MS : -1);
         close_fd(&room);
     }
 }
 
 /* Nothing has run yet, so a task that was pushed out of the queue, or whose worker died, is simply made
  * again. */
-static void follow_early_end(const tp_result *result)
+static void follow_early_end(const char *pool, int dir, struct place *place, const tp_result *result)
 {
     if (result->outcome == TP_FAILED)
         die(STATUS_FAILED, "the worker cannot reach this process: %s", strerror(abs(result->code)));
     if (result->outcome != TP_DISCARDED && result->outcome != TP_CRASHED)
         die(STATUS_FAILED, "the command was %s", state_name((int)result->outcome));
-    tp_release(turn.place.pool, turn.place.task);
+    tp_release(place->pool, place->task);
     /* A request, so that the supervisor looks again at a dead worker's seat. */
-    tp_prestart(turn.place.pool, 0, NULL);
-    queue_up();
-}
-
-/* False if the worker has not called yet. */
-static bool accept_worker(void)
-{
-    turn.place.worker = accept4(turn.listener, NULL, NULL, SOCK_CLOEXEC);
-    if (turn.place.worker < 0 && errno != EAGAIN)
-        die(STATUS_FAILED, "cannot accept the pool's worker: %m");
-    /* If it has more to say already, the task has been interrupted or has ended. */
-    if (turn.place.worker >= 0 &&
-        (tp_peer(turn.place.worker) < 0 || tp_await_fd(turn.place.worker, POLLIN, 0)))
-        close_fd(&turn.place.worker);
-    return turn.place.worker >= 0;
+    tp_prestart(place->pool, 0, NULL);
+    queue_up(pool, dir, place);
 }
 
 struct place take_place(const char *pool, int dir)
 {
-    turn.pool_name = pool;
-    turn.place.pool = open_pool(pool, dir);
-    if ((turn.scratch = open_subdir(dir, SCRATCH_DIR)) < 0)
-        die(STATUS_FAILED, "cannot create a directory in the pool's: %m");
-    atexit(stop_listening);
-    queue_up();
+    struct place place = {0};
     tp_result result;
+    queue_up(pool, dir, &place);
     for (int ended_fd = -1;;) {
-        await_either(turn.listener, ended_fd, ended_fd < 0 ? FIRST_WAIT_MS : -1);
-        if (accept_worker())
+        await_in_turn(listener, ended_fd, ended_fd < 0 ? FIRST_WAIT_MS : -1);
+        if (accept_place(&place))
             break;
-        int rc = tp_poll_fd(turn.place.pool, &ended_fd);
-        if (rc == 0 && (rc = tp_next(turn.place.pool, 0, &turn.place.task, &result)) == 0)
-            follow_early_end(&result);
+        int rc = tp_poll_fd(place.pool, &ended_fd);
+        if (rc == 0 && (rc = tp_next(place.pool, 0, &place.task, &result)) == 0)
+            follow_early_end(pool, dir, &place, &result);
         else if (rc != -ETIMEDOUT)
             die_of_submit_error(pool, rc);
     }
-    stop_listening();
-    /* If the guardian is killed, the worker stays until tpctl has ended the tree. */
-    share_with_parent(turn.place.worker);
     mark_as_inside_pool(dir);
-    return turn.place;
+    return place;
 }
 
 void tell_place_of_straggler(const struct place *place, struct tp_straggler straggler)
@@ -164,8 +181,18 @@ tp_result leave_place(const struct place *place, enum tp_outcome outcome, const 
         .is_last = true, .outcome = outcome, .code = ending->code, .signal = ending->signal};
     tp_result result = {.outcome = TP_LOST};
     send(place->worker, &report, sizeof report, MSG_NOSIGNAL);
-    tp_wait(place->pool, place->task, -1, &result);
-    tp_release(place->pool, place->task);
+    if (place->task) {
+        tp_wait(place->pool, place->task, -1, &result);
+        tp_release(place->pool, place->task);
+    } else {
+        /* Only the pool's state tells why another's task was cut short. */
+        while (recv(place->worker, &(char){0}, 1, 0) > 0)
+            continue;
+        if (tp_pool_info(place->pool).state >= TP_STOP)
+            result.outcome = TP_CANCELLED;
+        else if (outcome != TP_CANCELLED || tp_await_termination(place->pool, FIRST_WAIT_MS) != -EPIPE)
+            result.outcome = outcome == TP_CANCELLED ? TP_CRASHED : outcome;
+    }
     tp_close(place->pool);
     return result;
 }

@@ -13,15 +13,16 @@ enum { PAGE_ROWS = 2000, PAGE_RECORDS = 250, PAGE_BYTES = 256 << 10 };
 bool store_read_job(uint64_t id, struct job *job)
 {
     sqlite3_stmt *row =
-        QUERY("SELECT token, claim, state, coalesce(slot, -1), retries, retries_used, attempts,"
-              " caller_ran, cancel_asked FROM jobs WHERE id = ?",
+        QUERY("SELECT token, holder, state, coalesce(slot, -1), retries, retries_used, attempts,"
+              " caller_ran, cancel_asked, priority, coalesce(turn, " OWN_TURN "), slots, gpu_count,"
+              " length(line), lacked, slots_held FROM jobs WHERE id = ?",
               SQL_INT(id));
     if (!sql_next(row))
         return false;
     *job = (struct job){
         .id = id,
         .token = (uint64_t)sqlite3_column_int64(row, 0),
-        .claim = (uint64_t)sqlite3_column_int64(row, 1),
+        .holder = sqlite3_column_int(row, 1),
         .state = sqlite3_column_int(row, 2),
         .slot = sqlite3_column_int64(row, 3),
         .retries = (uint32_t)sqlite3_column_int(row, 4),
@@ -29,6 +30,13 @@ bool store_read_job(uint64_t id, struct job *job)
         .attempts = (uint32_t)sqlite3_column_int(row, 6),
         .caller_ran = sqlite3_column_int(row, 7),
         .cancel_asked = sqlite3_column_int(row, 8),
+        .priority = sqlite3_column_int64(row, 9),
+        .turn = sqlite3_column_int64(row, 10),
+        .slots = (uint32_t)sqlite3_column_int(row, 11),
+        .gpu_count = (uint32_t)sqlite3_column_int(row, 12),
+        .has_needs = sqlite3_column_int(row, 13),
+        .lacked = (uint64_t)sqlite3_column_int64(row, 14),
+        .slots_held = (uint32_t)sqlite3_column_int(row, 15),
     };
     sqlite3_reset(row);
     return true;
@@ -36,17 +44,23 @@ bool store_read_job(uint64_t id, struct job *job)
 
 #define RECORD_COLUMNS                                                                              \
     "id, token, state, code, signal, reason, argv, cwd, attempts, caller_ran, submitted, started, " \
-    "ended" OPTION_COLUMNS
+    "ended, gpus, coalesce(cpu_ms, -1), coalesce(max_rss_bytes, -1)" OPTION_COLUMNS
 
 #define column_count(row, column) (uint64_t) sqlite3_column_int64(row, column)
 #define column_duration column_count
 #define column_flag column_count
+#define column_positive column_count
+#define column_size column_count
+#define column_level sqlite3_column_int64
+#define column_time sqlite3_column_int64
+#define column_ids column_bytes
 #define column_name column_string
+#define column_needs column_string
 
 static void read_options(sqlite3_stmt *row, int column, struct job_options *options)
 {
 #define READ(field, option, value, kind, ...) options->field = column_##kind(row, column++);
-    JOB_OPTIONS(READ, NOTHING)
+    JOB_OPTIONS(READ)
 }
 
 bool store_pack_submission(uint64_t id, struct buffer *packed)
@@ -92,8 +106,12 @@ static bool next_record(sqlite3_stmt *row, struct record *record)
         .submitted_ms = sqlite3_column_int64(row, 10),
         .started_ms = sqlite3_column_int64(row, 11),
         .ended_ms = sqlite3_column_int64(row, 12),
+        .is_job = true,
+        .gpus = column_name(row, 13),
+        .cpu_ms = sqlite3_column_int64(row, 14),
+        .max_rss_bytes = sqlite3_column_int64(row, 15),
     };
-    read_options(row, 13, &record->options);
+    read_options(row, 16, &record->options);
     if (sql_has_failed())
         return false;
     bool makes_sense =
@@ -107,9 +125,13 @@ static void copy_record(uint64_t id, struct buffer *copies)
     struct record record;
     sqlite3_stmt *row = QUERY("SELECT " RECORD_COLUMNS " FROM jobs WHERE id = ?", SQL_INT(id));
     if (next_record(row, &record)) {
+        if (record.state == JOB_WAITING)
+            record.waiting_for = why_waiting(&record);
         buffer_add(copies, &record, sizeof record);
         buffer_add_string(copies, record.cwd);
         buffer_add_string(copies, record.reason ? record.reason : "");
+        buffer_add_string(copies, record.gpus ? record.gpus : "");
+        buffer_add_string(copies, record.waiting_for ? record.waiting_for : "");
         buffer_add(copies, record.argv.at, record.argv.length);
         pack_job_options(&record.options, copies);
     }
@@ -128,8 +150,10 @@ static bool take_record(struct bytes *copies, struct record *record)
     if (!bytes_take_copy(copies, record, sizeof *record))
         return false;
     record->cwd = take_string(copies);
-    const char *reason = take_string(copies);
+    const char *reason = take_string(copies), *gpus = take_string(copies), *waiting_for = take_string(copies);
     record->reason = record->reason ? reason : NULL;
+    record->gpus = record->gpus ? gpus : NULL;
+    record->waiting_for = record->waiting_for ? waiting_for : NULL;
     if (bytes_take(copies, record->argv.length, &record->argv) && take_job_options(copies, &record->options))
         return true;
     return refuse_record(record->id);
@@ -139,6 +163,7 @@ bool store_read_record(uint64_t id, struct record *record)
 {
     static struct buffer copy;
     copy.length = 0;
+    forget_pool_facts();
     copy_record(id, &copy);
     return take_record(&(struct bytes){copy.at, copy.length}, record);
 }
@@ -148,6 +173,7 @@ void store_visit_records(struct bytes ids, bool (*visit)(struct record *record, 
     static struct buffer copies;
     for (size_t i = 0; i < id_count(ids) && !sql_has_failed();) {
         copies.length = 0;
+        forget_pool_facts();
         SQL("BEGIN");
         for (size_t end = MIN(i + PAGE_RECORDS, id_count(ids)); i < end && copies.length < PAGE_BYTES; i++)
             copy_record(id_at(ids, i), &copies);
@@ -192,7 +218,7 @@ uint64_t store_select_page(unsigned states, uint64_t after, struct buffer *ids)
 void store_select(enum job_set set, struct buffer *ids)
 {
     if (set == JOBS_RUNNING)
-        SELECT_IDS(IS_RUNNING);
+        SELECT_IDS(IS_RUNNING " AND +id > 0");
     else if (set == JOBS_RUN_BY_CALLERS)
         SELECT_IDS(IS_RUNNING " AND caller_ran");
     else if (set == JOBS_UNREPORTED)
@@ -205,12 +231,34 @@ void store_select(enum job_set set, struct buffer *ids)
 
 void store_select_some_waiting(struct buffer *ids)
 {
-    SELECT_IDS(IS_WAITING " LIMIT ?", SQL_INT(PAGE_ROWS));
+    SELECT_IDS(IS_WAITING " AND +id > 0 LIMIT ?", SQL_INT(PAGE_ROWS));
 }
 
 void store_select_labelled(const char *label, struct buffer *ids)
 {
     SELECT_PAGES("true", "label = ?3", sql_string(label));
+}
+
+void store_select_chosen(const char *label, unsigned states, struct buffer *ids)
+{
+    if (label)
+        SELECT_PAGES("(1 << state) & ?3", "label = ?4", SQL_INT(states), sql_string(label));
+    else
+        SELECT_PAGES("(1 << state) & ?3", "true", SQL_INT(states));
+}
+
+#define SELECT_PAGE_BACK(indexed, ...)                                                                   \
+    collect_page(QUERY("SELECT id, (1 << state) & ?3 FROM jobs WHERE id > 0 AND id < ?1 AND " indexed    \
+                       " ORDER BY id DESC LIMIT ?2",                                                     \
+                       SQL_INT(before), SQL_INT(PAGE_ROWS), SQL_INT(states) __VA_OPT__(, ) __VA_ARGS__), \
+                 ids)
+
+void store_select_last(const char *label, unsigned states, size_t count, struct buffer *ids)
+{
+    size_t had = id_count(bytes_of(*ids));
+    for (uint64_t before = INT64_MAX; before && id_count(bytes_of(*ids)) - had < count;)
+        before = label ? SELECT_PAGE_BACK("label = ?4", sql_string(label)) : SELECT_PAGE_BACK("true");
+    ids->length = (had + MIN(id_count(bytes_of(*ids)) - had, count)) * sizeof(uint64_t);
 }
 
 void store_select_dependants(uint64_t id, struct buffer *ids)
@@ -254,7 +302,7 @@ uint64_t store_job_in_slot(uint32_t slot)
 
 #define NEXT_IN(state)                                                                                     \
     "SELECT min(id) AS id FROM jobs INDEXED BY unfinished_jobs WHERE " IS_UNFINISHED " AND state = " state \
-    " AND ready_at IS NULL AND id > ?1"
+    " AND waits_for IS NULL AND id > ?1"
 
 uint64_t store_next_in_pool(uint64_t after)
 {
@@ -263,18 +311,7 @@ uint64_t store_next_in_pool(uint64_t after)
         SQL_INT(after));
 }
 
-uint64_t store_first_ready(void)
-{
-    return SELECT_ID(IS_WAITING " AND ready_at = 0 ORDER BY id LIMIT 1");
-}
-
 bool store_has_unfinished(void)
 {
-    return SELECT_ID(IS_UNFINISHED " LIMIT 1");
-}
-
-uint64_t store_next_retry(void)
-{
-    int64_t ms = SQL("SELECT min(ready_at) FROM jobs WHERE " IS_WAITING " AND ready_at > 0");
-    return ms ? (uint64_t)ms * TP_NS_PER_MS : TP_NEVER;
+    return SELECT_ID(IS_UNFINISHED " AND +id > 0 LIMIT 1");
 }

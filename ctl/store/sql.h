@@ -22,8 +22,16 @@ _Static_assert(TP_OK == 0 && TP_CANCELLED == 4 && JOB_QUEUED == 7 && JOB_RUNNING
 #define IS_RUNNING IS_UNFINISHED " AND state = " STATE_RUNNING
 #define IS_WAITING IS_UNFINISHED " AND state = " STATE_WAITING
 
+/* What a waiting job's waits_for can be. NULL means other jobs. */
+#define FOR_TURN "0" /* resources, or room in the queue */
+#define FOR_TIME "1"
+#define FOR_LARGER_POOL "2"
+
+#define OWN_TURN "id << 20"
+#define IS_PLAIN "priority = 0 AND slots = 0 AND line = x''"
+
 #define OPTION_COLUMN(field, ...) ", " #field
-#define OPTION_COLUMNS JOB_OPTIONS(OPTION_COLUMN, NOTHING)
+#define OPTION_COLUMNS JOB_OPTIONS(OPTION_COLUMN)
 
 struct sql_value {
     int type; /* SQLITE_INTEGER, SQLITE_BLOB or SQLITE_NULL; 0 ends a list */
@@ -81,6 +89,14 @@ void sql_refuse(const char *problem, const char *detail, const char *way_on);
 
 /* transactions.c: for store_on_end. */
 void announce_after_commit(uint64_t id, enum tp_outcome outcome);
+
+/* schedule.c: as a job enters the queue, and as it ends or goes back to waiting. */
+void take_shares(uint64_t id);
+void release_shares(uint64_t id);
+
+/* waiting.c: the sentence is valid until the next call. What it learns of the pool lasts until forgotten. */
+const char *why_waiting(const struct record *record);
+void forget_pool_facts(void);
 
 /* migrations.c */
 extern const int store_version;

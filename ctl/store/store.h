@@ -35,12 +35,29 @@ enum { NO_SLOT = -1 };
 
 /* What the keeper needs to know of a job. */
 struct job {
-    uint64_t id, token, claim;
+    uint64_t id, token;
     int state;
     int64_t slot; /* of its task */
     uint32_t retries, retries_used, attempts;
     bool caller_ran, cancel_asked;
+
+    int64_t priority, turn;
+    uint32_t slots, gpu_count;
+    bool has_needs;      /* of resources or GPUs */
+    uint64_t lacked;     /* a lack_bit for each of those that it has been kept waiting for */
+    uint32_t slots_held; /* while it runs. Before that, for a run: how many places it is nested in */
+    pid_t holder;        /* its worker, or a run's guardian */
 };
+
+static inline uint64_t lack_bit(size_t need)
+{
+    return UINT64_C(1) << need % 64;
+}
+
+static inline bool ranks_before(const struct job *job, const struct job *other)
+{
+    return job->priority != other->priority ? job->priority > other->priority : job->turn < other->turn;
+}
 
 bool store_read_job(uint64_t id, struct job *job);
 bool store_pack_submission(uint64_t id, struct buffer *packed);
@@ -59,6 +76,12 @@ enum job_set { JOBS_RUNNING, JOBS_RUN_BY_CALLERS, JOBS_UNREPORTED, JOBS_WORTH_RE
 void store_select(enum job_set set, struct buffer *ids);
 void store_select_some_waiting(struct buffer *ids);
 void store_select_labelled(const char *label, struct buffer *ids);
+
+/* `states` has a bit for each that is wanted, and a NULL label matches all. The second goes from the newest.
+ */
+void store_select_chosen(const char *label, unsigned states, struct buffer *ids);
+void store_select_last(const char *label, unsigned states, size_t count, struct buffer *ids);
+
 void store_select_dependants(uint64_t id, struct buffer *ids); /* unfinished, and by way of others too */
 void store_select_ended_by(int64_t unix_ms, struct buffer *ids);
 void store_select_latest_failures(size_t count, struct buffer *ids);
@@ -72,11 +95,35 @@ uint64_t store_next_in_pool(uint64_t after); /* queued or running */
 uint64_t store_job_with_token(uint64_t token);
 uint64_t store_job_with_key(const char *key); /* an unfinished one */
 uint64_t store_job_in_slot(uint32_t slot);
-uint64_t store_first_ready(void); /* of the jobs that wait only for room in the queue */
 bool store_has_unfinished(void);
 
-/* When the next delay before a retry ends, on the monotonic clock; or TP_NEVER. */
-uint64_t store_next_retry(void);
+/* ---- Reading, for the scheduler. Only these give the rows of runs too. ---- */
+
+bool store_read_needs(uint64_t id, struct amounts *needs);
+const char *store_read_gpus(uint64_t id, struct buffer *gpus); /* "0,1" or "" */
+
+/* A share is what a queued or running job has of a resource. */
+uint64_t store_share(uint64_t id, const char *name);
+uint64_t store_promised(const char *name);
+uint64_t store_in_use(const char *name);
+
+/* The queued job of lowest rank with a share of that, or of anything that is promised beyond its total. */
+uint64_t store_last_sharer(const char *name);
+uint64_t store_overdrawn_sharer(const struct amounts *totals);
+
+/* Of the jobs that wait only for resources or room: the best for each set of resources. */
+void store_select_line_heads(struct buffer *ids);
+
+void store_select_holders(struct buffer *ids); /* all that run */
+void store_select_runs(struct buffer *ids);
+void store_select_traded(struct buffer *ids);
+uint64_t store_best_queued(void);
+uint64_t store_oldest_of_lowest(void); /* queued, and of the lowest priority */
+uint32_t store_count_queued_tasks(uint32_t most);
+uint64_t store_count_waiting(void);
+uint32_t store_reserved_slots(void); /* that those which run hold beyond their own tasks */
+uint32_t store_places_awaiting_borrowers(void);
+int64_t store_next_time(void); /* that a job waits for, or 0 */
 
 /* ---- What happens to a job. Each belongs between store_begin and store_commit. ---- */
 
@@ -94,7 +141,7 @@ bool store_should_retry(int rc);
 /* If set, it is called for each job that has ended, once that is committed. */
 extern void (*store_on_end)(uint64_t id, enum tp_outcome outcome);
 
-/* False only if no job is waiting just for room in the queue, or for the delay before a retry. */
+/* False only if no job can enter the queue before store_next_time. */
 extern bool store_may_have_ready;
 
 /* Only a job that is added as waiting may have unfinished jobs in its --after. */
@@ -104,12 +151,29 @@ void store_add(uint64_t id, const struct submission *submission, uint64_t token,
  */
 void store_enqueue(uint64_t id, int64_t slot);
 
-/* The job has lost its task, and waits for room again. */
+/* The job has lost its task, and waits for its turn again. */
 void store_requeue(uint64_t id);
 
-/* Makes ready a job whose delay before a retry ends by that monotonic time. False if there is none. */
-bool store_end_delay(uint64_t time);
-void store_start(uint64_t id, uint64_t claim, bool by_caller);
+/* Each lets one job wait for its turn: one whose time has come, or one that was set aside because it needs
+ * more than the pool had. False if there is none. */
+bool store_end_delay(int64_t now_ms);
+bool store_take_back(void);
+void store_set_aside(uint64_t id);
+
+void store_put_first(uint64_t id); /* if it has none of the scheduling options */
+void store_note_lack(uint64_t id, uint64_t lacked);
+void store_set_share(uint64_t id, const char *name, uint64_t amount);
+void store_edit(uint64_t id, const struct edit *edit);
+
+/* store_trade also notes the job, since its new task's tag can be set only after the commit. */
+void store_set_slot(uint64_t id, int64_t slot);
+void store_trade(uint64_t id, int64_t slot);
+void store_forget_trades(void);
+void store_begin_pool(void);
+
+void store_start(uint64_t id, bool by_caller);
+void store_hold(uint64_t id, pid_t holder, uint32_t slots, const char *gpus);
+void store_note_cost(uint64_t id, const struct ending *ending);
 void store_ask_cancel(uint64_t id);
 
 /* Releases or cancels jobs that were to run after one that has ended. Returns false if some are left for the

@@ -1,6 +1,7 @@
 #include "tpctl/saved_settings.h"
 
 #include "cli/report.h"
+#include "cli/resources.h"
 #include "cli/settings.h"
 #include "control/home.h"
 #include "os/error.h"
@@ -30,6 +31,9 @@ static struct arguments saved;
 static struct buffer saved_paths;
 static tp_settings saved_settings;
 
+/* They have a file of their own, since `set` changes them without the supervisor. */
+static struct resources resources, restored_resources;
+
 bool pool_syncs(void)
 {
     return !has_own_setting(bytes_of(own_words), "--no-sync");
@@ -48,6 +52,11 @@ static void add_modules_and_own_settings(const struct tp_plan *plan, struct buff
     }
     if (own_words.length)
         buffer_add(words, own_words.at, own_words.length);
+}
+
+static bool are_same_words(struct buffer ours, struct buffer theirs)
+{
+    return ours.length == theirs.length && (!ours.length || memcmp(ours.at, theirs.at, ours.length) == 0);
 }
 
 /* EINVAL: the file system has no way to sync a directory. */
@@ -76,6 +85,21 @@ int save_settings(const struct tp_plan *plan)
     }
     close_fd(&fd);
     buffer_free(&words);
+    return rc;
+}
+
+int save_first_resources(const struct tp_plan *plan)
+{
+    static struct resources before;
+    struct buffer old = {0}, new = {0};
+    int rc = load_resources(plan->dir, &before);
+    resources_to_options(&before, &old);
+    resources_to_options(&resources, &new);
+    /* So that a pool can be started again on a full disk. */
+    if (rc < 0 || !are_same_words(old, new))
+        rc = save_resources(plan->dir, &resources);
+    buffer_free(&old);
+    buffer_free(&new);
     return rc;
 }
 
@@ -151,8 +175,13 @@ void load_saved_settings(int dir, const struct arguments *start)
     start_arguments = start;
     tp_path_in(dir, SETTINGS_FILE, settings_path);
     merge_own_settings(start, start, &own_words);
+    resources_from_options(start, &resources);
     if (option(start, "fresh"))
         return;
+    suggest("give --fresh to start without them");
+    if (load_resources(dir, &restored_resources) < 0)
+        die(STATUS_FAILED, "%s", tp_last_error());
+    resources_from_options(start, &restored_resources);
     suggest_starting_afresh();
     const char *problem = read_settings_file(dir, &saved_words, &saved);
     saved_settings = settings_from_options(&saved);
@@ -178,6 +207,7 @@ bool restore_saved_settings(struct tp_plan *plan)
     plan->settings = settings;
     if (!*plan->sources.module_paths && saved_paths.length)
         plan->sources.module_paths = saved_paths.at;
+    resources = restored_resources;
     own_words.length = 0;
     merge_own_settings(start_arguments, &saved, &own_words);
     return true;
@@ -200,9 +230,27 @@ void announce_restored_settings(const struct tp_plan *plan)
             shown.given &= ~setting->bit;
     settings_to_options(&shown, &words);
     add_modules_and_own_settings(plan, &words);
+    resources_to_options(&resources, &words);
     suggest("`start --fresh` forgets them");
     complain("starting with the last pool's settings, except any that were given: %s", as_line(&words));
     buffer_free(&words);
+}
+
+/* If not, it adds those that the pool has. */
+static bool matches_running_resources(int dir, struct buffer *shown)
+{
+    static struct resources running;
+    struct buffer theirs = {0}, ours = {0};
+    load_resources(dir, &running);
+    resources_to_options(&running, &theirs);
+    resources_from_options(start_arguments, &running);
+    resources_to_options(&running, &ours);
+    bool matches = are_same_words(ours, theirs);
+    if (!matches && theirs.length)
+        buffer_add(shown, theirs.at, theirs.length);
+    buffer_free(&theirs);
+    buffer_free(&ours);
+    return matches;
 }
 
 bool matches_running_settings(const struct tp_plan *plan, tp_settings running)
@@ -214,14 +262,14 @@ bool matches_running_settings(const struct tp_plan *plan, tp_settings running)
     read_settings_file(plan->dir, &file_words, &file);
     merge_own_settings(&file, &file, &theirs);
     merge_own_settings(start_arguments, &file, &ours);
-    bool own_match =
-        ours.length == theirs.length && (!ours.length || memcmp(ours.at, theirs.at, ours.length) == 0);
+    bool own_match = are_same_words(ours, theirs);
 
     tp_settings wanted = running;
     tp_settings_merge(&wanted, &plan->settings);
     bool others_match = memcmp(&wanted, &running, sizeof wanted) == 0;
     running.given = plan->settings.given;
     settings_to_options(&running, &shown);
+    others_match &= matches_running_resources(plan->dir, &shown);
     if (!own_match || !others_match) {
         suggest(own_match ? "change it with `tpctl set`, or stop it first" : "stop it first");
         complain("pool \"%s\" is already running, with other settings: %s", plan->name,

@@ -19,6 +19,7 @@ bool pool_preloads(void);
 
 /* These run in the supervisor. -EIO sets tp_last_error. */
 int save_settings(const struct tp_plan *plan);
+int save_first_resources(const struct tp_plan *plan);
 void note_end_for_good(const struct tp_plan *plan);
 
 /* Whether the last pool ended by `stop` or `stop --now`. */

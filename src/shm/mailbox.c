@@ -12,6 +12,11 @@ static uint64_t handoff_ticket(uint64_t handoff)
     return UINT64_C(1) << (TP_TICKET_BITS - 1) | handoff >> TICKET_SHIFT;
 }
 
+bool tp_is_handoff_ticket(const struct tp_shm *shm, uint64_t ticket)
+{
+    return (ticket ^ handoff_ticket(0)) <= tp_load(&shm->header->handoffs);
+}
+
 uint64_t tp_make_handoff(struct tp_shm *shm, uint32_t index, uint64_t held)
 {
     uint64_t handoff =

@@ -23,6 +23,8 @@ static inline uint32_t tp_handoff_index(uint64_t handoff)
     return (handoff >> 3) & TP_INDEX_MASK;
 }
 
+bool tp_is_handoff_ticket(const struct tp_shm *shm, uint64_t ticket);
+
 /* The word of the task that a mailbox's content names, or 0 if there is none or it is no longer HANDED. */
 uint64_t tp_handoff_task(const struct tp_shm *shm, uint64_t handoff);
 

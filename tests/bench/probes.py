@@ -26,6 +26,7 @@ from rig import (
     run,
 )
 from rows import PYTHON_PEERS
+from scheduling import SCHEDULING_PROBES
 
 Probe = Callable[[Rig], Figures]
 
@@ -320,6 +321,7 @@ def task_spooler(rig: Rig) -> Figures:
 
 # In the order in which a round runs them, with whatever is compared close together.
 PROBES: dict[str, Probe] = {
+    **SCHEDULING_PROBES,
     "glib": glib,
     "jdk": lambda rig: jdk(),
     "echo": library("echo"),

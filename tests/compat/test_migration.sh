@@ -21,7 +21,7 @@ test_every_released_column_keeps_its_value() {
     local table queries=''
     for table in jobs environments needs sqlite_sequence; do
         queries+=$(ask_store "SELECT 'SELECT ' || group_concat('quote(' || name || ')') || ' FROM $table;'
-                              FROM pragma_table_info('$table')")
+                              FROM pragma_table_info('$table') WHERE name <> 'ready_at'")
     done
     ask_store "$queries" >before
     copy_store

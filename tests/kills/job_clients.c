@@ -59,6 +59,28 @@ static enum leftover random_leftover(bool may_leave_server)
     return one_in(2) ? LEAVES_NOTHING : one_in(2) ? LEAVES_HELPER : LEAVES_BRIEF_DAEMON;
 }
 
+static uint32_t add_amount(struct command_line *line, const char *option, uint32_t amount)
+{
+    char *word = line->words[line->count];
+    add_word(line, word);
+    snprintf(word, sizeof *line->words, "%s%u", option, amount);
+    return amount;
+}
+
+/* For the one work of a submit or a run. */
+static void draft_needs(struct work *work, struct command_line *line)
+{
+    if (one_in(4))
+        add_amount(line, "--priority=", below(3));
+    if (one_in(4))
+        work->needs[SUPPLY_PLACES] =
+            add_amount(line, "--slots=", 1 + below(job_ledger->supply[SUPPLY_PLACES]));
+    if (one_in(4))
+        work->needs[SUPPLY_MEMORY] = add_amount(line, "--needs=mem=", 1 + below(POOL_MEMORY));
+    if (one_in(4))
+        work->needs[SUPPLY_GPUS] = add_amount(line, "--gpus=", 1 + below(POOL_GPUS));
+}
+
 /* Chooses the options that submit, run and map share, and works that suit them. */
 static void draft_works(struct client *client, uint32_t count, struct command_line *line)
 {
@@ -79,6 +101,8 @@ static void draft_works(struct client *client, uint32_t count, struct command_li
         work->ignores_sigterm = one_in(4);
         work->attempts_each = 1;
     }
+    if (client->verb != MAP)
+        draft_needs(client->works, line);
     add_word(line, JOB_COMMAND);
 }
 

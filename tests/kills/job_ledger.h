@@ -9,10 +9,10 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { MOST_WORKS = 4096, MOST_UNITS = 64 };
+enum { MOST_WORKS = 4096, MOST_UNITS = 64, POOL_MEMORY = 6, POOL_GPUS = 3 };
 
 /* What the pool hands out, and must never hand out too much of. */
-enum supply { SUPPLY_PLACES, SUPPLIES };
+enum supply { SUPPLY_PLACES, SUPPLY_MEMORY, SUPPLY_GPUS, SUPPLIES };
 
 enum leftover {
     LEAVES_NOTHING,
@@ -58,7 +58,7 @@ bool open_job_ledger(bool is_new);
 uint32_t number_of(const struct work *work);
 
 /* For a command: these last as long as its tree. They fail if the work has a living tree already, or if
- * living trees hold so much that its needs cannot be met. */
+ * living trees hold so much that its needs cannot be met. Its GPUs are those that its environment names. */
 bool mark_tree_alive(const struct work *work);
 bool take_supply(const struct work *work, enum supply supply);
 
