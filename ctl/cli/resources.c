@@ -85,7 +85,7 @@ static int read_value(const char *text, struct amount *amount)
 
 static int add_need(const char *text, struct amounts *amounts)
 {
-    struct amount amount;
+    struct amount amount = {0};
     const char *equals = strchr(text, '=');
     if (strchr(text, ','))
         return tp_fail(EINVAL, "it takes one resource, and may be repeated");

@@ -157,7 +157,7 @@ static int start(struct job *job, struct peer *peer, uint32_t slots, const char 
         if (has_other)
             store_trade(other.id, slot_of(own));
         store_start(job->id, false);
-        store_hold(job->id, is_run(job->id) ? job->holder : tp_peer(peer->socket), slots, gpus);
+        store_hold(job->id, peer && !is_run(job->id) ? tp_peer(peer->socket) : job->holder, slots, gpus);
     } while (store_should_retry(rc = store_commit()));
     if (rc < 0)
         return rc;
