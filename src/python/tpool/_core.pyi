@@ -9,7 +9,7 @@ from . import _futures
 _T = TypeVar("_T")
 
 # Its arguments: pool, outcome, code, signal, the task's serial number, reply, crash report.
-_Explain = Callable[[Pool, int, int, int, int, Any, str], BaseException]
+_Explain = Callable[["Pool", int, int, int, int, Any, str], BaseException]
 
 TP_FAILED: int
 TP_CRASHED: int
@@ -17,9 +17,11 @@ TP_TIMEOUT: int
 TP_LOST: int
 COULD_NOT_START: int
 
+
 class Future(concurrent.futures.Future[_T]):
     def interrupt(self) -> bool:
         """Cancel the task even if it is running. Return False if it has finished."""
+
 
 @final
 class Pool:
@@ -40,28 +42,37 @@ class Pool:
     def drop_grace(self) -> None:
         """From now on, kill the worker of an interrupted task at once."""
 
+
 def memory_file() -> int: ...
+
 
 def set_hooks(*hooks: Any) -> None:
     """Fill `struct hooks`, in its order."""
+
 
 def create(
     command: list[bytes] | None, explain: _Explain, spill_fd: int, settings: tuple[int, int, int, int], /
 ) -> Pool | None:
     """Start a pool of that program, which calls split. With no program, fork, and return None in workers."""
 
+
 def open(name: str | None, explain: _Explain, /) -> Pool: ...
+
 
 def split() -> None:
     """Become the pool that started this program, and return only in its workers."""
 
+
 def serve(spill_fd: int, start_error: BaseException | None, /) -> None:
     """Run tasks, or answer each with the error, until this worker is to leave."""
+
 
 def raise_interrupt(signal: int, frame: object, /) -> None:
     """The handler of the pool's interrupt signal."""
 
+
 def file_crashes(fd: int, /) -> None:
     """Make faulthandler, just enabled on this descriptor, write where take_crash will look."""
+
 
 def take_crash(fd: int, serial: int, /) -> str: ...
