@@ -1,7 +1,6 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET GLOBAL jansson)
 pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET GLOBAL sqlite3>=3.35)
-find_library(CSV_ARCHIVE libcsv.a REQUIRED)
 
 # tpctl finds its helpers relative to itself, and a build tree has the same shape as an install.
 file(RELATIVE_PATH bin_to_helpers ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR}/tpool)
@@ -36,7 +35,7 @@ function(tpool_add_tools suffix core root)
                              BIN_TO_HELPERS="${TPOOL_BIN_TO_HELPERS}")
   target_link_libraries(ctl_store${suffix} PRIVATE PkgConfig::sqlite)
   # libresolv has base64. These are the archives, since loading another library would slow every submit.
-  target_link_libraries(ctl_map${suffix} PRIVATE -l:libresolv.a ${CSV_ARCHIVE})
+  target_link_libraries(ctl_map${suffix} PRIVATE -l:libresolv.a -l:libcsv.a)
   file(GLOB commands CONFIGURE_DEPENDS ${tpool_SOURCE_DIR}/ctl/tpctl/*.c)
   file(GLOB records CONFIGURE_DEPENDS ${tpool_SOURCE_DIR}/ctl/records/*.c)
 

@@ -48,7 +48,7 @@ static bool recall_submit(struct keeper_head request, struct keeper_head *answer
     return answer->job;
 }
 
-static int record_job(uint64_t id, const struct submission *submission, uint64_t token, int verdict,
+static int commit_job(uint64_t id, const struct submission *submission, uint64_t token, int verdict,
                       tp_id task)
 {
     bool is_waiting = verdict == TP_ACCEPTED && !task;
@@ -64,7 +64,16 @@ static int record_job(uint64_t id, const struct submission *submission, uint64_t
     if (task && tp_id_info(keeper.pool, task).was_handed && !keeper.claim_count)
         store_put_first(id);
     keeper.may_have_callers |= verdict == TP_RUN_HERE;
-    int rc = store_commit();
+    return store_commit();
+}
+
+static int record_job(uint64_t id, const struct submission *submission, uint64_t token, int verdict,
+                      tp_id task)
+{
+    int rc = commit_job(id, submission, token, verdict, task);
+    /* On a small disk, it may be the store's own log that has taken the room. */
+    if (rc == -ENOSPC && store_empty_log() == 0 && (rc = store_prepare_to_add()) == 0)
+        rc = commit_job(id, submission, token, verdict, task);
     if (rc < 0 && task)
         abandon_task(task);
     if (rc < 0 && submission->options.has_stdin)

@@ -32,6 +32,17 @@ static void prepare_work(struct work *work, const struct map_pool *map_pool)
         work->owner = use_named_spools(map_pool->dir);
 }
 
+static const struct command *without_gpus(const struct command *original)
+{
+    static struct command command;
+    static struct buffer environment;
+    command = *original;
+    buffer_add(&environment, command.environment.at, command.environment.length);
+    set_variable(&environment, GPU_VARIABLE, "");
+    command.environment = bytes_of(environment);
+    return &command;
+}
+
 int command_map(const struct arguments *arguments)
 {
     static struct work work;
@@ -40,19 +51,19 @@ int command_map(const struct arguments *arguments)
     work = (struct work){
         .options = options,
         .handler = options->handler ? options->handler : MAP_HANDLER,
+        .command = options->handler ? NULL : command_from_here(options->words),
         .reader = open_reader(options),
     };
     work.template = options->handler ? NULL : parse_template(options, work.reader->header);
     work.uses_slot = work.template && has_slot_number(work.template);
-
-    /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
-    const struct map_pool *map_pool = options->is_dry_run ? NULL : open_map_pool(arguments, options->jobs);
-    if (map_pool && map_pool->dir >= 0)
-        hide_pool_gpus(map_pool->dir);
-    work.command = options->handler ? NULL : command_from_here(options->words);
-    if (!map_pool)
+    if (options->is_dry_run)
         return print_commands(&work, open_source(&work, options->resumes ? was_ok_earlier : NULL,
                                                  options->resumes ? peek_results(options) : NULL));
+
+    /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
+    const struct map_pool *map_pool = open_map_pool(arguments, options->jobs);
+    if (work.command && map_pool->dir >= 0 && has_gpus(map_pool->dir) && !getenv(GPU_VARIABLE))
+        work.command = without_gpus(work.command);
     insist_on_whole_json();
     prepare_work(&work, map_pool);
     struct results *results = options->results_path ? open_results(options) : NULL;

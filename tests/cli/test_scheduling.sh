@@ -53,9 +53,11 @@ test_a_wide_job_is_not_overtaken_and_keeps_its_workers() {
         hold wide --slots 3
         await status_is '.active == 3'
         note narrow &
-        tpctl run sh -c 'echo run >>order' &
+        # With no queue, a run and the wide job would race for the worker that comes free.
+        if ((queue)); then tpctl run sh -c 'echo run >>order' & fi
         touch one
         await started wide
+        if ((queue == 0)); then tpctl run sh -c 'echo run >>order' & fi
         kill_keeper
         kill -KILL "$(status_of '[.worker_list[] | select(.job == null)][0].pid')"
         tpctl list >/dev/null

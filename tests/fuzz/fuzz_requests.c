@@ -38,7 +38,7 @@ static void check_request(const void *message, size_t size)
     struct tp_request request = {0};
     memcpy(&request, message, MIN(size, sizeof request));
     bool is_ours = request.magic == TP_MAGIC && request.version == 1;
-    bool has_verb = request.verb >= TP_ASK_ATTACH && request.verb <= TP_ASK_STRAGGLERS;
+    bool has_verb = request.verb >= TP_ASK_ATTACH && request.verb <= TP_ASK_ROOM_FD;
     int rc = tp_request_check(message, size);
     REQUIRE(rc == (is_ours && has_verb && size == sizeof request ? 0 : -EPROTO));
     tp_settings changes;

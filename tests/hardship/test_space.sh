@@ -89,6 +89,9 @@ test_a_full_disk_refuses_new_jobs_and_loses_none() {
     for number in $(seq 40); do
         tpctl submit sh -c "echo $number >>early" >/dev/null
     done
+    # Or the room that the store's log has taken would do for thousands more.
+    tpctl stop --keep
+    tpctl start -j 2 --paused "${WITH_MODULES[@]}"
     fill "$TPOOL_HOME"
     submit_until_refused
     grep -qiE 'full|no space' err || fail "no cause in: $(cat err)"
