@@ -80,7 +80,7 @@ static bool decode_base64(const char *text, struct buffer *bytes)
 enum line_kind { LINE_VALID, LINE_CUT, LINE_FOREIGN };
 
 /* As a user would type it. It lasts until exit. */
-static const char *describe_command(json_t *command, json_t *handler)
+static char *describe_command(json_t *command, json_t *handler)
 {
     struct buffer words = {0};
     char *text = NULL;
@@ -107,8 +107,11 @@ static void require_same_command(const struct resumption *resumption, json_t *re
          (resumption->handler ? json_equal(handler, resumption->handler) : !handler)))
         return;
     complain("%s holds the results of another command", resumption->options->results_path);
-    fprintf(stderr, "       it was: %s\n       now:    %s\n", describe_command(command, handler),
-            describe_command(resumption->command, resumption->handler));
+    char *was = describe_command(command, handler),
+         *now = describe_command(resumption->command, resumption->handler);
+    fprintf(stderr, "       it was: %s\n       now:    %s\n", was, now);
+    free(was);
+    free(now);
     suggest("to skip what was ok all the same, add --force; to run everything, leave out --resume");
     die(STATUS_MISUSE, "nothing has been run");
 }
