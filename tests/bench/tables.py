@@ -41,7 +41,10 @@ def describe_target(row: RowResult, target: float | None) -> str:
     if target is None:
         return "-"
     bound = "≥" if more_is_better(row["unit"]) else "≤"
-    return f"{bound} {target:g}" + ("×" if row["yardstick_name"] else f" {row['unit']}")
+    if row["yardstick_name"]:
+        return f"{bound} {target:g}×"
+    scale, unit = scale_for(target, row["unit"])
+    return f"{bound} {target / scale:g} {unit}"
 
 
 def cells_of(row: RowResult) -> list[str]:
