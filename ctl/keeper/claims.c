@@ -107,9 +107,11 @@ static void refuse(struct peer *peer)
 void take_claim(struct peer *peer, struct keeper_head request)
 {
     struct job job;
-    /* A claim may wait in the socket until its task has ended, and the next task has the same slot. */
+    /* A claim may wait in the socket until its task has ended. That task may be kept as a vacancy, or the
+     * next may have the same slot. */
     peer->task = tp_task_in_slot(keeper.pool, (uint32_t)request.number);
-    if (!peer->task || tp_id_info(keeper.pool, peer->task).ticket != request.token) {
+    if (!peer->task || tp_id_info(keeper.pool, peer->task).ticket != request.token ||
+        tp_wait(keeper.pool, peer->task, 0, NULL) == 0) {
         refuse(peer);
         return;
     }

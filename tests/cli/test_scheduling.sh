@@ -71,6 +71,29 @@ test_a_wide_job_is_not_overtaken_and_keeps_its_workers() {
     done
 }
 
+sockets_of() { find "/proc/$1/fd" -lname 'socket:*' -printf '%l\n' | sort | xargs; }
+has_other_sockets() { [[ $(sockets_of "$1") == socket* && $(sockets_of "$1") != "$2" ]] && grep -q '^State:.S' "/proc/$1/status"; }
+
+test_a_dead_workers_claim_starts_no_job() {
+    tpctl start -j 2
+    hold wide --slots 2 && await started wide
+    await status_is '.active == 2'
+    note narrow
+    supervisor=$(status_of .pid) parked=$(status_of '[.worker_list[] | select(.job == null)][0].pid')
+    before=$(sockets_of "$parked")
+    # With no supervisor to start the next keeper, the worker's new claim waits in the socket.
+    kill -STOP "$supervisor"
+    kill -KILL "$(pgrep --parent "$supervisor" --exact tpool-keeper)"
+    await has_other_sockets "$parked" "$before"
+    kill -KILL "$parked"
+    await is_gone "$parked"
+    kill -CONT "$supervisor"
+    tpctl submit true >/dev/null
+    touch wide
+    tpctl wait --timeout 10s
+    expect_eq "$(<order)" narrow
+}
+
 test_a_wide_job_takes_what_a_smaller_or_stopping_pool_has() {
     tpctl start -j 4 --paused
     note a --slots 4 && note b --slots 3 && note c
