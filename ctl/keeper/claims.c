@@ -8,6 +8,7 @@
 
 #include "control/home.h"
 #include "os/error.h"
+#include "os/io.h"
 
 #include <errno.h>
 #include <string.h>
@@ -289,6 +290,20 @@ static void tend_fillers(uint32_t wanted)
     }
 }
 
+/* Has the supervisor keep the seat if this worker dies. If it is dead already, the tag may have come too
+ * late, and neither the claim nor a vacancy may count as holding a worker. */
+static void mark_unbegun(struct peer *peer)
+{
+    uint64_t tag = tag_of(peer->task);
+    if (tag >= TP_TAG_UNBEGUN)
+        return;
+    tp_id_set_tag(keeper.pool, peer->task, tag | TP_TAG_UNBEGUN);
+    if (!tp_await_fd(peer->socket, 0, 0))
+        return;
+    tp_id_set_tag(keeper.pool, peer->task, tag);
+    refuse(peer);
+}
+
 void tend_claims(void)
 {
     struct peer *peer, *next;
@@ -296,6 +311,8 @@ void tend_claims(void)
         next = TAILQ_NEXT(peer, awaiting_link);
         if (tp_task_in_slot(keeper.pool, slot_of(peer->task)) != peer->task)
             refuse(peer);
+        else if (keeper.claim_count > 1)
+            mark_unbegun(peer);
     }
     /* Every worker that waits is about to be interrupted. */
     if (tp_pool_info(keeper.pool).state >= TP_STOP)
@@ -310,7 +327,7 @@ void tend_claims(void)
         peer->is_parked = true;
         if (rc < 0)
             reply_with_error(peer, rc);
-        else if (tag_of(peer->task) < TP_TAG_UNBEGUN)
-            tp_id_set_tag(keeper.pool, peer->task, tag_of(peer->task) | TP_TAG_UNBEGUN);
+        else
+            mark_unbegun(peer);
     }
 }
