@@ -1,7 +1,7 @@
 # These build as a user would, so a sanitized build has nothing to add.
 if(NOT TPOOL_SANITIZE)
   tpool_add_scripts()
-  tpool_set_cost(30 test_install)
+  tpool_mark_long(60 test_install)
   # It is short, but needs clang.
   tpool_mark_long(5 test_abi)
 endif()
