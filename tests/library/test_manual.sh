@@ -27,6 +27,17 @@ test_the_program_with_its_own_pool() {
     expect_exit 3 tpctl -p squares status
 }
 
+# Each page has one C program, and a comment after its print says what that prints.
+test_the_programs_in_the_readme_and_the_embedding_page() {
+    local flags=(-I"$SOURCE/include" -L"$BUILD/lib" "-Wl,-rpath,$BUILD/lib" -ltpool)
+    if grep -q 'TPOOL_SANITIZE:BOOL=ON' "$BUILD/CMakeCache.txt"; then flags+=('-fsanitize=address,undefined'); fi
+    for page in README.md docs/embedding.md; do
+        awk '/^```/ { is_in = $0 == "```c"; next } is_in' "$SOURCE/$page" >program.c
+        cc -Wall -Werror -o program program.c "${flags[@]}"
+        expect_eq "$(./program)" "$(grep -oP '(puts|printf)\(.*/\* \K.*(?= \*/)' program.c)"
+    done
+}
+
 test_the_manual_prints_each_example_as_it_is() {
     for example in "$SOURCE"/docs/examples/*.c; do
         [[ $(<"$MANUAL") == *"$(<"$example")"* ]] || fail "the manual's copy of $example differs"
