@@ -19,7 +19,7 @@ function(tpool_add_layer core folder)
   tpool_may_include(${core}_${folder} src/${folder} src/bounds.h ${ARGN})
   target_sources(${core} INTERFACE $<TARGET_OBJECTS:${core}_${folder}>)
   set_target_properties(${core}_${folder} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
-  target_compile_options(${core}_${folder} PRIVATE -fno-semantic-interposition)
+  target_compile_options(${core}_${folder} PRIVATE -fno-semantic-interposition -fno-plt)
 endfunction()
 
 # The library's objects, for a target to link. The tests make a second set, with fault points.

@@ -1,11 +1,9 @@
 /* ThreadPoolExecutor's execute and its rejection policies. Runs in clients. */
-#include "client/pool.h"
+#include "client/admit.h"
 
 #include "os/fault.h"
 #include "os/spin.h"
-#include "shm/doorbell.h"
 #include "shm/mailbox.h"
-#include "shm/ring.h"
 #include "shm/slot.h"
 
 #include <errno.h>
@@ -14,8 +12,7 @@
 #include <unistd.h>
 
 /* addWorker with a first task. */
-static __attribute__((noinline)) int add_worker(tp_pool *pool, enum tp_verb verb, uint32_t index,
-                                                uint64_t held)
+static int add_worker(tp_pool *pool, enum tp_verb verb, uint32_t index, uint64_t held)
 {
     struct tp_shm *shm = &pool->shm;
     struct tp_answer answer = {0};
@@ -31,45 +28,42 @@ static __attribute__((noinline)) int add_worker(tp_pool *pool, enum tp_verb verb
     return rc == -EAGAIN ? rc : -EPIPE;
 }
 
-TP_HOT int enqueue(struct tp_shm *shm, uint32_t index, uint64_t held)
+static int enqueue(tp_pool *pool, uint32_t index, uint64_t held)
 {
+    struct tp_shm *shm = &pool->shm;
     enum tp_ring_status status = tp_ring_push(shm, index, held);
-    /* Even if the queue is full: whoever filled it may have been stopped before waking a worker. */
-    tp_wake_idle_worker(shm);
-    TP_FAULT_POINT("submit.worker_woken");
-    if (tp_likely(status == TP_RING_OK)) {
-        /* The supervisor lowers the worker count and then reads the queue, so one sees the other. */
-        union tp_ctl ctl = tp_ctl(shm);
-        if (tp_unlikely(ctl.workers == 0 && !ctl.paused))
-            tp_wake_supervisor(shm);
+    if (status == TP_RING_OK) {
+        tp_announce_queued(pool);
         return 0;
     }
+    /* Whoever filled the queue may have been stopped before waking a worker. */
+    tp_wake_idle_worker(shm);
     if (status != TP_RING_DAMAGED)
         return status == TP_RING_FULL ? -EAGAIN : -ESHUTDOWN;
     tp_report_damage(shm);
     return -EPIPE;
 }
 
-TP_HOT int execute(tp_pool *pool, uint32_t index, uint64_t held)
+static int execute(tp_pool *pool, uint32_t index, uint64_t held)
 {
     struct tp_shm *shm = &pool->shm;
     union tp_ctl ctl = tp_ctl(shm);
     int rc = -EAGAIN;
-    if (tp_unlikely(ctl.state != TP_RUNNING))
+    if (ctl.state != TP_RUNNING)
         return -ESHUTDOWN;
     TP_FAULT_POINT("submit.state_read");
     /* The supervisor is gone after an orderly end too, which may have come since the state was read. */
-    if (tp_unlikely(tp_supervisor_died(shm) || tp_load_relaxed(&pool->ended)))
+    if (tp_supervisor_died(shm) || tp_load_relaxed(&pool->ended))
         return tp_ctl(shm).state == TP_RUNNING ? -EPIPE : -ESHUTDOWN;
-    if (tp_unlikely(ctl.workers < ctl.core && !ctl.paused) &&
+    if (ctl.workers < ctl.core && !ctl.paused &&
         (rc = add_worker(pool, TP_ASK_CORE_WORKER, index, held)) != -EAGAIN)
         return rc;
 
-    if (tp_likely(shm->capacity))
-        rc = enqueue(shm, index, held);
+    if (shm->capacity)
+        rc = enqueue(pool, index, held);
     else if (!ctl.paused && tp_mailbox_offer(shm, index, held))
         rc = 0;
-    if (tp_likely(rc != -EAGAIN))
+    if (rc != -EAGAIN)
         return rc;
 
     ctl = tp_ctl(shm);
@@ -87,8 +81,7 @@ static void discard_oldest(tp_pool *pool)
         tp_ring_advance(&pool->shm, &front);
 }
 
-static __attribute__((noinline)) int reject(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags,
-                                            int rc)
+static int reject(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags, int rc)
 {
     for (; rc == -EAGAIN || rc == -ESHUTDOWN; rc = execute(pool, index, held)) {
         enum tp_policy policy = flags & TP_TRY                 ? TP_POLICY_ABORT
@@ -112,7 +105,7 @@ static __attribute__((noinline)) int reject(tp_pool *pool, uint32_t index, uint6
 int tp_admit(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags)
 {
     int rc = execute(pool, index, held);
-    if (tp_unlikely(rc != 0) && (rc = reject(pool, index, held, flags, rc)) != TP_ACCEPTED)
+    if (rc != 0 && (rc = reject(pool, index, held, flags, rc)) != TP_ACCEPTED)
         return rc;
     tp_note_unfinished(pool);
     return TP_ACCEPTED;

@@ -1,5 +1,5 @@
 /* tp_next and tp_poll_fd: getting tasks in the order they end. Runs in clients. See shm/feed.h. */
-#include "client/pool.h"
+#include "client/result.h"
 
 #include "os/fault.h"
 #include "os/spin.h"
@@ -26,7 +26,7 @@ void tp_mark_for_next(tp_pool *pool, uint32_t index)
         tp_feed_mark(&pool->shm, pool->shm.client, index);
 }
 
-static bool yield(tp_pool *pool, uint32_t index, tp_id *id, tp_result *result)
+TP_HOT bool yield(tp_pool *pool, uint32_t index, tp_id *id, tp_result *result)
 {
     for (uint32_t state; awaits_yield(state = tp_load(&pool->id_states[index]));) {
         uint64_t word = tp_load(&pool->shm.slots[index].word);
@@ -34,7 +34,8 @@ static bool yield(tp_pool *pool, uint32_t index, tp_id *id, tp_result *result)
             break;
         *id = tp_id_of(pool, index, state);
         if (tp_id_change(pool, *id, state, state | TP_ID_YIELDED)) {
-            tp_read_result(pool, index, word, result);
+            tp_continue_streak(pool, index);
+            tp_read_result(pool, index, state, word, result);
             return true;
         }
     }
@@ -72,12 +73,19 @@ static int yield_leftovers(tp_pool *pool, tp_id *id, tp_result *result)
     return -EPIPE;
 }
 
+TP_HOT bool yield_marked(tp_pool *pool, tp_id *id, tp_result *result)
+{
+    for (uint32_t index; tp_feed_take(tp_own_client(&pool->shm), &pool->feed_reader, &index);)
+        if (yield(pool, index, id, result))
+            return true;
+    return false;
+}
+
 static int take(tp_pool *pool, bool then_arm, tp_id *id, tp_result *result)
 {
     int rc = tp_load(&pool->ended) ? -EPIPE : open_feed(pool);
-    for (uint32_t index; rc == 0 && tp_feed_take(tp_own_client(&pool->shm), &pool->feed_reader, &index);)
-        if (yield(pool, index, id, result))
-            return 0;
+    if (rc == 0 && yield_marked(pool, id, result))
+        return 0;
     if (rc == 0 && then_arm) {
         char bytes[64];
         ssize_t received;
@@ -107,15 +115,11 @@ static int take_locked(tp_pool *pool, bool then_arm, tp_id *id, tp_result *resul
     return rc;
 }
 
-int tp_next(tp_pool *pool, int timeout_ms, tp_id *id, tp_result *result)
+static __attribute__((noinline)) int await_next(tp_pool *pool, int timeout_ms, tp_id *id, tp_result *result)
 {
-    if (tp_check_handle(pool) < 0 || !id)
-        return tp_bad_id(pool);
     int rc = take_locked(pool, timeout_ms == 0, id, result);
-    if (rc != -ETIMEDOUT || timeout_ms == 0) {
-        tp_store_relaxed(&pool->streak, tp_load_relaxed(&pool->streak) + 1);
+    if (rc != -ETIMEDOUT || timeout_ms == 0)
         return rc;
-    }
     struct tp_spin spin = tp_spin_start(tp_load_relaxed(&pool->worker_cpu), tp_load_relaxed(&pool->streak));
     tp_store_relaxed(&pool->streak, 0);
     while (tp_spin_again(&spin) && !tp_feed_has_marks(feed_of(pool)))
@@ -129,6 +133,16 @@ int tp_next(tp_pool *pool, int timeout_ms, tp_id *id, tp_result *result)
             tp_check_progress(pool);
     }
     return rc;
+}
+
+int tp_next(tp_pool *pool, int timeout_ms, tp_id *id, tp_result *result)
+{
+    if (tp_unlikely(tp_check_handle(pool) < 0 || !id))
+        return tp_bad_id(pool);
+    /* A program without threads needs no lock. */
+    if (__libc_single_threaded && tp_load_relaxed(&pool->feed_fd) >= 0 && yield_marked(pool, id, result))
+        return 0;
+    return await_next(pool, timeout_ms, id, result);
 }
 
 int tp_poll_fd(tp_pool *pool, int *fd)

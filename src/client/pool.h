@@ -146,13 +146,6 @@ int tp_pool_ask(tp_pool *pool, struct tp_request request, struct tp_answer *answ
 /* Whether the supervisor has hung up by the deadline. */
 bool tp_pool_has_ended(tp_pool *pool, uint64_t deadline);
 
-/* admit.c */
-
-/* ThreadPoolExecutor's execute, for a slot that the caller holds. Returns an enum tp_verdict or a refusal;
- * unless it is TP_ACCEPTED the caller still holds the slot. */
-int tp_admit(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags);
-void tp_await_room(tp_pool *pool);
-
 /* audit.c */
 
 /* Looks for tasks that a stray write has stranded, unless it has done so lately. */
@@ -194,8 +187,6 @@ static inline void tp_note_unfinished(tp_pool *pool)
 void tp_dispose(tp_pool *pool, uint32_t index);
 
 /* wait.c */
-
-void tp_read_result(tp_pool *pool, uint32_t index, uint64_t word, tp_result *result);
 
 /* Ends the task as TP_LOST. For use once the supervisor is gone, when nobody else will end it. */
 void tp_mark_lost(tp_pool *pool, uint32_t index);

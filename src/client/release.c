@@ -46,7 +46,7 @@ int tp_withdraw(tp_pool *pool, tp_id id)
     return cancel(pool, id, false);
 }
 
-inline void tp_dispose(tp_pool *pool, uint32_t index)
+TP_HOT void dispose(tp_pool *pool, uint32_t index)
 {
     _Atomic uint64_t *shared = &pool->shm.slots[index].word;
     uint64_t word = tp_load(shared);
@@ -63,13 +63,18 @@ inline void tp_dispose(tp_pool *pool, uint32_t index)
     tp_store_relaxed(&pool->shm.next_slot, index);
 }
 
+void tp_dispose(tp_pool *pool, uint32_t index)
+{
+    dispose(pool, index);
+}
+
 void tp_release(tp_pool *pool, tp_id id)
 {
     for (uint32_t state; (state = tp_id_state(pool, id));) {
         if (tp_id_change(pool, id, state, state & ~(uint32_t)TP_ID_LIVE)) {
             /* If another thread is waiting for the task, it frees the slot in end_watch. */
             if (tp_likely(!(state & TP_ID_WAITED_ON)))
-                tp_dispose(pool, tp_id_slot(id));
+                dispose(pool, tp_id_slot(id));
             return;
         }
     }

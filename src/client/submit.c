@@ -1,5 +1,5 @@
 /* Filling a slot with a task, in each of the ways to submit one. Runs in clients. */
-#include "client/pool.h"
+#include "client/admit.h"
 
 #include "control/sized.h"
 #include "os/fault.h"
@@ -22,34 +22,53 @@ enum { FEW_IDS = 16, SLOTS_FOR_FEW = 16384, SOME_IDS = 4096, SLOTS_FOR_SOME = 65
 
 struct request {
     uint16_t handler;
+    uint8_t cpu;
     uint32_t timeout_ms, flags;
     uint64_t tag; /* 0: the id */
     uint64_t user;
 };
 
+static __attribute__((noinline)) int find_handler(tp_pool *pool, const char *handler)
+{
+    int index = tp_name_find(&pool->shm, handler);
+    tp_store_relaxed(&pool->last_handler, (uint16_t)MAX(index, 0));
+    return index < 0 ? -ENOENT : index;
+}
+
+TP_HOT int read_options(tp_pool *pool, const tp_task_options *options, struct request *request)
+{
+    tp_task_options ours;
+    if (tp_unlikely(options->size != sizeof ours)) {
+        ours = (tp_task_options){0};
+        if (TP_IMPORT(&ours, options) < 0)
+            return -EINVAL;
+        options = &ours;
+    }
+    *request =
+        (struct request){.timeout_ms = options->timeout_ms, .flags = options->flags, .user = options->user};
+    if (tp_unlikely(request->flags > TP_POLL || request->flags == (TP_TRY | TP_BLOCK)))
+        return -EINVAL;
+    if (tp_unlikely(request->user && !tp_load_relaxed(&pool->users) && !tp_map_users(pool)))
+        return tp_shm_explain(&pool->shm, -ENOMEM);
+    return 0;
+}
+
 TP_HOT int read_request(tp_pool *pool, const char *handler, const tp_task_options *options,
                         struct request *request)
 {
-    tp_task_options ours = {0};
+    *request = (struct request){0};
     if (tp_unlikely(tp_check_handle(pool) < 0 || !handler))
         return tp_bad_id(pool);
-    if (options && tp_likely(options->size == sizeof ours))
-        ours = *options;
-    else if (options && TP_IMPORT(&ours, options) < 0)
-        return -EINVAL;
-    if (tp_unlikely(ours.flags > TP_POLL || ours.flags == (TP_TRY | TP_BLOCK)))
-        return -EINVAL;
-    if (tp_unlikely(ours.user && !tp_load_relaxed(&pool->users) && !tp_map_users(pool)))
-        return tp_shm_explain(&pool->shm, -ENOMEM);
-    int name_index = tp_load_relaxed(&pool->last_handler);
-    const struct tp_name *last = &pool->shm.header->names[name_index];
-    if (tp_unlikely(tp_load(&last->state) != TP_NAME_SERVED ||
-                    strncmp(last->text, handler, sizeof last->text) != 0)) {
-        name_index = tp_name_find(&pool->shm, handler);
-        tp_store_relaxed(&pool->last_handler, (uint16_t)MAX(name_index, 0));
-    }
-    *request = (struct request){(uint16_t)name_index, ours.timeout_ms, ours.flags, 0, ours.user};
-    return name_index < 0 ? -ENOENT : 0;
+    int rc = options ? read_options(pool, options, request) : 0;
+    if (tp_unlikely(rc < 0))
+        return rc;
+    int index = tp_load_relaxed(&pool->last_handler);
+    const struct tp_name *last = &pool->shm.header->names[index];
+    if (tp_unlikely(tp_load(&last->state) != TP_NAME_SERVED || !tp_name_is(last, handler)))
+        index = find_handler(pool, handler);
+    request->handler = (uint16_t)index;
+    request->cpu = tp_cpu();
+    return MIN(index, 0);
 }
 
 TP_HOT uint64_t held_word(const tp_pool *pool, bool wanted)
@@ -93,8 +112,21 @@ TP_HOT int claim_slot(tp_pool *pool, uint64_t held)
     return index;
 }
 
+/* Returns where the input goes, or frees the slot and sets *error. */
+static __attribute__((noinline)) void *claim_extent(tp_pool *pool, uint32_t index, size_t length, int *error)
+{
+    struct tp_slot *slot = &pool->shm.slots[index];
+    int rc = tp_arena_claim(&pool->shm, index, &slot->input_extent, length, 0);
+    void *input = rc < 0 ? NULL : tp_arena_address(&pool->shm, tp_load_relaxed(&slot->input_extent), length);
+    if (tp_unlikely(!input)) {
+        tp_slot_free(&pool->shm, index);
+        *error = tp_shm_explain(&pool->shm, rc < 0 ? rc : -ENOMEM);
+    }
+    return input;
+}
+
 /* Claims a slot with room for an input, which goes at *input. */
-TP_HOT int reserve(tp_pool *pool, uint64_t held, size_t length, size_t least_size, void **input)
+TP_HOT int reserve(tp_pool *pool, uint64_t held, size_t length, bool needs_extent, void **input)
 {
     if (tp_unlikely(length > TP_MAX_PAYLOAD))
         return -EMSGSIZE;
@@ -104,15 +136,10 @@ TP_HOT int reserve(tp_pool *pool, uint64_t held, size_t length, size_t least_siz
     struct tp_slot *slot = &pool->shm.slots[index];
     tp_store_relaxed(&slot->submitter, (uint16_t)pool->shm.client);
     tp_store_relaxed(&slot->length, (uint32_t)length);
-    *input = slot->bytes;
-    if (tp_likely(MAX(length, least_size) <= TP_INLINE_BYTES))
-        return index;
-
-    int rc = tp_arena_claim(&pool->shm, (uint32_t)index, &slot->input_extent, length, least_size);
-    if (rc == 0 && (*input = tp_arena_address(&pool->shm, tp_load_relaxed(&slot->input_extent), length)))
-        return index;
-    tp_slot_free(&pool->shm, (uint32_t)index);
-    return tp_shm_explain(&pool->shm, rc < 0 ? rc : -ENOMEM);
+    int error;
+    *input = length > TP_INLINE_BYTES || needs_extent ? claim_extent(pool, (uint32_t)index, length, &error)
+                                                      : slot->bytes;
+    return tp_likely(*input) ? index : error;
 }
 
 /* Ends a task that never reached the pool, and that no other process knows of. */
@@ -162,26 +189,25 @@ static int follow_verdict(tp_pool *pool, uint32_t index, uint64_t held, uint32_t
     return MIN(verdict, 0);
 }
 
-static __attribute__((noinline)) int dispatch_slowly(tp_pool *pool, uint32_t index, uint64_t held,
-                                                     uint32_t flags, int verdict)
+/* Unless it returns 0, the caller still holds the slot. */
+static __attribute__((noinline)) int dispatch(tp_pool *pool, uint32_t index, uint64_t held, uint32_t flags)
 {
+    int verdict = tp_admit(pool, index, held, flags);
+    if (verdict == TP_ACCEPTED)
+        return 0;
     atomic_fetch_add(&pool->slow_submits, 1);
     int rc = follow_verdict(pool, index, held, flags, verdict);
     atomic_fetch_sub(&pool->slow_submits, 1);
     return rc;
 }
 
-/* Unless it returns 0, the caller still holds the slot. */
-TP_HOT int dispatch(tp_pool *pool, uint32_t index, uint64_t held, struct request request, tp_id id)
+TP_HOT void describe(struct tp_slot *slot, struct request request, tp_id id)
 {
-    struct tp_slot *slot = &pool->shm.slots[index];
     tp_store_relaxed(&slot->tag, request.tag ? request.tag : id);
     tp_store_relaxed(&slot->handler, request.handler);
     tp_store_relaxed(&slot->limit_or_code, request.timeout_ms);
-    tp_store_relaxed(&slot->cpu, tp_cpu());
+    tp_store_relaxed(&slot->cpu, request.cpu);
     TP_FAULT_POINT("submit.filled");
-    int verdict = tp_admit(pool, index, held, request.flags);
-    return tp_likely(verdict == TP_ACCEPTED) ? 0 : dispatch_slowly(pool, index, held, request.flags, verdict);
 }
 
 /* Returns the flag for the id's state. */
@@ -193,26 +219,50 @@ TP_HOT uint32_t keep_user(tp_pool *pool, uint32_t index, uint64_t user)
     return TP_ID_HAS_USER;
 }
 
-TP_HOT int submit(tp_pool *pool, struct request request, const void *in, size_t len, tp_id *id)
+/* Returns a held slot that is ready for the queue, or an error. *id is set if the task is wanted. */
+TP_HOT int fill_slot(tp_pool *pool, struct request request, uint64_t held, tp_input input, tp_id *id)
 {
-    void *input = NULL;
-    uint64_t held = held_word(pool, id != NULL);
-    if (tp_unlikely(!in && len))
+    void *place = NULL;
+    if (tp_unlikely(!input.data && input.len))
         return -EINVAL;
-    int index = reserve(pool, held, len, 0, &input);
+    int index = reserve(pool, held, input.len, false, &place);
     if (tp_unlikely(index < 0))
         return index;
-    tp_copy(input, in, len);
+    tp_copy(place, input.data, input.len);
+    /* The id is live first, because another thread's tp_next may see the task end before the submit returns.
+     */
+    *id = held & TP_WORD_DETACHED
+              ? 0
+              : tp_id_issue(pool, (uint32_t)index, keep_user(pool, (uint32_t)index, request.user));
+    describe(&pool->shm.slots[index], request, *id);
+    return index;
+}
 
-    /* The id is live first, because another thread's tp_next may see the task end before this returns. */
-    tp_id given = id ? tp_id_issue(pool, (uint32_t)index, keep_user(pool, (uint32_t)index, request.user)) : 0;
-    int rc = dispatch(pool, (uint32_t)index, held, request, given);
+static __attribute__((noinline)) int dispatch_or_drop(tp_pool *pool, uint32_t index, uint64_t held,
+                                                      uint32_t flags, tp_id id)
+{
+    int rc = dispatch(pool, index, held, flags);
+    if (rc != 0 && !(held & TP_WORD_DETACHED))
+        tp_release(pool, id);
+    else if (rc < 0)
+        tp_slot_free(&pool->shm, index);
+    return rc;
+}
+
+TP_HOT int submit(tp_pool *pool, struct request request, tp_input input, tp_id *id)
+{
+    tp_id given;
+    uint64_t held = held_word(pool, id != NULL);
+    int rc = 0, index = fill_slot(pool, request, held, input, &given);
+    if (tp_unlikely(index < 0))
+        return index;
+    if (tp_likely(tp_queue_comes_first(pool) &&
+                  tp_ring_push(&pool->shm, (uint32_t)index, held) == TP_RING_OK))
+        tp_announce_queued(pool);
+    else
+        rc = dispatch_or_drop(pool, (uint32_t)index, held, request.flags, given);
     if (tp_likely(rc == 0 && id))
         *id = given;
-    else if (id)
-        tp_release(pool, given);
-    else if (rc < 0)
-        tp_slot_free(&pool->shm, (uint32_t)index);
     return rc;
 }
 
@@ -221,7 +271,39 @@ int tp_submit(tp_pool *pool, const char *handler, const void *in, size_t len, co
 {
     struct request request;
     int rc = read_request(pool, handler, options, &request);
-    return tp_unlikely(rc < 0) ? rc : submit(pool, request, in, len, id);
+    return tp_unlikely(rc < 0) ? rc : submit(pool, request, (tp_input){in, len}, id);
+}
+
+/* Tasks that are pushed in one run share a look at the pool's state, and a wake-up. A run is short, so that
+ * workers start while the rest of a batch goes in. */
+TP_HOT int submit_run(tp_pool *pool, struct request request, const tp_input *inputs, size_t count, tp_id *ids,
+                      size_t *done)
+{
+    enum { RUN_BYTES = 4096, TASK_BYTES = 64 };
+    uint64_t held = held_word(pool, ids != NULL);
+    bool may_push = tp_queue_comes_first(pool);
+    size_t at = *done;
+    int index = 0;
+    tp_id given = 0;
+    for (size_t bytes = 0; at < count && (bytes == 0 || bytes + inputs[at].len < RUN_BYTES); at++) {
+        index = fill_slot(pool, request, held, inputs[at], &given);
+        may_push = may_push && index >= 0 && tp_ring_push(&pool->shm, (uint32_t)index, held) == TP_RING_OK;
+        if (tp_unlikely(!may_push))
+            break;
+        if (ids)
+            ids[at] = given;
+        bytes += TASK_BYTES + inputs[at].len;
+    }
+    if (at > *done)
+        tp_announce_queued(pool);
+    *done = at;
+    if (tp_likely(may_push) || index < 0)
+        return MIN(index, 0);
+    int rc = dispatch_or_drop(pool, (uint32_t)index, held, request.flags, given);
+    if (rc == 0 && ids)
+        ids[at] = given;
+    *done += rc == 0;
+    return rc;
 }
 
 int tp_submit_batch(tp_pool *pool, const char *handler, const tp_input *inputs, size_t count,
@@ -230,10 +312,8 @@ int tp_submit_batch(tp_pool *pool, const char *handler, const tp_input *inputs, 
     struct request request;
     size_t done = 0;
     int rc = !inputs && count ? -EINVAL : read_request(pool, handler, options, &request);
-    while (rc == 0 && done < count) {
-        rc = submit(pool, request, inputs[done].data, inputs[done].len, ids ? &ids[done] : NULL);
-        done += rc == 0;
-    }
+    while (rc == 0 && done < count)
+        rc = submit_run(pool, request, inputs, count, ids, &done);
     if (submitted)
         *submitted = done;
     return rc;
@@ -244,7 +324,7 @@ int tp_input_buffer(tp_pool *pool, size_t len, void **in, tp_id *id)
     if (tp_check_handle(pool) < 0 || !in || !id)
         return tp_bad_id(pool);
     /* Always an extent, so that the caller never has a pointer into the task table. */
-    int index = reserve(pool, held_word(pool, true), len, TP_INLINE_BYTES + 1, in);
+    int index = reserve(pool, held_word(pool, true), len, true, in);
     if (index >= 0)
         *id = tp_id_issue(pool, (uint32_t)index, TP_ID_DRAFT);
     return MIN(index, 0);
@@ -252,7 +332,7 @@ int tp_input_buffer(tp_pool *pool, size_t len, void **in, tp_id *id)
 
 int tp_submit_buffer(tp_pool *pool, const char *handler, tp_id id, size_t len, const tp_task_options *options)
 {
-    struct request request = {0};
+    struct request request;
     int rc = read_request(pool, handler, options, &request);
     if (rc < 0)
         return rc;
@@ -264,7 +344,8 @@ int tp_submit_buffer(tp_pool *pool, const char *handler, tp_id id, size_t len, c
         return -EINVAL;
     uint32_t reserved = tp_load_relaxed(&slot->length);
     tp_store_relaxed(&slot->length, (uint32_t)len);
-    rc = dispatch(pool, tp_id_slot(id), held_word(pool, true), request, id);
+    describe(slot, request, id);
+    rc = dispatch(pool, tp_id_slot(id), held_word(pool, true), request.flags);
     if (rc < 0) {
         tp_store_relaxed(&slot->length, reserved);
         tp_store(&pool->id_states[tp_id_slot(id)], state);
@@ -278,5 +359,5 @@ int tp_offer(tp_pool *pool, const struct tp_offer *offer, tp_id *id)
     int rc = read_request(pool, offer->handler, NULL, &request);
     request.flags = RETURNS_VERDICT | (offer->meets_policy ? 0 : TP_BLOCK);
     request.tag = offer->tag;
-    return rc < 0 ? rc : submit(pool, request, NULL, 0, id);
+    return rc < 0 ? rc : submit(pool, request, (tp_input){0}, id);
 }

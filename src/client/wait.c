@@ -1,15 +1,12 @@
 /* Waiting for tasks by id. Runs in clients. */
-#include "client/pool.h"
+#include "client/result.h"
 
 #include "os/fault.h"
 #include "os/spin.h"
-#include "shm/arena.h"
 #include "shm/doorbell.h"
 #include "shm/slot.h"
 
 #include <errno.h>
-
-enum { LOOK_AHEAD = 8 };
 
 static inline uint64_t word_of(const tp_pool *pool, tp_id id)
 {
@@ -21,34 +18,13 @@ static inline bool has_ended(uint64_t word)
     return tp_word_phase(word) == TP_PHASE_ENDED;
 }
 
-static inline enum tp_outcome outcome_of(uint64_t word)
+void tp_read_long_reply(tp_pool *pool, const struct tp_slot *slot, tp_result *result)
 {
-    return (enum tp_outcome)MIN(tp_word_owner(word) & ~TP_ENDED_WITH_RESULT, TP_LOST);
-}
-
-inline void tp_read_result(tp_pool *pool, uint32_t index, uint64_t word, tp_result *result)
-{
-    tp_note_end(pool, index);
-    struct tp_slot *slot = &pool->shm.slots[index];
-    tp_store_relaxed(&pool->worker_cpu, tp_load_relaxed(&slot->cpu));
-    if (!result)
-        return;
-    *result = (tp_result){.outcome = outcome_of(word), .data = slot->bytes};
-    if (tp_load_relaxed(&pool->id_states[index]) & TP_ID_HAS_USER)
-        result->user = tp_load_relaxed(&pool->users)[index];
-    if (tp_unlikely(!(tp_word_owner(word) & TP_ENDED_WITH_RESULT)))
-        return;
-    if (result->outcome == TP_FAILED || result->outcome == TP_CRASHED) {
-        result->code = (int)tp_load_relaxed(&slot->limit_or_code);
-        result->signal = tp_load_relaxed(&slot->signal);
-    }
     uint32_t extent = tp_load_relaxed(&slot->reply_extent), length = tp_load_relaxed(&slot->length);
-    if (tp_likely(!extent && length <= TP_INLINE_BYTES)) {
-        result->len = length;
-        return;
-    }
     const void *data = tp_arena_address(&pool->shm, extent, length);
-    if (data) {
+    if (tp_likely(data)) {
+        if (tp_load_relaxed(&pool->streak) > 1)
+            tp_extent_look_ahead(data, extent, TP_RESULTS_AHEAD);
         result->data = data;
         result->len = length;
     } else if (length) {
@@ -56,6 +32,12 @@ inline void tp_read_result(tp_pool *pool, uint32_t index, uint64_t word, tp_resu
         *result =
             (tp_result){.outcome = TP_FAILED, .code = -ENOMEM, .data = slot->bytes, .user = result->user};
     }
+}
+
+TP_HOT void take_result(tp_pool *pool, uint32_t index, uint64_t word, tp_result *result)
+{
+    tp_note_end(pool, index);
+    tp_read_result(pool, index, tp_load_relaxed(&pool->id_states[index]), word, result);
 }
 
 void tp_mark_lost(tp_pool *pool, uint32_t index)
@@ -159,7 +141,7 @@ static ssize_t find_decisive(const struct watch *watch)
         uint64_t word = word_of(watch->pool, watch->ids[i]);
         if (!tp_id_state(watch->pool, watch->ids[i]))
             return -EINVAL;
-        if (has_ended(word) && outcome_of(word) == TP_OK)
+        if (has_ended(word) && tp_outcome_of(word) == TP_OK)
             return (ssize_t)i;
         all_ended &= has_ended(word);
     }
@@ -197,7 +179,7 @@ static ssize_t await_decisive(tp_pool *pool, const tp_id *ids, size_t count, uin
         return found;
     found = sleep_until_decided(&watch, deadline);
     if (found >= 0)
-        tp_read_result(pool, tp_id_slot(ids[found]), word_of(pool, ids[found]), result);
+        take_result(pool, tp_id_slot(ids[found]), word_of(pool, ids[found]), result);
     end_watch(&watch);
     return found;
 }
@@ -212,11 +194,22 @@ static __attribute__((noinline)) int wait_slowly(tp_pool *pool, tp_id id, int ti
     while (timeout_ms && tp_spin_again(&spin)) {
         uint64_t word = word_of(pool, id);
         if (has_ended(word)) {
-            tp_read_result(pool, tp_id_slot(id), word, result);
+            take_result(pool, tp_id_slot(id), word, result);
             return tp_id_state(pool, id) ? 0 : -EINVAL;
         }
     }
     return (int)await_decisive(pool, &id, 1, tp_deadline(timeout_ms), result);
+}
+
+/* For an id that is fit to be waited for. */
+TP_HOT bool take_if_ended(tp_pool *pool, tp_id id, tp_result *result)
+{
+    uint64_t word = word_of(pool, id);
+    if (!has_ended(word))
+        return false;
+    tp_continue_streak(pool, tp_id_slot(id));
+    take_result(pool, tp_id_slot(id), word, result);
+    return true;
 }
 
 int tp_wait(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
@@ -224,15 +217,7 @@ int tp_wait(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
     int rc = check_waitable(pool, tp_id_state(pool, id));
     if (tp_unlikely(rc < 0))
         return rc;
-    uint64_t word = word_of(pool, id);
-    if (!has_ended(word))
-        return wait_slowly(pool, id, timeout_ms, result);
-    /* A caller that finds one result after another ready is usually going through neighbouring slots. */
-    if (tp_load_relaxed(&pool->streak))
-        tp_prefetch_to_write(&pool->shm.slots[(tp_id_slot(id) + LOOK_AHEAD) % TP_SLOTS]);
-    tp_store_relaxed(&pool->streak, tp_load_relaxed(&pool->streak) + 1);
-    tp_read_result(pool, tp_id_slot(id), word, result);
-    return 0;
+    return take_if_ended(pool, id, result) ? 0 : wait_slowly(pool, id, timeout_ms, result);
 }
 
 int tp_get_progress(tp_pool *pool, tp_id id, enum tp_progress *progress)
@@ -264,8 +249,12 @@ int tp_wait_all(tp_pool *pool, const tp_id *ids, size_t count, int timeout_ms, t
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = check_waitable(pool, tp_id_state(pool, ids[i]));
     uint64_t deadline = tp_deadline(timeout_ms);
-    for (size_t i = 0; rc == 0 && i < count; i++)
-        rc = tp_wait(pool, ids[i], tp_ms_until(deadline), results ? &results[i] : NULL);
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        tp_result *result = results ? &results[i] : NULL;
+        /* Another thread may have released an id since. */
+        if (!(__libc_single_threaded || tp_id_state(pool, ids[i])) || !take_if_ended(pool, ids[i], result))
+            rc = tp_wait(pool, ids[i], tp_ms_until(deadline), result);
+    }
     if (rc == -ETIMEDOUT)
         cancel_all(pool, ids, count);
     return rc;

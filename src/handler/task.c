@@ -8,63 +8,23 @@
 #include <string.h>
 #include <sys/param.h>
 
+enum { LOOK_AHEAD = 6 };
+
 int tp_task_init(tp_task *task, struct tp_shm *shm)
 {
     *task = (tp_task){.shm = shm, .input_copy = tp_map_guarded(shm, -1, 0, TP_MAPPABLE_BYTES)};
     return task->input_copy ? 0 : -ENOMEM;
 }
 
-static void close_window(const tp_task *task, struct tp_window *window)
-{
-    tp_unmap_guarded(task->shm, window->start, tp_extent_size(window->extent));
-    *window = (struct tp_window){0};
-}
-
 void tp_task_destroy(tp_task *task)
 {
-    for (int i = 0; i < TP_WINDOWS; i++)
-        close_window(task, &task->windows[i]);
+    tp_windows_destroy(&task->windows, task->shm);
     tp_unmap_guarded(task->shm, task->input_copy, TP_MAPPABLE_BYTES);
-}
-
-static bool is_in_use(const tp_task *task, const struct tp_window *window)
-{
-    return window->extent && (window->extent == tp_load_relaxed(&task->slot->input_extent) ||
-                              window->extent == tp_load_relaxed(&task->slot->reply_extent));
-}
-
-/* The window that maps this extent, else the least recently used one that this task does not need. */
-static struct tp_window *choose_window(tp_task *task, uint32_t extent)
-{
-    struct tp_window *oldest = NULL;
-    for (struct tp_window *window = task->windows; window < task->windows + TP_WINDOWS; window++) {
-        if (window->extent == extent)
-            return window;
-        if (!is_in_use(task, window) && (!oldest || window->last_use < oldest->last_use))
-            oldest = window;
-    }
-    return oldest;
-}
-
-static void *map_extent(const tp_task *task, uint32_t extent)
-{
-    const struct tp_shm *shm = task->shm;
-    return tp_map_guarded(shm, shm->fds[TP_FD_ARENA], tp_extent_offset(shm, extent), tp_extent_size(extent));
 }
 
 static void *open_window(tp_task *task, uint32_t extent)
 {
-    struct tp_window *window = choose_window(task, extent);
-    if (window->extent != extent) {
-        close_window(task, window);
-        /* Under ulimit -v, the other windows may hold the address space that this one needs. */
-        for (int i = 0; !(window->start = map_extent(task, extent)) && i < TP_WINDOWS; i++)
-            if (!is_in_use(task, &task->windows[i]))
-                close_window(task, &task->windows[i]);
-        window->extent = window->start ? extent : 0;
-    }
-    window->last_use = ++task->window_uses;
-    return window->start;
+    return tp_window_open(&task->windows, task->shm, task->slot, extent);
 }
 
 const void *tp_task_open_extent(tp_task *task, uint32_t extent, size_t length)
@@ -72,7 +32,11 @@ const void *tp_task_open_extent(tp_task *task, uint32_t extent, size_t length)
     if (tp_extent_size(extent) >= TP_MAPPABLE_BYTES)
         return length <= tp_extent_size(extent) ? open_window(task, extent) : NULL;
     const void *shared = tp_arena_address(task->shm, extent, length);
-    return shared ? memcpy(task->input_copy, shared, length) : NULL;
+    if (!shared)
+        return NULL;
+    tp_extent_look_ahead(shared, extent, LOOK_AHEAD);
+    tp_copy(task->input_copy, shared, length);
+    return task->input_copy;
 }
 
 void tp_task_call_between_hooks(tp_task *task, const tp_module *module, const struct tp_entry *entry,
@@ -115,25 +79,33 @@ static uint32_t make_room(tp_task *task, size_t length)
 /* A handler may reply from its own reply buffer, and memmove sees an overlap only within one mapping. */
 static void *reply_place(tp_task *task, uint32_t extent, const void *source, size_t length)
 {
-    for (const struct tp_window *window = task->windows; window < task->windows + TP_WINDOWS; window++)
-        if (window->extent == extent && (uintptr_t)source - (uintptr_t)window->start < tp_extent_size(extent))
-            return window->start;
+    size_t size = tp_extent_size(extent);
+    void *window = size >= TP_MAPPABLE_BYTES ? tp_window_find(&task->windows, extent) : NULL;
+    if (window && (uintptr_t)source - (uintptr_t)window < size)
+        return window;
     return tp_arena_address(task->shm, extent, length);
+}
+
+static __attribute__((noinline)) int reply_in_extent(tp_task *task, const void *out, size_t len)
+{
+    if (tp_unlikely(len > TP_MAX_PAYLOAD))
+        return -EMSGSIZE;
+    uint32_t extent = make_room(task, len);
+    void *place = extent ? reply_place(task, extent, out, len) : NULL;
+    if (tp_unlikely(!place))
+        return extent ? -ENOMEM : -ENOSPC;
+    tp_copy(place, out, len);
+    task->reply_length = (uint32_t)len;
+    return 0;
 }
 
 int tp_reply(tp_task *task, const void *out, size_t len)
 {
     if (tp_unlikely(!task || (!out && len)))
         return -EINVAL;
-    if (tp_unlikely(len > TP_MAX_PAYLOAD))
-        return task->reply_error = -EMSGSIZE;
-    void *place = task->short_reply;
-    if (tp_unlikely(len > TP_INLINE_BYTES || task->reply_room)) {
-        uint32_t extent = make_room(task, len);
-        if (!extent || !(place = reply_place(task, extent, out, len)))
-            return task->reply_error = extent ? -ENOMEM : -ENOSPC;
-    }
-    tp_copy(place, out, len);
+    if (len > TP_INLINE_BYTES || task->reply_room)
+        return task->reply_error = reply_in_extent(task, out, len);
+    tp_copy(task->short_reply, out, len);
     task->reply_length = (uint32_t)len;
     return task->reply_error = 0;
 }

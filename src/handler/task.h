@@ -3,19 +3,11 @@
 #pragma once
 
 #include "handler/module.h"
+#include "handler/windows.h"
 #include "shm/arena.h"
 #include "shm/slot.h"
 
 #include <errno.h>
-
-enum { TP_WINDOWS = 16 };
-
-/* One extent, mapped by itself. Kept for later tasks, as faulting its pages in costs more than a copy. */
-struct tp_window {
-    uint32_t extent;
-    void *start;
-    uint64_t last_use;
-};
 
 /* Lasts for many calls, one after another. */
 struct tp_task {
@@ -32,8 +24,7 @@ struct tp_task {
     unsigned char short_reply[TP_INLINE_BYTES];
 
     void *input_copy;
-    uint64_t window_uses;
-    struct tp_window windows[TP_WINDOWS];
+    struct tp_windows windows;
 };
 
 int tp_task_init(tp_task *task, struct tp_shm *shm);

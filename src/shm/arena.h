@@ -1,39 +1,89 @@
-/* Payloads too long for a slot live in extents of a second, sparse shared file. An extent's size and number
- * give its offset, so there is no allocator state beyond who owns each. Extents are reused, because fresh
- * pages cost several times more than the copy into them.
+/* Who owns each extent. They are reused, because fresh pages cost several times more than the copy into them.
  *
  * A slot names its extent before claiming it, and the extent names the slot. Freeing checks both, so
  * recovery can repeat it wherever the owner died. */
 #pragma once
 
-#include "shm/shm.h"
-
-/* From this size on, an extent is whole pages on any machine, and can be mapped by itself. */
-#define TP_MAPPABLE_BYTES ((size_t)64 << 10)
+#include "os/fault.h"
+#include "shm/extent.h"
+#include "shm/table.h"
 
 /* An extent is reserved as far as its payload, rounded up to this. */
 #define TP_RESERVE_STEP ((size_t)4096)
 
-/* Gives slot `index` an extent of at least `least_size` with `length` bytes reserved, and names it in *ref,
- * which is one of that slot's three references. */
-int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length,
-                   size_t least_size);
-
 /* Reserves `length` bytes of the slot's reply extent, `ref`, which is large enough. */
 int tp_arena_extend(struct tp_shm *shm, uint32_t index, uint32_t ref, size_t length);
-void tp_arena_free(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref);
-
-/* 0 if the reference is not valid. */
-size_t tp_extent_size(uint32_t ref);
-uint64_t tp_extent_offset(const struct tp_shm *shm, uint32_t ref);
-
-/* Whether the arena has grown as far as that extent. */
-bool tp_arena_has(struct tp_shm *shm, uint32_t ref);
-
-/* NULL unless the reference is valid, holds `length` bytes and can be mapped. */
-void *tp_arena_address(struct tp_shm *shm, uint32_t ref, size_t length);
-void tp_arena_unmap(struct tp_shm *shm);
 
 /* In the supervisor. Gives back the memory of free extents that nobody has used since the last call. Returns
  * whether any free ones are left for the next call. */
 bool tp_arena_trim(struct tp_shm *shm);
+
+/* ---- Claiming and freeing. The usual case is inline, and the general one, which covers it, is in arena.c.
+ * ---- */
+
+int tp_arena_claim_anywhere(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length,
+                            uint32_t size_class);
+void tp_arena_ask_for_trim(struct tp_shm *shm);
+
+/* The value of extent.owner for a slot's input or reply. The two differ, so that a stale reference in one
+ * cannot free the other, and a reply may use the input's extent without owning it. */
+TP_HOT uint64_t tp_arena_signature(const struct tp_shm *shm, uint32_t index, const _Atomic uint32_t *ref)
+{
+    return 2 * (uint64_t)index + (ref == &shm->slots[index].input_extent ? 1 : 2);
+}
+
+TP_HOT struct tp_table tp_arena_table(struct tp_shm *shm, uint32_t size_class, uint32_t index,
+                                      _Atomic uint32_t *ref)
+{
+    return (struct tp_table){
+        .entries = tp_class_extents(shm, size_class),
+        .entry_bytes = sizeof(struct tp_extent),
+        .count = &shm->header->extent_count[size_class],
+        .limit = (uint32_t)MIN(tp_class_limit(size_class),
+                               UINT64_C(1) << shm->span_shift >> TP_SMALLEST_SHIFT >> size_class),
+        .least_growth = tp_class_size(size_class) < TP_MAPPABLE_BYTES ? 64 : 1,
+        .signature = tp_arena_signature(shm, index, ref),
+        .intent = ref,
+        .intent_base = tp_extent_ref(size_class, 0),
+    };
+}
+
+TP_HOT void tp_arena_free(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref)
+{
+    uint32_t named = tp_load_relaxed(ref), size_class = tp_extent_class(named);
+    uint64_t mine = tp_arena_signature(shm, index, ref);
+    _Atomic uint64_t *owner =
+        tp_extent_size(named) ? &tp_class_extents(shm, size_class)[tp_extent_number(named)].owner : NULL;
+    if (owner && tp_load_relaxed(owner) == mine) {
+        TP_FAULT_POINT("arena.before_free");
+        tp_cas(owner, &mine, 0);
+        TP_FAULT_POINT("arena.freed");
+        /* This extent is in the cache, so it is the best one for the next payload. */
+        tp_store_relaxed(&shm->next_extent[size_class], tp_extent_number(named));
+        if (tp_unlikely(tp_load(&shm->header->trim_watch) == TP_TRIM_WATCH_FREES))
+            tp_arena_ask_for_trim(shm);
+    }
+    tp_store_release(ref, 0);
+}
+
+/* Gives slot `index` an extent of at least `least_size` with `length` bytes reserved, and names it in *ref,
+ * which is one of that slot's three references. */
+TP_HOT int tp_arena_claim(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref, size_t length,
+                          size_t least_size)
+{
+    uint32_t size_class = tp_class_for(MAX(length, least_size)),
+             hint = tp_load_relaxed(&shm->next_extent[size_class]);
+    const struct tp_table table = tp_arena_table(shm, size_class, index, ref);
+    if (tp_likely(tp_class_size(size_class) < TP_MAPPABLE_BYTES && hint < tp_class_count(shm, size_class) &&
+                  tp_table_try(&table, hint))) {
+        struct tp_extent *extent = &tp_class_extents(shm, size_class)[hint];
+        TP_FAULT_POINT("arena.claimed");
+        if (tp_likely(tp_load_relaxed(&extent->reserved) >= length)) {
+            tp_store_relaxed(&extent->use, TP_EXTENT_USED);
+            tp_store_relaxed(&shm->next_extent[size_class], hint + 1);
+            return 0;
+        }
+        tp_arena_free(shm, index, ref);
+    }
+    return tp_arena_claim_anywhere(shm, index, ref, length, size_class);
+}

@@ -3,6 +3,14 @@
 
 #include "shm/shm.h"
 
+TP_HOT bool tp_name_is(const struct tp_name *entry, const char *name)
+{
+    for (size_t at = 0; at < sizeof entry->text && entry->text[at] == name[at]; at++)
+        if (name[at] == '\0')
+            return true;
+    return false;
+}
+
 /* The index that has this name, else the free one where it belongs, else -1. */
 static inline int tp_name_index(const struct tp_shm *shm, const char *name)
 {
@@ -12,11 +20,8 @@ static inline int tp_name_index(const struct tp_shm *shm, const char *name)
     for (uint32_t i = 0; i < TP_NAMES; i++) {
         uint32_t index = (hash + i) % TP_NAMES;
         const struct tp_name *entry = &shm->header->names[index];
-        if (tp_load(&entry->state) == TP_NAME_UNUSED)
+        if (tp_load(&entry->state) == TP_NAME_UNUSED || tp_name_is(entry, name))
             return (int)index;
-        for (size_t at = 0; at < sizeof entry->text && entry->text[at] == name[at]; at++)
-            if (name[at] == '\0')
-                return (int)index;
     }
     return -1;
 }

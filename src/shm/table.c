@@ -1,27 +1,10 @@
 /* Finding a free entry. Runs in clients and workers. */
 #include "shm/table.h"
 
-#include "os/fault.h"
-#include "shm/regions.h"
-
 #include <errno.h>
 #include <sys/param.h>
 
 enum { NEIGHBOURS = 16, SAMPLES = 128 };
-
-bool tp_table_try(const struct tp_table *table, uint32_t entry)
-{
-    _Atomic uint64_t *word = (_Atomic uint64_t *)((char *)table->entries + entry * table->entry_bytes);
-    uint64_t vacant = 0;
-    if (tp_load_relaxed(word) != 0)
-        return false;
-    if (table->intent)
-        tp_store_relaxed(table->intent, table->intent_base + entry);
-    if (table->regions)
-        tp_regions_add(table->regions, entry);
-    TP_FAULT_POINT("table.before_claim");
-    return tp_cas(word, &vacant, table->signature);
-}
 
 static int search(const struct tp_table *table, uint32_t count, uint32_t from, uint32_t stride,
                   uint32_t tries)

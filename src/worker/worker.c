@@ -90,7 +90,7 @@ TP_HOT void run_task(struct tp_worker *worker, tp_module *module, tp_task *task,
     enum tp_outcome outcome = tp_task_commit(task);
     tp_store_relaxed(&slot->cpu, tp_cpu());
     if (tp_unlikely(tp_load_relaxed(&worker->seat->deadline)))
-        tp_store(&worker->seat->deadline, 0);
+        tp_store_release(&worker->seat->deadline, 0);
     /* Become idle before the task ends, or its waiter's next hand-off could find no worker free. */
     if (tp_unlikely(worker->shm->capacity == 0)) {
         union tp_ctl ctl = tp_ctl(worker->shm);

@@ -1,5 +1,5 @@
 # The programs that scripts/bench runs. Each that measures something prints one JSON object.
-add_executable(bench_pool pool.c throughput.c latency.c crowding.c ../support/handlers.c)
+add_executable(bench_pool pool.c throughput.c payloads.c latency.c crowding.c ../support/handlers.c)
 target_link_libraries(bench_pool PRIVATE tpool)
 
 add_executable(bench_embedding embedding.c throughput.c ../support/handlers.c)

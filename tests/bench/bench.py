@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 from chart import draw_chart
+from plot import draw_plot
 from probes import PROBES
 from results import Results, Rounds, result_of
 from rig import SOURCES, Failure, Rig, Unavailable, run
@@ -21,7 +22,7 @@ from rows import GROUPS, Row
 from tables import markdown, terminal_table, with_figures
 
 ROOT = SOURCES.parent.parent
-PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/performance.svg"
+PAGE, CHART, PLOT = (ROOT / "docs" / name for name in ("performance.md", "performance.svg", "sweep.svg"))
 FEWEST_ROUNDS = 5
 ALL_ROWS = [(group, row) for group, rows in GROUPS.items() for row in rows]
 
@@ -36,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="for bench.json and bench.svg (default: the build)"
+        "--out", type=Path, metavar="DIR", help="for bench.json and the charts (default: the build)"
     )
     parser.add_argument(
         "--built", type=Path, metavar="DIR", help="use this build instead of building in build-bench"
@@ -44,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--load", type=Path, metavar="FILE", help="report an earlier bench.json; measure nothing"
     )
-    parser.add_argument("--update-docs", action="store_true", help="rewrite the figures and chart in docs/")
+    parser.add_argument("--update-docs", action="store_true", help="rewrite the figures and charts in docs/")
     options = parser.parse_args()
 
     known = {*GROUPS, *(row.name for _, row in ALL_ROWS)}
@@ -135,7 +136,8 @@ def measure_and_save(options: argparse.Namespace) -> Results:
         results = measure(Rig(build, Path(scratch), options.quick), rows, options.rounds)
     (out / "bench.json").write_text(json.dumps(results, indent=1) + "\n")
     (out / "bench.svg").write_text(draw_chart(results), encoding="utf-8")
-    print(f"bench: wrote bench.json and bench.svg in {out}", file=sys.stderr)
+    (out / "sweep.svg").write_text(draw_plot(results), encoding="utf-8")
+    print(f"bench: wrote bench.json, bench.svg and sweep.svg in {out}", file=sys.stderr)
     return results
 
 
@@ -155,8 +157,9 @@ def update_docs(results: Results) -> None:
             f"the docs take only a run of every row, at full size, for at least {FEWEST_ROUNDS} rounds, "
             "with no failure"
         )
-    page = with_figures(PAGE.read_text(encoding="utf-8"), markdown(results, CHART.name))
+    page = with_figures(PAGE.read_text(encoding="utf-8"), markdown(results, CHART.name, PLOT.name))
     CHART.write_text(draw_chart(results), encoding="utf-8")
+    PLOT.write_text(draw_plot(results), encoding="utf-8")
     PAGE.write_text(page, encoding="utf-8")
 
 
@@ -165,7 +168,7 @@ def main() -> int:
     if options.list:
         for group, row in ALL_ROWS:
             print(
-                f"{group:9} {row.name:20} {row.title}"
+                f"{group:9} {row.name:21} {row.title}"
                 + (f"; against {row.yardstick.label}" if row.yardstick else "")
             )
         return 0

@@ -22,6 +22,18 @@ def text(x: float, y: float, words: str, colour: str = INK, more: str = "") -> s
     return f'<text x="{x}" y="{y + 4}" fill="{colour}" {more}>{escape(words)}</text>'
 
 
+def picture(height: float, shapes: list[str]) -> str:
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
+            f'viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12">',
+            '<rect width="100%" height="100%" fill="white"/>',
+            *shapes,
+            "</svg>\n",
+        ]
+    )
+
+
 def vertical(x: float, top: float, bottom: float, colour: str, width: int = 1) -> str:
     return f'<path d="M{x} {top}V{bottom}" stroke="{colour}" stroke-width="{width}"/>'
 
@@ -96,21 +108,10 @@ def draw_axis(bottom: float) -> list[str]:
 
 def draw_chart(results: Results) -> str:
     shapes, y = [], TOP + 8
-    for group, rows in grouped([row for row in results["rows"] if row["ratio"]]):
+    for group, rows in grouped([row for row in results["rows"] if row["ratio"] and not row["point"]]):
         shapes.append(text(16, y, group, more='font-weight="bold"'))
         for row in rows:
             y += LINE
             shapes += draw_row(row, row["ratio"] or 1, y)
         y += LINE + 8
-    height = y + 14
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
-            f'viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12">',
-            '<rect width="100%" height="100%" fill="white"/>',
-            *draw_heading(results),
-            *draw_axis(y - 16),
-            *shapes,
-            "</svg>\n",
-        ]
-    )
+    return picture(y + 14, [*draw_heading(results), *draw_axis(y - 16), *shapes])

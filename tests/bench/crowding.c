@@ -83,21 +83,11 @@ void measure_burst(const struct trial *trial)
 /* As `map` does: a new handle, and results as they come. */
 static double rate_of_a_newcomer(const struct trial *trial)
 {
-    tp_pool *pool = open_handle(trial);
-    uint64_t start = tp_now(), serial = 0;
-    for (; serial < trial->window; serial++)
-        submit_echo(pool, 0);
-    while (serial % 1024 || tp_now() - start < trial->duration_ns / 2) {
-        tp_id id;
-        tp_result result;
-        require(tp_next(pool, -1, &id, &result), "tp_next");
-        check_echo(&result, sizeof serial, 0);
-        tp_release(pool, id);
-        submit_echo(pool, 0);
-        serial++;
-    }
-    double rate = (double)serial * 1e9 / (double)(tp_now() - start);
-    tp_close(pool);
+    struct trial newcomer = *trial;
+    newcomer.pool = open_handle(trial);
+    newcomer.duration_ns /= 2;
+    double rate = rate_through_next(&newcomer);
+    tp_close(newcomer.pool);
     return rate;
 }
 

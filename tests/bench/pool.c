@@ -1,8 +1,8 @@
 /* bench_pool: measures one row of the library's benchmark, in a pool of its own. */
 #include "pool.h"
+#include "sizes.h"
 
 #include <ftw.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -12,29 +12,29 @@ static const struct row {
     const char *name, *summary;
     void (*measure)(const struct trial *trial);
     unsigned workers, clients, window;
-    bool is_on_one_core;
 } rows[] = {
-    {"echo", "8-byte echo", measure_echo, 2, 1, 1024, false},
-    {"submitters", "the same from several processes", measure_clients, 4, 4, 1024, false},
-    {"one-core", "echo with everything on one core", measure_echo, 2, 1, 1024, true},
-    {"batch", "echo through tp_submit_batch and tp_wait_all", measure_batch, 2, 1, 1024, false},
-    {"round-trip", "one task at a time", measure_round_trip, 2, 1, 1, false},
-    {"rested", "the same, each after a 1 ms rest", measure_rested, 2, 1, 1, false},
-    {"trickle", "100 tasks a second; gives the submitter's CPU time", measure_trickle, 2, 1, 1, false},
-    {"crashes", "tasks that all segfault", measure_crashes, 2, 1, 32, false},
-    {"large", "1 MiB echo through tp_submit and tp_reply", measure_large, 2, 1, 4, false},
-    {"in-place", "1 MiB echo through in-place buffers", measure_in_place, 2, 1, 4, false},
-    {"full-queue", "with -p and a paused pool: cancel, submit, and be refused", measure_full_queue, 2, 1, 1,
-     false},
-    {"burst", "open and close, before and after 400,000 tasks at once", measure_burst, 2, 1, 1, false},
-    {"hoarders", "echo, before and after others hold a million results", measure_hoarders, 2, 1, 1024, false},
+    {"echo", "8-byte echo", measure_echo, 2, 1, 1024},
+    {"submitters", "the same from several processes", measure_clients, 4, 4, 1024},
+    {"batch", "echo through tp_submit_batch and tp_wait_all", measure_batch, 2, 1, 1024},
+    {"limited", "echo with a time limit on each task", measure_limited, 2, 1, 1024},
+    {"next", "echo through tp_next", measure_next, 2, 1, 1024},
+    {"round-trip", "one task at a time", measure_round_trip, 2, 1, 1},
+    {"rested", "the same, each after a 1 ms rest", measure_rested, 2, 1, 1},
+    {"trickle", "100 tasks a second; gives the submitter's CPU time", measure_trickle, 2, 1, 1},
+    {"crashes", "tasks that all segfault", measure_crashes, 2, 1, 32},
+    {"sized", "echo of -b bytes (1 MiB) through tp_submit and tp_reply", measure_sized, 2, 1, 4},
+    {"in-place", "the same through in-place buffers", measure_in_place, 2, 1, 4},
+    {"memcpy", "one copy of the same payloads", measure_memcpy, 2, 1, 4},
+    {"full-queue", "with -p and a paused pool: cancel, submit, and be refused", measure_full_queue, 2, 1, 1},
+    {"burst", "open and close, before and after 400,000 tasks at once", measure_burst, 2, 1, 1},
+    {"hoarders", "echo, before and after others hold a million results", measure_hoarders, 2, 1, 1024},
 };
 enum { ROW_COUNT = sizeof rows / sizeof *rows };
 
 static _Noreturn void explain_usage(void)
 {
-    fputs("usage: bench_pool [-m MILLISECONDS] [-w WORKERS] [-c CLIENTS] [-f IN_FLIGHT] [-p RUNNING_POOL] "
-          "ROW\n",
+    fputs("usage: bench_pool [-m MILLISECONDS] [-w WORKERS] [-c CLIENTS] [-f IN_FLIGHT] [-b BYTES|mixed] "
+          "[-p RUNNING_POOL] ROW\n",
           stderr);
     for (size_t i = 0; i < ROW_COUNT; i++)
         fprintf(stderr, "  %-11s %s\n", rows[i].name, rows[i].summary);
@@ -49,12 +49,12 @@ static const struct row *find_row(const char *name)
     explain_usage();
 }
 
-static unsigned count_option(int letter, unsigned most)
+static unsigned count_option(int letter, unsigned least, unsigned most)
 {
     char *end;
     unsigned long count = strtoul(optarg, &end, 10);
-    if (*end || count < 1 || count > most)
-        errx(2, "-%c takes a number from 1 to %u", letter, most);
+    if (*end || count < least || count > most)
+        errx(2, "-%c takes a number from %u to %u", letter, least, most);
     return (unsigned)count;
 }
 
@@ -79,15 +79,6 @@ static int init_crashing_worker(tp_module *module)
 {
     prctl(PR_SET_DUMPABLE, 0);
     return init_worker(module);
-}
-
-static void keep_to_this_core(void)
-{
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    if (sched_setaffinity(0, sizeof one, &one) < 0)
-        err(1, "sched_setaffinity");
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
@@ -120,17 +111,19 @@ static void measure_in_own_pool(const struct row *row, struct trial *trial, unsi
 
 int main(int argc, char **argv)
 {
-    struct trial trial = {.duration_ns = 600 * TP_NS_PER_MS};
+    struct trial trial = {.duration_ns = 600 * TP_NS_PER_MS, .bytes = 1 << 20};
     unsigned workers = 0;
-    for (int letter; (letter = getopt(argc, argv, "m:w:c:f:p:")) != -1;) {
+    for (int letter; (letter = getopt(argc, argv, "m:w:c:f:b:p:")) != -1;) {
         if (letter == 'm')
-            trial.duration_ns = count_option(letter, 3600000) * TP_NS_PER_MS;
+            trial.duration_ns = count_option(letter, 1, 3600000) * TP_NS_PER_MS;
         else if (letter == 'w')
-            workers = count_option(letter, 1000);
+            workers = count_option(letter, 1, 1000);
         else if (letter == 'c')
-            trial.clients = count_option(letter, 999);
+            trial.clients = count_option(letter, 1, 999);
         else if (letter == 'f')
-            trial.window = count_option(letter, MOST_IN_FLIGHT);
+            trial.window = count_option(letter, 1, MOST_IN_FLIGHT);
+        else if (letter == 'b')
+            trial.bytes = strcmp(optarg, "mixed") == 0 ? MIXED : count_option(letter, 8, MOST_BYTES);
         else if (letter == 'p')
             trial.pool_name = optarg;
         else
@@ -141,8 +134,6 @@ int main(int argc, char **argv)
     const struct row *row = find_row(argv[optind]);
     trial.clients = trial.clients ? trial.clients : row->clients;
     trial.window = trial.window ? trial.window : row->window;
-    if (row->is_on_one_core)
-        keep_to_this_core();
 
     if (!trial.pool_name)
         measure_in_own_pool(row, &trial, workers ? workers : row->workers);

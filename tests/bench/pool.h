@@ -15,15 +15,19 @@ struct trial {
     uint64_t duration_ns;
     unsigned clients;
     unsigned window; /* tasks in flight, for each client */
+    size_t bytes;    /* of a payload, in the rows that take a size */
 };
 
 enum { MOST_IN_FLIGHT = 1024 };
 
 void measure_echo(const struct trial *trial);
+void measure_limited(const struct trial *trial);
+void measure_next(const struct trial *trial);
 void measure_clients(const struct trial *trial);
 void measure_batch(const struct trial *trial);
 void measure_crashes(const struct trial *trial);
-void measure_large(const struct trial *trial);
+void measure_sized(const struct trial *trial);
+void measure_memcpy(const struct trial *trial);
 void measure_in_place(const struct trial *trial);
 void measure_round_trip(const struct trial *trial);
 void measure_rested(const struct trial *trial);
@@ -31,6 +35,8 @@ void measure_trickle(const struct trial *trial);
 void measure_full_queue(const struct trial *trial);
 void measure_burst(const struct trial *trial);
 void measure_hoarders(const struct trial *trial);
+
+double rate_through_next(const struct trial *trial);
 
 static inline void require(int rc, const char *call)
 {

@@ -27,8 +27,7 @@ from rig import (
 )
 from rows import PYTHON_PEERS
 from scheduling import SCHEDULING_PROBES
-
-Probe = Callable[[Rig], Figures]
+from turns import TURN_PROBES, Probe, in_pool, other
 
 COMMANDS = 3000
 SLOW_COMMANDS = 300
@@ -75,11 +74,11 @@ def python_pool(pool: str, work: str) -> Probe:
 
 
 def library(*arguments: Word) -> Probe:
-    return lambda rig: figures_from(rig.program("bench_pool"), "-m", rig.sized(600), *arguments)
+    return in_pool(*arguments, ms=600)
 
 
 def embedded(row: str) -> Probe:
-    return lambda rig: figures_from(rig.program("bench_embedding"), rig.sized(600), row)
+    return other("bench_embedding", row, ms=600)
 
 
 def round_trip_beside_busy(rig: Rig) -> Figures:
@@ -265,11 +264,6 @@ def records_of(usual_count: int) -> Probe:
 # ---- Yardsticks and peers ----
 
 
-def jdk(*prefix: Word) -> Figures:
-    heap = ("-Xms64m", "-Xmx64m", "-XX:+AlwaysPreTouch")
-    return figures_from(*prefix, installed("java"), *heap, SOURCES / "JdkPool.java")
-
-
 def glib(rig: Rig) -> Figures:
     if not rig.program("bench_glib_pool").exists():
         raise Unavailable("GLib's headers are not installed")
@@ -323,22 +317,13 @@ def task_spooler(rig: Rig) -> Figures:
 PROBES: dict[str, Probe] = {
     **SCHEDULING_PROBES,
     "glib": glib,
-    "jdk": lambda rig: jdk(),
-    "echo": library("echo"),
-    "private-echo": embedded("echo"),
-    "submitters": library("submitters"),
-    "batch": library("batch"),
-    "one-core": library("one-core"),
-    "jdk-one-core": lambda rig: jdk("taskset", "-c", min(os.sched_getaffinity(0))),
-    "round-trip": library("round-trip"),
+    **TURN_PROBES,
     "rested": library("rested"),
-    "limits": lambda rig: figures_from(rig.program("bench_limits")),
+    "bare-rested": other("bench_limits", "rested"),
+    "bare-crashes": other("bench_limits", "crashes", ms=800),
     "crashes": library("crashes"),
     "preloaded": embedded("preloaded"),
     "unpreloaded": embedded("unpreloaded"),
-    "large": library("large"),
-    "socket-pool": lambda rig: figures_from(rig.program("bench_socket_pool")),
-    "in-place": library("in-place"),
     "busy": round_trip_beside_busy,
     "trickle": trickle,
     "zlib": zlib_in_pool,

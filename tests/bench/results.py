@@ -17,6 +17,12 @@ class Spread(TypedDict):
     rounds: list[float]
 
 
+class PointResult(TypedDict):
+    bytes: int  # or 0, for the mix
+    in_flight: int
+    memcpy: Spread | None
+
+
 class RowResult(TypedDict):
     name: str
     group: str
@@ -29,6 +35,7 @@ class RowResult(TypedDict):
     must: float | None
     aim: float | None
     verdict: Verdict
+    point: PointResult | None  # of a row of the sweep
 
 
 class Results(TypedDict):
@@ -59,6 +66,13 @@ def judge(row: Row, value: float | None) -> Verdict:
     return "no target" if row.aim is None else "below aim"
 
 
+def point_of(row: Row, rounds: Rounds) -> PointResult | None:
+    if not row.point:
+        return None
+    memcpy = spread_of(Figure(row.ours.probe, "memcpy.mb_per_s"), rounds)
+    return PointResult(bytes=row.point.bytes, in_flight=row.point.in_flight, memcpy=memcpy)
+
+
 def result_of(group: str, row: Row, rounds: Rounds) -> RowResult:
     ours, yardstick = spread_of(row.ours, rounds), spread_of(row.yardstick, rounds)
     ratio = ours["median"] / yardstick["median"] if ours and yardstick else None
@@ -74,4 +88,5 @@ def result_of(group: str, row: Row, rounds: Rounds) -> RowResult:
         must=row.must,
         aim=row.aim,
         verdict=judge(row, ours["median"] if ours and not row.yardstick else ratio),
+        point=point_of(row, rounds),
     )

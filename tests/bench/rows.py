@@ -1,6 +1,6 @@
 """The rows of the benchmark: which figure stands beside which, and what their ratio has to be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -8,6 +8,36 @@ class Figure:
     probe: str
     key: str
     label: str = ""  # of a yardstick
+
+
+def describe_size(size: int) -> str:
+    """Such as "24 B", "64 KiB" or "4 KiB + 1"."""
+    for unit, scale in (("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if size >= scale:
+            return f"{size // scale} {unit}" + (f" + {size % scale}" if size % scale else "")
+    return f"{size} B" if size else "mixed"
+
+
+@dataclass(frozen=True)
+class Point:
+    """One of the sweep."""
+
+    bytes: int  # or 0, for the mix of sizes.h
+    in_flight: int
+
+    @property
+    def name(self) -> str:
+        return f"sweep-{self.bytes or 'mixed'}x{self.in_flight}"
+
+    @property
+    def bytes_in_flight(self) -> int:
+        return (self.bytes or 1 << 17) * self.in_flight
+
+
+# The odd ones are just past a threshold: the slot, an extent of one page, and a copied input.
+SIZES = [8, 24, 25, 64, 256, 1 << 10, 4096, 4097, 16 << 10, 32768, 32769, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 0]
+DEPTHS = [1, 8, 64, 1024]
+SWEEP = [point for size in SIZES for depth in DEPTHS if (point := Point(size, depth)).bytes_in_flight <= 1 << 30]
 
 
 @dataclass(frozen=True)
@@ -21,10 +51,23 @@ class Row:
     yardstick: Figure | None = None
     must: float | None = None
     aim: float | None = None
+    point: Point | None = None
 
 
 def more_is_better(unit: str) -> bool:
     return unit.endswith("/s")
+
+
+def in_turns(
+    name: str, title: str, label: str, must: float | None, aim: float, probe: str = "", unit: str = "tasks/s"
+) -> Row:
+    probe, key = probe or name, "mb_per_s" if unit == "MB/s" else "tasks_per_s"
+    return Row(name, title, unit, Figure(probe, f"ours.{key}"), Figure(probe, f"yardstick.{key}", label), must, aim)
+
+
+def in_the_sweep(point: Point) -> Row:
+    title = f"Echo of {describe_size(point.bytes)}, {point.in_flight:,} in flight"
+    return replace(in_turns(point.name, title, "socket pool", must=1, aim=3, unit="MB/s"), point=point)
 
 
 def at_a_million(name: str, title: str, unit: str, key: str) -> Row:
@@ -53,54 +96,46 @@ def in_python(work: str, title: str, must: float, aim: float, unit: str = "tasks
     return Row(f"py-{work}", title, unit, ours, yardstick, must, aim)
 
 
-ECHO = Figure("echo", "tasks_per_s")
-BATCH = Figure("batch", "tasks_per_s")
+ECHO = Figure("jdk", "ours.tasks_per_s")
 LIFE = Figure("small-host", "life_ns", "small host")
 PRELOADED = Figure("preloaded", "tasks_per_s")
 DRAIN = Figure("drain", "per_s")
 MAP = Figure("map", "per_s")
-JDK = Figure("jdk", "tasks_per_s", "JDK pool")
-SOCKET_POOL = Figure("socket-pool", "mb_per_s_1mib", "socket pool")
 TRUE = Figure("true", "run_ns", "running true")
 XARGS = Figure("xargs", "per_s", "xargs -P2 -n1")
 
 GROUPS: dict[str, list[Row]] = {
     "library": [
-        Row("echo", "8-byte echo, 1,024 in flight", "tasks/s", ECHO, JDK, must=2, aim=5),
-        Row(
-            "submitters",
-            "Echo, four submitters on four workers",
-            "tasks/s",
-            Figure("submitters", "tasks_per_s"),
-            Figure("echo", "tasks_per_s", "one submitter"),
-            must=0.5,
-            aim=1,
+        in_turns("echo", "8-byte echo, 1,024 in flight", "JDK pool", must=3, aim=5, probe="jdk"),
+        in_turns("one-core", "Echo, everything on one core", "JDK pool, one core", must=1, aim=2, probe="jdk-one-core"),
+        in_turns("submitters", "Echo, four submitters on four workers", "one submitter", must=0.5, aim=1),
+        in_turns("batch", "Echo in batches of 256", "single submits", must=1.2, aim=2),
+        in_turns("limited", "Echo with a time limit on each task", "without", must=0.7, aim=0.95),
+        in_turns("next", "Echo through tp_next", "tp_wait", must=0.75, aim=1),
+        *(
+            in_turns(f"{size}-bytes", f"Echo of {size} bytes", "8 bytes", must=0.6, aim=0.9)
+            for size in (32, 64)
         ),
-        Row(
-            "one-core",
-            "Echo, everything on one core",
-            "tasks/s",
-            Figure("one-core", "tasks_per_s"),
-            Figure("jdk-one-core", "tasks_per_s", "JDK pool, one core"),
-            must=1,
-            aim=2,
+        *(
+            in_turns(f"{size}-kib", f"Echo of {size} KiB, 64 in flight", "32 KiB", must=0.5, aim=0.9, unit="MB/s")
+            for size in (48, 64, 128)
         ),
-        Row("batch", "Echo in batches of 256", "tasks/s", BATCH, JDK),
+        in_turns("in-place", "1 MiB echo in place, 4 in flight", "socket pool", must=None, aim=3, unit="MB/s"),
         Row(
             "round-trip",
             "Round trip, median",
             "ns",
-            Figure("round-trip", "rtt_p50_ns"),
-            Figure("limits", "spin_rtt_ns", "bare spin"),
-            must=4,
-            aim=2,
+            Figure("round-trip", "ours.rtt_p50_ns"),
+            Figure("round-trip", "yardstick.rtt_ns", "bare spin"),
+            must=2.5,
+            aim=1.5,
         ),
         Row(
             "rested",
             "Round trip after a 1 ms rest, median",
             "ns",
             Figure("rested", "rtt_p50_ns"),
-            Figure("limits", "sem_after_rest_rtt_ns", "bare semaphores"),
+            Figure("bare-rested", "rtt_ns", "bare semaphores"),
             must=1.5,
             aim=1,
         ),
@@ -108,7 +143,7 @@ GROUPS: dict[str, list[Row]] = {
             "p99",
             "Round trip, p99",
             "ns",
-            Figure("round-trip", "rtt_p99_ns"),
+            Figure("round-trip", "ours.rtt_p99_ns"),
             Figure("jdk", "rtt_p99_ns", "JDK pool"),
         ),
         Row("p99-busy", "Round trip beside two busy processes, p99", "ns", Figure("busy", "rtt_p99_ns")),
@@ -117,18 +152,9 @@ GROUPS: dict[str, list[Row]] = {
             "Tasks that all segfault, with reports, 32 in flight",
             "tasks/s",
             Figure("crashes", "tasks_per_s"),
-            Figure("limits", "crash_refork_per_s", "bare fork and fault"),
+            Figure("bare-crashes", "tasks_per_s", "bare fork and fault"),
             must=0.3,
             aim=0.7,
-        ),
-        Row("large", "1 MiB echo, 4 in flight", "MB/s", Figure("large", "mb_per_s"), SOCKET_POOL, must=1),
-        Row(
-            "in-place",
-            "1 MiB echo, in-place buffers",
-            "MB/s",
-            Figure("in-place", "mb_per_s"),
-            SOCKET_POOL,
-            aim=3,
         ),
         Row("trickle", "CPU use at 100 tasks a second", "% of a core", Figure("trickle", "cpu_percent")),
         Row(
@@ -139,6 +165,7 @@ GROUPS: dict[str, list[Row]] = {
             Figure("zlib-alone", "mb_per_s", "one process"),
         ),
     ],
+    "sweep": [in_the_sweep(point) for point in SWEEP],
     "embedding": [
         Row("create", "Create a private pool, run a task, close it", "ns", LIFE, TRUE, must=10, aim=4),
         Row(
@@ -166,15 +193,7 @@ GROUPS: dict[str, list[Row]] = {
             Figure("crashes", "tasks_per_s", "no init"),
             aim=1,
         ),
-        Row(
-            "private",
-            "Echo in a private pool",
-            "tasks/s",
-            Figure("private-echo", "tasks_per_s"),
-            Figure("echo", "tasks_per_s", "named pool"),
-            must=0.9,
-            aim=1,
-        ),
+        in_turns("private", "Echo in a private pool", "named pool", must=0.9, aim=1),
     ],
     "commands": [
         Row(

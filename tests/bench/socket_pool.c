@@ -1,6 +1,7 @@
 /* A plain prefork echo pool over socketpairs. Prints one JSON object.
- * Build: cc -O2 -D_GNU_SOURCE socket_pool.c -o socket_pool    Run: socket_pool [workers]
  * One length-prefixed frame per send, no batching. MB/s counts each payload once. */
+#include "sizes.h"
+
 #include <err.h>
 #include <errno.h>
 #include <poll.h>
@@ -13,14 +14,13 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_WORKERS = 64, WINDOW = 1024, MIB = 1 << 20, MAX_SAMPLES = 1 << 20 };
-#define PHASE_NS 1000000000 /* length of each measurement */
+enum { WORKERS = 2 };
 #define HEADER sizeof(uint64_t)
 
 struct frame {
     uint64_t len; /* payload bytes, starting at id */
     uint64_t id;
-    char rest[MIB - sizeof(uint64_t)];
+    char rest[MOST_BYTES - sizeof(uint64_t)];
 };
 
 static struct worker {
@@ -28,8 +28,8 @@ static struct worker {
     struct frame *tx, *rx;
     size_t tx_done, rx_done; /* progress within the current frame */
     uint64_t sent, received;
-} pool[MAX_WORKERS];
-static int workers;
+} pool[WORKERS];
+static size_t bytes;
 
 static int64_t now_ns(void)
 {
@@ -40,7 +40,7 @@ static int64_t now_ns(void)
 
 static _Noreturn void serve(int fd, struct frame *f)
 {
-    while (recv(fd, &f->len, HEADER, MSG_WAITALL) == HEADER && f->len <= MIB &&
+    while (recv(fd, &f->len, HEADER, MSG_WAITALL) == HEADER && f->len <= MOST_BYTES &&
            recv(fd, (char *)f + HEADER, f->len, MSG_WAITALL) == (ssize_t)f->len &&
            send(fd, f, HEADER + f->len, MSG_NOSIGNAL) == (ssize_t)(HEADER + f->len)) {
     }
@@ -49,14 +49,14 @@ static _Noreturn void serve(int fd, struct frame *f)
 
 static void start_pool(void)
 {
-    for (int i = 0; i < workers; i++) {
+    for (int i = 0; i < WORKERS; i++) {
         struct worker *w = &pool[i];
         int pair[2];
         w->tx = malloc(sizeof *w->tx);
         w->rx = malloc(sizeof *w->rx);
         if (!w->tx || !w->rx || socketpair(AF_UNIX, SOCK_STREAM, 0, pair))
             err(1, "start");
-        memset(w->tx, 1, sizeof *w->tx);
+        memset(w->tx, 1, HEADER + (bytes == MIXED ? MOST_MIXED_BYTES : bytes));
         w->fd = pair[0];
         pid_t pid = fork();
         if (pid < 0)
@@ -71,8 +71,9 @@ static void start_pool(void)
 }
 
 /* Send more of a task; returns 1 once all of it is sent. */
-static int push(struct worker *w, size_t len, int flags)
+static int push(struct worker *w, int flags)
 {
+    size_t len = payload_size(bytes, w->sent);
     w->tx->len = len;
     w->tx->id = w->sent;
     ssize_t n = send(w->fd, (char *)w->tx + w->tx_done, HEADER + len - w->tx_done, flags | MSG_NOSIGNAL);
@@ -86,8 +87,9 @@ static int push(struct worker *w, size_t len, int flags)
 }
 
 /* Receive more of a result; returns 1 once it is whole and checked. */
-static int pull(struct worker *w, size_t len, int flags)
+static int pull(struct worker *w, int flags)
 {
+    size_t len = payload_size(bytes, w->received);
     ssize_t n = recv(w->fd, (char *)w->rx + w->rx_done, HEADER + len - w->rx_done, flags);
     if (n == 0 || (n < 0 && errno != EAGAIN))
         errx(1, "worker lost");
@@ -101,70 +103,65 @@ static int pull(struct worker *w, size_t len, int flags)
 }
 
 /* Tasks per second with up to depth tasks in flight per worker. */
-static double throughput(size_t len, uint64_t depth, int64_t duration)
+static double throughput(uint64_t depth, int64_t duration)
 {
-    struct pollfd fds[MAX_WORKERS];
+    struct pollfd fds[WORKERS];
     long done = 0;
     int64_t start = now_ns();
     for (;;) {
         int open = now_ns() - start < duration, busy = 0;
-        for (int i = 0; i < workers; i++) {
+        for (int i = 0; i < WORKERS; i++) {
             struct worker *w = &pool[i];
-            while (w->received < w->sent && pull(w, len, MSG_DONTWAIT))
+            while (w->received < w->sent && pull(w, MSG_DONTWAIT))
                 done++;
             int more;
             do
                 more = w->tx_done || (open && w->sent - w->received < depth);
-            while (more && push(w, len, MSG_DONTWAIT));
+            while (more && push(w, MSG_DONTWAIT));
             fds[i] = (struct pollfd){w->fd, POLLIN | (more ? POLLOUT : 0), 0};
             busy |= more || w->received < w->sent;
         }
         if (!busy)
             return done * 1e9 / (now_ns() - start);
-        if (poll(fds, workers, -1) < 0 && errno != EINTR)
+        if (poll(fds, WORKERS, -1) < 0 && errno != EINTR)
             err(1, "poll");
     }
 }
 
-static int compare(const void *a, const void *b)
+/* Tasks per second, one at a time. Blocking calls are faster than poll for that. */
+static double round_trips(int64_t duration)
 {
-    int64_t x = *(const int64_t *)a, y = *(const int64_t *)b;
-    return (x > y) - (x < y);
+    int64_t start = now_ns(), elapsed;
+    long done = 0;
+    do {
+        while (!push(pool, 0)) {
+        }
+        while (!pull(pool, 0)) {
+        }
+        done++;
+    } while ((elapsed = now_ns() - start) < duration);
+    return done * 1e9 / elapsed;
 }
 
-/* Sorted round trips of one task at a time, always to the first idle worker. */
-static size_t round_trips(int64_t *samples)
+static double measure(long in_flight, int64_t duration)
 {
-    size_t n = 0;
-    for (int64_t t = now_ns(), end = t + PHASE_NS; t < end && n < MAX_SAMPLES; n++) {
-        while (!push(pool, 8, 0)) {
-        }
-        while (!pull(pool, 8, 0)) {
-        }
-        samples[n] = now_ns() - t;
-        t += samples[n];
-    }
-    qsort(samples, n, sizeof *samples, compare);
-    return n;
+    return in_flight < WORKERS ? round_trips(duration) : throughput(in_flight / WORKERS, duration);
 }
 
 int main(int argc, char **argv)
 {
-    static int64_t samples[MAX_SAMPLES];
-    workers = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 2;
-    if (workers < 1 || workers > MAX_WORKERS)
-        errx(2, "usage: socket_pool [workers, 1 to %d]", MAX_WORKERS);
+    int64_t duration = argc == 4 ? strtol(argv[1], NULL, 10) * 1000000 : 0;
+    long in_flight = argc == 4 ? strtol(argv[3], NULL, 10) : 0;
+    bytes = argc == 4 ? strtoul(argv[2], NULL, 10) : 0;
+    if (duration < 1 || in_flight < 1 || bytes > MOST_BYTES || (bytes < 8 && strcmp(argv[2], "mixed") != 0))
+        errx(2, "usage: bench_socket_pool MILLISECONDS BYTES|mixed IN_FLIGHT");
     start_pool();
-    throughput(MIB, 2, PHASE_NS / 10); /* warm-up */
-    double tasks = throughput(8, WINDOW / workers, PHASE_NS);
-    size_t n = round_trips(samples);
-    double mb = throughput(MIB, 2, PHASE_NS) * MIB / 1e6;
-    for (int i = 0; i < workers; i++)
+    measure(in_flight, duration / 4); /* warm-up */
+    double tasks = measure(in_flight, duration);
+    for (int i = 0; i < WORKERS; i++)
         close(pool[i].fd);
     while (wait(NULL) > 0) {
     }
-    printf("{\"workers\":%d,\"tasks_per_s\":%.0f,\"rtt_p50_ns\":%lld,\"rtt_p99_ns\":%lld,"
-           "\"mb_per_s_1mib\":%.0f}\n",
-           workers, tasks, (long long)samples[n / 2], (long long)samples[n * 99 / 100], mb);
+    printf("{\"tasks_per_s\":%.1f,\"mb_per_s\":%.1f}\n", tasks, tasks * mean_payload_size(bytes) / 1e6);
     return 0;
 }

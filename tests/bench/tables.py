@@ -4,7 +4,7 @@ from itertools import groupby
 from math import floor, log10
 
 from results import Results, RowResult, Spread
-from rows import more_is_better
+from rows import DEPTHS, describe_size, more_is_better
 
 HEADINGS = ["Row", "Measure", "tpool", "Yardstick", "Its figure", "Ratio", "Must", "Aim", "Verdict"]
 BEGIN_MARK, END_MARK = "<!-- figures: begin -->", "<!-- figures: end -->"
@@ -95,10 +95,38 @@ def markdown_table(headings: list[str], rows: list[list[str]]) -> str:
     return "\n".join([lines[0], "|" + "---|" * len(headings), *lines[1:]])
 
 
-def markdown(results: Results, chart_name: str) -> str:
+def sweep_table(rows: list[RowResult]) -> str:
+    cells: dict[int, dict[int, str]] = {}
+    for row in rows:
+        if row["point"] and row["ours"] and row["ratio"]:
+            cell = f"{three_digits(row['ours']['median'])} ({three_digits(row['ratio'])}×)"
+            missed = " MISSED" if row["verdict"] == "MISSED" else ""
+            cells.setdefault(row["point"]["bytes"], {})[row["point"]["in_flight"]] = cell + missed
+    return markdown_table(
+        ["Payload", *(f"{depth:,} in flight" for depth in DEPTHS)],
+        [[describe_size(size), *(line.get(depth, "-") for depth in DEPTHS)] for size, line in cells.items()],
+    )
+
+
+def describe_sweep(rows: list[RowResult], plot_name: str) -> list[str]:
+    must, aim = (describe_target(rows[0], target) for target in (rows[0]["must"], rows[0]["aim"]))
+    at_aim = sum(row["verdict"] == "aim met" for row in rows)
+    return [
+        f"![Bytes a second at each size and depth]({plot_name})",
+        f"MB/s, and the ratio to the socket pool. The must is {must} and the aim {aim}, which {at_aim} of the "
+        f"{len(rows)} points meet.",
+        sweep_table(rows),
+    ]
+
+
+def markdown(results: Results, chart_name: str, plot_name: str) -> str:
     parts = [f"![Each row against its yardstick]({chart_name})", "\n".join(summary(results))]
     for group, rows in grouped(results["rows"]):
-        parts += [f"### {group}", markdown_table(HEADINGS, [cells_of(row) for row in rows])]
+        parts.append(f"### {group}")
+        if rows[0]["point"]:
+            parts += describe_sweep(rows, plot_name)
+        else:
+            parts.append(markdown_table(HEADINGS, [cells_of(row) for row in rows]))
     machine = [[name, value] for name, value in results["machine"].items()]
     return "\n\n".join([*parts, "### Machine", markdown_table(["Part", "Value"], machine)])
 

@@ -1,54 +1,65 @@
-/* The rows that keep a window of tasks in flight: collect the oldest, then submit one more. */
-#include "pool.h"
+/* The rows that keep many tasks of 8 bytes in flight. */
+#include "slide.h"
 
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MIB = 1 << 20, PAGE = 4096, BATCH = 256, FILLER = 0x5a };
-
-typedef tp_id submitter(tp_pool *pool, uint64_t serial);
-typedef void collector(tp_pool *pool, tp_id id, uint64_t serial);
-
-/* Returns tasks a second. Inlined, so that a row pays for no calls through pointers. */
-__attribute__((always_inline)) static inline double slide(const struct trial *trial, uint64_t duration_ns,
-                                                          submitter *submit, collector *collect)
-{
-    tp_id ids[MOST_IN_FLIGHT];
-    const unsigned window = trial->window;
-    uint64_t start = tp_now(), next = 0;
-    for (unsigned i = 0; i < window; i++)
-        ids[i] = submit(trial->pool, next++);
-    while (tp_now() - start < duration_ns) {
-        for (unsigned i = 0; i < window; i++) {
-            collect(trial->pool, ids[i], next - window);
-            ids[i] = submit(trial->pool, next++);
-        }
-    }
-    for (unsigned i = 0; i < window; i++)
-        collect(trial->pool, ids[i], next - window + i);
-    return (double)next * 1e9 / (double)(tp_now() - start);
-}
-
-static uint64_t warm_up_ns(const struct trial *trial)
-{
-    return trial->duration_ns / 4;
-}
-
-static void print_rate(double tasks_per_s)
-{
-    printf("{\"tasks_per_s\":%.0f}\n", tasks_per_s);
-}
+enum { BATCH = 256, LIMIT_MS = 10000 };
 
 void measure_echo(const struct trial *trial)
 {
     slide(trial, warm_up_ns(trial), submit_echo, collect_echo);
     print_rate(slide(trial, trial->duration_ns, submit_echo, collect_echo));
+}
+
+static tp_id submit_limited(tp_pool *pool, uint64_t serial)
+{
+    static const tp_task_options limited = {.size = sizeof limited, .timeout_ms = LIMIT_MS};
+    tp_id id;
+    require(tp_submit(pool, "echo", &serial, sizeof serial, &limited, &id), "tp_submit");
+    return id;
+}
+
+void measure_limited(const struct trial *trial)
+{
+    slide(trial, warm_up_ns(trial), submit_limited, collect_echo);
+    print_rate(slide(trial, trial->duration_ns, submit_limited, collect_echo));
+}
+
+/* ---- In whatever order they end: each task carries the reply that it should have ---- */
+
+static tp_id submit_labelled(tp_pool *pool, uint64_t serial)
+{
+    static tp_task_options labelled = {.size = sizeof labelled};
+    tp_id id;
+    labelled.user = serial;
+    require(tp_submit(pool, "echo", &serial, sizeof serial, &labelled, &id), "tp_submit");
+    return id;
+}
+
+static void collect_any(tp_pool *pool, tp_id id, uint64_t serial)
+{
+    (void)serial;
+    tp_result result;
+    require(tp_next(pool, -1, &id, &result), "tp_next");
+    check_echo(&result, sizeof result.user, result.user);
+    tp_release(pool, id);
+}
+
+double rate_through_next(const struct trial *trial)
+{
+    slide(trial, warm_up_ns(trial), submit_labelled, collect_any);
+    return slide(trial, trial->duration_ns, submit_labelled, collect_any);
+}
+
+void measure_next(const struct trial *trial)
+{
+    print_rate(rate_through_next(trial));
 }
 
 /* ---- Several submitting processes, which run freely while their parent reads their counts ---- */
@@ -210,74 +221,4 @@ void measure_crashes(const struct trial *trial)
 {
     slide(trial, warm_up_ns(trial), submit_crash, collect_crash);
     print_rate(slide(trial, trial->duration_ns, submit_crash, collect_crash));
-}
-
-/* ---- 1 MiB payloads, with the task's serial at the start of every page ---- */
-
-static char large_input[MIB];
-
-static void stamp_pages(char *payload, uint64_t serial)
-{
-    for (size_t at = 0; at < MIB; at += PAGE)
-        memcpy(payload + at, &serial, sizeof serial);
-}
-
-static tp_id submit_large(tp_pool *pool, uint64_t serial)
-{
-    tp_id id;
-    stamp_pages(large_input, serial);
-    require(tp_submit(pool, "echo", large_input, MIB, NULL, &id), "tp_submit");
-    return id;
-}
-
-/* Every byte is written, as a real producer would have to. */
-static tp_id submit_in_place(tp_pool *pool, uint64_t serial)
-{
-    tp_id id;
-    void *payload;
-    require(tp_input_buffer(pool, MIB, &payload, &id), "tp_input_buffer");
-    stamp_pages(memset(payload, FILLER, MIB), serial);
-    require(tp_submit_buffer(pool, "echo-in-place", id, MIB, NULL), "tp_submit_buffer");
-    return id;
-}
-
-static void collect_pages(tp_pool *pool, tp_id id, uint64_t serial, size_t checked_per_page)
-{
-    tp_result result;
-    require(tp_wait(pool, id, -1, &result), "tp_wait");
-    check_echo(&result, MIB, serial);
-    memcpy(large_input, &serial, sizeof serial);
-    for (size_t at = 0; at < MIB; at += PAGE)
-        if (memcmp((const char *)result.data + at, large_input, checked_per_page) != 0)
-            errx(1, "task %" PRIu64 " has a wrong reply in the page at byte %zu", serial, at);
-    tp_release(pool, id);
-}
-
-static void collect_every_byte(tp_pool *pool, tp_id id, uint64_t serial)
-{
-    collect_pages(pool, id, serial, PAGE);
-}
-
-static void collect_every_stamp(tp_pool *pool, tp_id id, uint64_t serial)
-{
-    collect_pages(pool, id, serial, sizeof serial);
-}
-
-/* The yardstick checks only a reply's length and first word, so whole replies are compared while untimed. */
-static void measure_payloads(const struct trial *trial, submitter *submit)
-{
-    memset(large_input, FILLER, MIB);
-    slide(trial, warm_up_ns(trial), submit, collect_every_byte);
-    printf("{\"mb_per_s\":%.0f}\n",
-           slide(trial, trial->duration_ns, submit, collect_every_stamp) * MIB / 1e6);
-}
-
-void measure_large(const struct trial *trial)
-{
-    measure_payloads(trial, submit_large);
-}
-
-void measure_in_place(const struct trial *trial)
-{
-    measure_payloads(trial, submit_in_place);
 }

@@ -58,7 +58,7 @@ plant unaccepted-task-kept 'burst' 'submit detached, ring, inline' src/superviso
     'if (!accepted)' 'if (!accepted && !(word & TP_WORD_DETACHED))'
 plant detached-task-dropped 'abort' 'release pending, ring, inline' src/supervisor/recovery.c \
     'word & TP_WORD_DETACHED || client == TP_COMPANION_CLIENT' 'client == TP_COMPANION_CLIENT'
-plant extent-not-named 'burst' 'submit, ring, arena' src/shm/table.c \
+plant extent-not-named 'burst' 'submit, ring, arena' src/shm/table.h \
     'return tp_cas(word, &vacant, table->signature);' \
     'if (table->intent) tp_store_relaxed(table->intent, 0);
      if (!tp_cas(word, &vacant, table->signature)) return false;
