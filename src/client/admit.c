@@ -129,7 +129,7 @@ int tp_room_fd(tp_pool *pool, int *fd)
 void tp_await_room(tp_pool *pool)
 {
     struct tp_shm *shm = &pool->shm;
-    struct tp_spin spin = tp_spin_start(tp_load_relaxed(&pool->worker_cpu), shm->capacity / 64);
+    struct tp_spin spin = tp_spin_start(tp_load_relaxed(&pool->worker_cpu), shm->capacity);
     while (!tp_ctl(shm).paused && tp_spin_again(&spin))
         if (shm->capacity ? tp_ring_has_room(shm) : tp_mailbox_any_open(shm))
             return;

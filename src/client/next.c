@@ -120,8 +120,7 @@ static __attribute__((noinline)) int await_next(tp_pool *pool, int timeout_ms, t
     int rc = take_locked(pool, timeout_ms == 0, id, result);
     if (rc != -ETIMEDOUT || timeout_ms == 0)
         return rc;
-    struct tp_spin spin = tp_spin_start(tp_load_relaxed(&pool->worker_cpu), tp_load_relaxed(&pool->streak));
-    tp_store_relaxed(&pool->streak, 0);
+    struct tp_spin spin = tp_end_streak(pool);
     while (tp_spin_again(&spin) && !tp_feed_has_marks(feed_of(pool)))
         continue;
 

@@ -36,7 +36,7 @@ struct tp_pool {
 
     /* Hints. */
     _Atomic uint16_t last_handler;
-    _Atomic uint32_t streak;
+    _Atomic uint32_t streak, last_freed;
     _Atomic uint8_t worker_cpu;
     _Atomic uint64_t audit_at;
 

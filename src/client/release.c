@@ -46,26 +46,24 @@ int tp_withdraw(tp_pool *pool, tp_id id)
     return cancel(pool, id, false);
 }
 
-TP_HOT void dispose(tp_pool *pool, uint32_t index)
+__attribute__((always_inline)) inline void tp_dispose(tp_pool *pool, uint32_t index)
 {
     _Atomic uint64_t *shared = &pool->shm.slots[index].word;
     uint64_t word = tp_load(shared);
     tp_count_ids(pool, -1);
     TP_FAULT_POINT("release.before_free");
-    while (tp_unlikely(tp_word_is_pending(word) || tp_word_phase(word) == TP_PHASE_RUNNING)) {
+    while (tp_unlikely(tp_word_phase(word) != TP_PHASE_ENDED) &&
+           (tp_word_is_pending(word) || tp_word_phase(word) == TP_PHASE_RUNNING)) {
         if (tp_cas(shared, &word, word | TP_WORD_DETACHED)) {
             TP_FAULT_POINT("release.detached");
             return;
         }
     }
+    /* This slot is in the cache, so it is the best one for the next task; of a run of them, the first is. */
+    if (index != tp_load_relaxed(&pool->last_freed) + 1)
+        tp_store_relaxed(&pool->shm.next_slot, index);
+    tp_store_relaxed(&pool->last_freed, index);
     tp_slot_free(&pool->shm, index);
-    /* This slot is in the cache, so it is the best one for the next task. */
-    tp_store_relaxed(&pool->shm.next_slot, index);
-}
-
-void tp_dispose(tp_pool *pool, uint32_t index)
-{
-    dispose(pool, index);
 }
 
 void tp_release(tp_pool *pool, tp_id id)
@@ -74,7 +72,7 @@ void tp_release(tp_pool *pool, tp_id id)
         if (tp_id_change(pool, id, state, state & ~(uint32_t)TP_ID_LIVE)) {
             /* If another thread is waiting for the task, it frees the slot in end_watch. */
             if (tp_likely(!(state & TP_ID_WAITED_ON)))
-                dispose(pool, tp_id_slot(id));
+                tp_dispose(pool, tp_id_slot(id));
             return;
         }
     }

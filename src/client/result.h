@@ -2,9 +2,11 @@
 #pragma once
 
 #include "client/pool.h"
+#include "os/spin.h"
 #include "shm/extent.h"
+#include "shm/payload.h"
 
-enum { TP_RESULTS_AHEAD = 8 };
+enum { TP_RESULTS_AHEAD = 12 };
 
 static inline enum tp_outcome tp_outcome_of(uint64_t word)
 {
@@ -19,6 +21,13 @@ TP_HOT void tp_continue_streak(tp_pool *pool, uint32_t index)
     if (streak)
         tp_prefetch_to_write(&pool->shm.slots[(index + TP_RESULTS_AHEAD) % TP_SLOTS]);
     tp_store_relaxed(&pool->streak, streak + 1);
+}
+
+/* Call it when a result is not ready. Returns the spin with which to wait for one. */
+static inline struct tp_spin tp_end_streak(tp_pool *pool)
+{
+    tp_store_relaxed(&pool->streak, 0);
+    return tp_spin_start(tp_load_relaxed(&pool->worker_cpu), tp_load_relaxed(&pool->live_ids));
 }
 
 /* Points the result at a reply that is in the arena. */
@@ -44,8 +53,13 @@ TP_HOT void tp_read_result(tp_pool *pool, uint32_t index, uint32_t state, uint64
         }
     }
     uint32_t length = tp_load_relaxed(&slot->length);
-    if (tp_likely(!tp_load_relaxed(&slot->reply_extent) && length <= TP_INLINE_BYTES))
-        result->len = length;
-    else
+    if (tp_load_relaxed(&slot->reply_extent) || length > TP_ANNEX_BYTES) {
         tp_read_long_reply(pool, slot, result);
+        return;
+    }
+    result->len = length;
+    if (length > TP_INLINE_BYTES) {
+        result->data = tp_short_payload(&pool->shm, index, length);
+        tp_annex_look_ahead(&pool->shm, index, TP_RESULTS_AHEAD);
+    }
 }

@@ -6,6 +6,7 @@
 #include "os/spin.h"
 #include "shm/arena.h"
 #include "shm/names.h"
+#include "shm/payload.h"
 #include "shm/regions.h"
 #include "shm/slot.h"
 #include "shm/table.h"
@@ -93,6 +94,15 @@ static __attribute__((noinline)) int search_for_slot(tp_pool *pool, uint64_t hel
     return tp_table_claim(&pool->shm, &table, hint);
 }
 
+/* A slot that has had an id of this handle is reserved, and its region is noted. That is the cheaper test. */
+TP_HOT bool may_claim(tp_pool *pool, uint32_t index)
+{
+    return index < TP_SLOTS - SLOTS_FOR_SOME &&
+           (tp_likely(tp_load_relaxed(&pool->id_states[index])) ||
+            (index < tp_slot_count(&pool->shm) &&
+             tp_regions_have(&tp_own_client(&pool->shm)->regions, index)));
+}
+
 TP_HOT int claim_slot(tp_pool *pool, uint64_t held)
 {
     struct tp_shm *shm = &pool->shm;
@@ -101,9 +111,7 @@ TP_HOT int claim_slot(tp_pool *pool, uint64_t held)
     if (tp_unlikely(tp_load_relaxed(&pool->live_ids) >= pool->quota && !(held & TP_WORD_DETACHED)))
         return -ENOBUFS;
     int index = (int)hint;
-    if (tp_unlikely(hint >= tp_slot_count(shm) || hint >= TP_SLOTS - SLOTS_FOR_SOME ||
-                    !tp_regions_have(&tp_own_client(shm)->regions, hint) ||
-                    tp_load_relaxed(&shm->slots[hint].word) ||
+    if (tp_unlikely(!may_claim(pool, hint) || tp_load_relaxed(&shm->slots[hint].word) ||
                     !tp_cas(&shm->slots[hint].word, &vacant, held)))
         index = search_for_slot(pool, held, hint);
     TP_FAULT_POINT("submit.held");
@@ -137,9 +145,12 @@ TP_HOT int reserve(tp_pool *pool, uint64_t held, size_t length, bool needs_exten
     tp_store_relaxed(&slot->submitter, (uint16_t)pool->shm.client);
     tp_store_relaxed(&slot->length, (uint32_t)length);
     int error;
-    *input = length > TP_INLINE_BYTES || needs_extent ? claim_extent(pool, (uint32_t)index, length, &error)
-                                                      : slot->bytes;
-    return tp_likely(*input) ? index : error;
+    if (!needs_extent && (tp_fits_slot(&pool->shm, (uint32_t)index, length) ||
+                          tp_reserve_annex(&pool->shm, (uint32_t)index, length)))
+        *input = tp_short_payload(&pool->shm, (uint32_t)index, length);
+    else if (!(*input = claim_extent(pool, (uint32_t)index, length, &error)))
+        return error;
+    return index;
 }
 
 /* Ends a task that never reached the pool, and that no other process knows of. */

@@ -189,8 +189,7 @@ static __attribute__((noinline)) int wait_slowly(tp_pool *pool, tp_id id, int ti
     /* A zero timeout must cost no system call. */
     if (timeout_ms == 0 && !tp_supervisor_died(&pool->shm))
         return -ETIMEDOUT;
-    struct tp_spin spin = tp_spin_start(tp_load_relaxed(&pool->worker_cpu), tp_load_relaxed(&pool->streak));
-    tp_store_relaxed(&pool->streak, 0);
+    struct tp_spin spin = tp_end_streak(pool);
     while (timeout_ms && tp_spin_again(&spin)) {
         uint64_t word = word_of(pool, id);
         if (has_ended(word)) {

@@ -1,14 +1,11 @@
 /* Inputs and replies, as a handler sees them. Runs in workers, and in a submitter under caller-runs. */
 #include "handler/task.h"
 
-#include "os/clock.h"
 #include "shm/mailbox.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-
-enum { LOOK_AHEAD = 6 };
 
 int tp_task_init(tp_task *task, struct tp_shm *shm)
 {
@@ -34,7 +31,7 @@ const void *tp_task_open_extent(tp_task *task, uint32_t extent, size_t length)
     const void *shared = tp_arena_address(task->shm, extent, length);
     if (!shared)
         return NULL;
-    tp_extent_look_ahead(shared, extent, LOOK_AHEAD);
+    tp_extent_look_ahead(shared, extent, TP_TASKS_AHEAD);
     tp_copy(task->input_copy, shared, length);
     return task->input_copy;
 }
@@ -86,28 +83,31 @@ static void *reply_place(tp_task *task, uint32_t extent, const void *source, siz
     return tp_arena_address(task->shm, extent, length);
 }
 
-static __attribute__((noinline)) int reply_in_extent(tp_task *task, const void *out, size_t len)
+static __attribute__((noinline)) int reply_at_length(tp_task *task, const void *out, size_t len)
 {
     if (tp_unlikely(len > TP_MAX_PAYLOAD))
-        return -EMSGSIZE;
-    uint32_t extent = make_room(task, len);
-    void *place = extent ? reply_place(task, extent, out, len) : NULL;
-    if (tp_unlikely(!place))
-        return extent ? -ENOMEM : -ENOSPC;
+        return task->reply_error = -EMSGSIZE;
+    void *place = task->short_reply;
+    if (task->reply_room || !tp_reserve_annex(task->shm, task->index, len)) {
+        uint32_t extent = make_room(task, len);
+        if (tp_unlikely(!extent || !(place = reply_place(task, extent, out, len))))
+            return task->reply_error = extent ? -ENOMEM : -ENOSPC;
+    }
     tp_copy(place, out, len);
     task->reply_length = (uint32_t)len;
-    return 0;
+    return task->reply_error = 0;
 }
 
 int tp_reply(tp_task *task, const void *out, size_t len)
 {
     if (tp_unlikely(!task || (!out && len)))
         return -EINVAL;
-    if (len > TP_INLINE_BYTES || task->reply_room)
-        return task->reply_error = reply_in_extent(task, out, len);
-    tp_copy(task->short_reply, out, len);
+    if (tp_unlikely(task->reply_room || !tp_fits_slot(task->shm, task->index, len)))
+        return reply_at_length(task, out, len);
     task->reply_length = (uint32_t)len;
-    return task->reply_error = 0;
+    task->reply_error = 0;
+    tp_copy(task->short_reply, out, len);
+    return 0;
 }
 
 static const void *reply_so_far(tp_task *task)
@@ -178,7 +178,7 @@ void tp_task_set_limit(tp_task *task, uint32_t limit_ms)
     /* Under caller-runs a task has no time limit. */
     if (!task->seat)
         return;
-    uint64_t deadline = limit_ms ? tp_deadline(limit_ms) : 0;
+    uint64_t deadline = limit_ms ? tp_now_at_most(&task->clock) + limit_ms * TP_NS_PER_MS : 0;
     tp_store(&task->seat->deadline, deadline);
     TP_FAULT_POINT("run.deadline_set");
     if (deadline && tp_store_min(&task->shm->header->wake_at, deadline)) {

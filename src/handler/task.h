@@ -4,10 +4,15 @@
 
 #include "handler/module.h"
 #include "handler/windows.h"
+#include "os/clock.h"
 #include "shm/arena.h"
+#include "shm/payload.h"
 #include "shm/slot.h"
 
 #include <errno.h>
+
+/* How far ahead of its task a worker fetches what later ones need. */
+enum { TP_TASKS_AHEAD = 12 };
 
 /* Lasts for many calls, one after another. */
 struct tp_task {
@@ -21,8 +26,9 @@ struct tp_task {
     int reply_error;
     uint32_t input_length, reply_length;
     uint32_t reply_room; /* how much of the slot's reply extent is reserved; 0 if it has none */
-    unsigned char short_reply[TP_INLINE_BYTES];
+    unsigned char short_reply[TP_ANNEX_BYTES];
 
+    struct tp_tick_clock clock; /* for time limits */
     void *input_copy;
     struct tp_windows windows;
 };
@@ -44,7 +50,12 @@ TP_HOT const void *tp_task_open_input(tp_task *task, size_t length)
     uint32_t extent = tp_load_relaxed(&task->slot->input_extent);
     if (tp_unlikely(extent))
         return tp_task_open_extent(task, extent, length);
-    return length <= TP_INLINE_BYTES ? memcpy(task->input_copy, task->slot->bytes, TP_INLINE_BYTES) : NULL;
+    if (tp_likely(length <= TP_INLINE_BYTES))
+        return memcpy(task->input_copy, task->slot->bytes, TP_INLINE_BYTES);
+    tp_annex_look_ahead(task->shm, task->index, TP_TASKS_AHEAD);
+    return length <= TP_ANNEX_BYTES
+               ? memcpy(task->input_copy, tp_short_payload(task->shm, task->index, length), TP_ANNEX_BYTES)
+               : NULL;
 }
 
 /* Runs the task in a slot that the caller owns. */
@@ -78,7 +89,8 @@ TP_HOT enum tp_outcome tp_task_commit(tp_task *task)
         tp_extent_size(input) > TP_RESERVE_STEP)
         tp_arena_free(task->shm, task->index, &slot->input_extent);
     uint32_t length = tp_unlikely(task->reply_error) ? 0 : task->reply_length;
-    tp_copy(slot->bytes, task->short_reply, task->reply_room ? 0 : length);
+    if (tp_likely(!task->reply_room))
+        tp_copy(tp_short_payload(task->shm, task->index, length), task->short_reply, length);
     tp_store_relaxed(&slot->length, length);
     TP_FAULT_POINT("commit.halfway");
     tp_store_relaxed(&slot->limit_or_code, (uint32_t)code);

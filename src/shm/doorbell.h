@@ -50,13 +50,12 @@ static inline uint64_t tp_idle_seats(const struct tp_shm *shm, uint32_t group)
  * Always the lowest seat, so that the others stay cold and can time out. */
 static inline void tp_wake_idle_worker(struct tp_shm *shm)
 {
-    for (uint32_t group = 0, span = tp_seat_span(shm); group * 64 < span; group++) {
-        uint64_t idle = tp_idle_seats(shm, group);
-        if (idle) {
-            tp_wake_worker(shm, group * 64 + (uint32_t)__builtin_ctzll(idle));
-            return;
-        }
-    }
+    uint32_t group = 0;
+    uint64_t idle = tp_idle_seats(shm, 0);
+    while (!idle && tp_unlikely(++group * 64 < tp_seat_span(shm)))
+        idle = tp_idle_seats(shm, group);
+    if (idle)
+        tp_wake_worker(shm, group * 64 + (uint32_t)__builtin_ctzll(idle));
 }
 
 static inline bool tp_seat_is_marked(const _Atomic uint64_t *bitmap, uint32_t seat)

@@ -10,7 +10,7 @@
 #include <semaphore.h>
 
 /* Raise it with any change to what is in shared memory, or to how it is used. */
-#define TP_LAYOUT_VERSION 5
+#define TP_LAYOUT_VERSION 6
 
 enum {
     TP_SEATS = 1024, /* a few more than workers: one that has left keeps its seat until it is reaped */
@@ -25,6 +25,7 @@ enum {
     TP_SLOTS = 1 << TP_INDEX_BITS,
     TP_INDEX_MASK = TP_SLOTS - 1,
     TP_INLINE_BYTES = 24,
+    TP_ANNEX_BYTES = 64,
     TP_CRASH_FRAMES = 64,
     TP_CRASH_TEXT_BYTES = 8188,
     TP_REGION_SLOTS = 1024,
@@ -43,7 +44,7 @@ struct tp_slot {
     _Atomic uint64_t tag;           /* the submitter's tp_id, or whatever the companion chose */
     _Atomic uint32_t length;        /* of the input, then of the reply */
     _Atomic uint32_t limit_or_code; /* the time limit in ms, then the handler's code */
-    _Atomic uint32_t input_extent;  /* 0: the payload is in `bytes` */
+    _Atomic uint32_t input_extent;  /* 0: the payload is in `bytes`, or if longer, in the annex */
     _Atomic uint32_t reply_extent;
     _Atomic uint16_t handler;   /* an index into `names` */
     _Atomic uint16_t submitter; /* a client number */
@@ -56,6 +57,12 @@ struct tp_slot {
     };
 };
 _Static_assert(sizeof(struct tp_slot) == 64, "new layout: raise TP_LAYOUT_VERSION");
+
+/* A slot's second cache line, for a payload that is a little too long. It stands apart from the slot, so that
+ * it takes memory only where it is used. */
+struct tp_annex {
+    _Alignas(64) unsigned char bytes[TP_ANNEX_BYTES];
+};
 
 /* A piece of the arena. */
 enum tp_extent_use { TP_EXTENT_IDLE, TP_EXTENT_USED, TP_EXTENT_TRIMMED };
@@ -175,6 +182,7 @@ struct tp_header {
     /* How far each table is reserved. */
     TP_APART _Atomic uint64_t slot_count;
     _Atomic uint64_t extent_count[TP_SIZE_CLASSES];
+    struct tp_regions annexed;    /* where the annexes are reserved */
     _Atomic uint64_t waiter_span; /* no waiter from here on has been used */
 
     TP_APART _Atomic uint8_t has_feed[TP_CLIENTS];
@@ -203,6 +211,7 @@ struct tp_segment {
     _Alignas(4096) _Atomic uint64_t ring[TP_MAX_RING_CELLS];
     _Atomic uint64_t tally[TP_MAX_RING_CELLS / 4]; /* see tally.h */
     struct tp_slot slots[TP_SLOTS];
+    struct tp_annex annexes[TP_SLOTS];
     struct tp_client clients[TP_CLIENTS];
     struct tp_last_words last_words[TP_SEATS];
     /* Each class has half the extents of the one below, from the point where it would exceed 64 GiB. */

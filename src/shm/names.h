@@ -5,9 +5,13 @@
 
 TP_HOT bool tp_name_is(const struct tp_name *entry, const char *name)
 {
-    for (size_t at = 0; at < sizeof entry->text && entry->text[at] == name[at]; at++)
+#pragma GCC unroll 16
+    for (size_t at = 0; at < sizeof entry->text; at++) {
+        if (entry->text[at] != name[at])
+            break;
         if (name[at] == '\0')
             return true;
+    }
     return false;
 }
 

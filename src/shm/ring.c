@@ -64,7 +64,7 @@ void tp_ring_init(struct tp_shm *shm)
     tp_store(&shm->header->tail, shm->ring_mask + 1);
 }
 
-enum tp_ring_status tp_ring_find_front(struct tp_shm *shm, struct tp_front *front)
+enum tp_ring_status tp_ring_front(struct tp_shm *shm, struct tp_front *front)
 {
     uint64_t head = tp_load_relaxed(&shm->head), lapped_steps = 0;
     if (tp_unlikely(head == 0))
@@ -81,7 +81,7 @@ enum tp_ring_status tp_ring_find_front(struct tp_shm *shm, struct tp_front *fron
         uint32_t index = cell & TP_INDEX_MASK;
         uint64_t word = tp_load(&shm->slots[index].word);
         if (tp_likely(turn_of(shm, cell, position, word) == head)) {
-            *front = (struct tp_front){head, word, index};
+            *front = (struct tp_front){head, word, tp_cell(shm, head, TP_CELL_TASK, index), index};
             return TP_RING_OK;
         }
 

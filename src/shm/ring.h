@@ -29,6 +29,7 @@ enum tp_cell_kind { TP_CELL_TASK, TP_CELL_CARRY, TP_CELL_CLOSED };
 
 struct tp_front {
     uint64_t position, word;
+    uint64_t cell; /* what the ring has at that position, unless the task has been carried */
     uint32_t index;
 };
 
@@ -36,6 +37,9 @@ void tp_ring_init(struct tp_shm *shm);
 
 /* In the supervisor. Every push lands before the closing cell or fails, however long it was stopped. */
 enum tp_ring_status tp_ring_close(struct tp_shm *shm);
+
+/* Finds the oldest queued task. To take it, CAS the very word that this returns. */
+enum tp_ring_status tp_ring_front(struct tp_shm *shm, struct tp_front *front);
 
 /* Whether a push would succeed. */
 bool tp_ring_has_room(struct tp_shm *shm);
@@ -66,7 +70,6 @@ static inline void tp_ring_end_hole(struct tp_shm *shm, uint64_t position)
 /* ---- Push and front. The usual case is inline, and the general one, which covers it, is in ring.c. ---- */
 
 enum tp_ring_status tp_ring_push_anywhere(struct tp_shm *shm, uint32_t index, uint64_t held);
-enum tp_ring_status tp_ring_find_front(struct tp_shm *shm, struct tp_front *front);
 
 TP_HOT uint64_t tp_cell(const struct tp_shm *shm, uint64_t position, enum tp_cell_kind kind, uint32_t index)
 {
@@ -86,16 +89,18 @@ TP_HOT uint64_t tp_ring_tail(const struct tp_shm *shm)
 
 TP_HOT bool tp_ring_push_at(struct tp_shm *shm, uint64_t tail, uint64_t cell, uint32_t index, uint64_t held)
 {
+    _Atomic uint64_t *place = &shm->ring[tail & shm->ring_mask],
+                     *ahead = &shm->ring[(tail + 32) & shm->ring_mask];
+    uint64_t filled = tp_cell(shm, tail, TP_CELL_TASK, index);
     /* Not accepted until the cell names it. Killed here, recovery finds it in no cell and frees the slot. */
-    tp_store_release(&shm->slots[index].word,
-                     tp_word(TP_PHASE_QUEUED, tp_word_owner(held), tail, held & TP_WORD_FLAGS));
+    tp_store_release(&shm->slots[index].word, held - TP_PHASE_HELD + tp_word(TP_PHASE_QUEUED, 0, tail, 0));
     TP_FAULT_POINT("push.before_cell");
-    if (!tp_cas(&shm->ring[tail & shm->ring_mask], &cell, tp_cell(shm, tail, TP_CELL_TASK, index)))
+    if (!tp_cas(place, &cell, filled))
         return false;
     TP_FAULT_POINT("push.accepted");
     tp_store_relaxed(&shm->tail, tail + 1);
     tp_store_release(&shm->header->tail, tail + 1);
-    tp_prefetch_to_write(&shm->ring[(tail + 32) & shm->ring_mask]);
+    tp_prefetch_to_write(ahead);
     return true;
 }
 
@@ -104,24 +109,22 @@ TP_HOT enum tp_ring_status tp_ring_push(struct tp_shm *shm, uint32_t index, uint
 {
     uint64_t tail = tp_ring_tail(shm), cell = tp_load(&shm->ring[tail & shm->ring_mask]);
     if (tp_likely(tail - tp_load_relaxed(&shm->head) < shm->capacity &&
-                  tp_cell_is_task_at(shm, cell, tail - shm->ring_mask - 1) &&
+                  tp_cell_is_task_at(shm, cell + (UINT64_C(1) << TP_CELL_LAP_SHIFT), tail) &&
                   tp_ring_push_at(shm, tail, cell, index, held)))
         return TP_RING_OK;
     return tp_ring_push_anywhere(shm, index, held);
 }
 
-/* Finds the oldest queued task. To take it, CAS the very word that this returns. */
-TP_HOT enum tp_ring_status tp_ring_front(struct tp_shm *shm, struct tp_front *front)
+/* tp_ring_front, if the front is where this process last saw it. */
+TP_HOT bool tp_ring_front_is_next(const struct tp_shm *shm, struct tp_front *front)
 {
-    uint64_t head = tp_load_relaxed(&shm->head), cell = tp_load(&shm->ring[head & shm->ring_mask]);
-    if (tp_likely(head && tp_cell_is_task_at(shm, cell, head))) {
-        *front =
-            (struct tp_front){head, tp_load(&shm->slots[cell & TP_INDEX_MASK].word), cell & TP_INDEX_MASK};
-        if (tp_likely(tp_word_phase(front->word) == TP_PHASE_QUEUED &&
-                      tp_word_ticket(front->word) == (head & TP_TICKET_MASK)))
-            return TP_RING_OK;
-    }
-    return tp_ring_find_front(shm, front);
+    uint64_t head = tp_load_relaxed(&shm->head), blank = tp_cell(shm, head, TP_CELL_TASK, 0);
+    uint64_t cell = tp_load(&shm->ring[head & shm->ring_mask]), index = cell ^ blank;
+    if (tp_unlikely(!head || index > TP_INDEX_MASK))
+        return false;
+    *front = (struct tp_front){head, tp_load(&shm->slots[index].word), cell, (uint32_t)index};
+    return tp_word_phase(front->word) == TP_PHASE_QUEUED &&
+           tp_word_ticket(front->word ^ tp_word(0, 0, head, 0)) == 0;
 }
 
 /* Call it once the front task has left the queue. */
@@ -129,15 +132,19 @@ TP_HOT void tp_ring_advance(struct tp_shm *shm, const struct tp_front *front)
 {
     tp_store_relaxed(&shm->head, front->position + 1);
     tp_store_release(&shm->header->head, front->position + 1);
-    if (tp_unlikely(
-            !tp_cell_is_task_at(shm, tp_load(&shm->ring[front->position & shm->ring_mask]), front->position)))
+    if (tp_unlikely(tp_load(&shm->ring[front->position & shm->ring_mask]) != front->cell))
         tp_ring_note_hole(shm, front->position);
 }
 
-/* Fetches the slot of a task that is a few places behind the front, while those before it run. */
-TP_HOT void tp_ring_look_ahead(struct tp_shm *shm, uint64_t position)
+/* Fetches the slot of a task that is a few places behind the front, while those before it run. Returns false
+ * if the queue does not reach so far. */
+TP_HOT bool tp_ring_look_ahead(struct tp_shm *shm, uint64_t position)
 {
-    uint64_t cell = tp_load_relaxed(&shm->ring[position & shm->ring_mask]);
-    if (tp_cell_is_task_at(shm, cell, position))
-        tp_prefetch_to_write(&shm->slots[cell & TP_INDEX_MASK]);
+    const _Atomic uint64_t *place = &shm->ring[position & shm->ring_mask];
+    uint64_t index = tp_cell(shm, position, TP_CELL_TASK, 0) ^ tp_load_relaxed(place);
+    if (tp_unlikely(index > TP_INDEX_MASK))
+        return false;
+    tp_prefetch_to_write(&shm->slots[index]);
+    __builtin_prefetch(place + 16);
+    return true;
 }

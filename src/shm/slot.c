@@ -12,6 +12,13 @@ void tp_slot_free_extents(struct tp_shm *shm, uint32_t index)
     tp_arena_free(shm, index, &shm->slots[index].reply_extent);
 }
 
+void tp_slot_free_with_extents(struct tp_shm *shm, uint32_t index)
+{
+    tp_slot_free_extents(shm, index);
+    TP_FAULT_POINT("slot.before_free");
+    tp_store_release(&shm->slots[index].word, 0);
+}
+
 void tp_slot_free_handlers_extents(struct tp_shm *shm, uint32_t index)
 {
     struct tp_slot *slot = &shm->slots[index];

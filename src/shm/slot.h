@@ -6,26 +6,10 @@
 #include "shm/feed.h"
 #include "shm/shm.h"
 
-#include <string.h>
-
 /* The tag of a companion's task, or 0 for any other. */
 static inline uint64_t tp_slot_tag(const struct tp_slot *slot)
 {
     return tp_load_relaxed(&slot->submitter) == TP_COMPANION_CLIENT ? tp_load_relaxed(&slot->tag) : 0;
-}
-
-/* memmove, without the call for a payload of a few words. */
-TP_HOT void tp_copy(void *to, const void *from, size_t length)
-{
-    if (length >= 8 && length <= 16) {
-        uint64_t first, last;
-        memcpy(&first, from, 8);
-        memcpy(&last, (const char *)from + length - 8, 8);
-        memcpy(to, &first, 8);
-        memcpy((char *)to + length - 8, &last, 8);
-    } else if (length) {
-        memmove(to, from, length);
-    }
 }
 
 void tp_slot_free_extents(struct tp_shm *shm, uint32_t index);
@@ -33,12 +17,16 @@ void tp_slot_free_extents(struct tp_shm *shm, uint32_t index);
 /* For recovery: the same, for a slot whose owner may have died in a handler, as it was moving its reply. */
 void tp_slot_free_handlers_extents(struct tp_shm *shm, uint32_t index);
 
+void tp_slot_free_with_extents(struct tp_shm *shm, uint32_t index);
+
 /* Frees a slot that nobody else can touch: one that is HELD, or ENDED and the caller's. */
-static inline void tp_slot_free(struct tp_shm *shm, uint32_t index)
+TP_HOT void tp_slot_free(struct tp_shm *shm, uint32_t index)
 {
     struct tp_slot *slot = &shm->slots[index];
-    if (tp_unlikely(tp_load_relaxed(&slot->input_extent) | tp_load_relaxed(&slot->reply_extent)))
-        tp_slot_free_extents(shm, index);
+    if (tp_unlikely(tp_load_relaxed(&slot->input_extent) | tp_load_relaxed(&slot->reply_extent))) {
+        tp_slot_free_with_extents(shm, index);
+        return;
+    }
     TP_FAULT_POINT("slot.before_free");
     tp_store_release(&slot->word, 0);
 }

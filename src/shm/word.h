@@ -1,6 +1,8 @@
 /* The pool's ctl word and a task's word. Every process reads them. */
 #pragma once
 
+#include "os/atomics.h"
+
 #include <signal.h>
 #include <tpool.h>
 
@@ -102,15 +104,8 @@ static inline bool tp_word_is_pending(uint64_t word)
 /* An interrupt decides the outcome, whatever the task then does. */
 static inline enum tp_outcome tp_word_outcome_or(uint64_t word, enum tp_outcome natural)
 {
-    switch (tp_word_interrupt(word)) {
-    case TP_INTERRUPT_CANCEL:
-        return TP_CANCELLED;
-    case TP_INTERRUPT_TIMEOUT:
-        return TP_TIMEOUT;
-    case TP_INTERRUPT_QUIT:
-        return TP_LOST;
-    case TP_INTERRUPT_NONE:
-        break;
-    }
-    return natural;
+    if (tp_likely(!(word & TP_WORD_INTERRUPT)))
+        return natural;
+    enum tp_interrupt why = tp_word_interrupt(word);
+    return why == TP_INTERRUPT_CANCEL ? TP_CANCELLED : why == TP_INTERRUPT_TIMEOUT ? TP_TIMEOUT : TP_LOST;
 }

@@ -5,12 +5,8 @@
 #include "os/fault.h"
 #include "os/spin.h"
 #include "shm/doorbell.h"
-#include "shm/mailbox.h"
-#include "shm/ring.h"
 
 #include <stdlib.h>
-
-enum { LOOK_AHEAD = 6 };
 
 void tp_worker_mark_idle(struct tp_worker *worker)
 {
@@ -79,23 +75,10 @@ static void follow_ctl(struct tp_worker *worker, union tp_ctl ctl)
         tp_worker_leave(worker, TP_STAGE_RELOADED);
 }
 
-TP_HOT bool claim(struct tp_worker *worker, uint32_t index, uint64_t word, struct tp_claim *claimed)
-{
-    /* Name the slot first, so that recovery knows where to look whether or not the CAS happened. */
-    tp_store_relaxed(&worker->seat->activity,
-                     worker->completed << TP_ACTIVITY_COUNT_SHIFT | TP_ACTIVITY_BUSY | index);
-    TP_FAULT_POINT("take.before_claim");
-    *claimed = (struct tp_claim){index, tp_word_moved(word, TP_PHASE_RUNNING, worker->number)};
-    if (!tp_cas(&worker->shm->slots[index].word, &word, claimed->word))
-        return false;
-    TP_FAULT_POINT("take.claimed");
-    return true;
-}
-
 static bool claim_handoff(struct tp_worker *worker, uint64_t handoff, struct tp_claim *claimed)
 {
     uint64_t word = tp_handoff_task(worker->shm, handoff);
-    bool mine = word && claim(worker, tp_handoff_index(handoff), word, claimed);
+    bool mine = word && tp_claim_task(worker, tp_handoff_index(handoff), word, claimed);
     tp_mailbox_set(worker->shm, worker->seat, TP_MAILBOX_SHUT);
     TP_FAULT_POINT("take.shut");
     return mine;
@@ -112,7 +95,7 @@ static bool has_work(struct tp_worker *worker)
 
 static bool spin_for_work(struct tp_worker *worker)
 {
-    struct tp_spin spin = tp_spin_start(worker->submitter_cpu, worker->streak);
+    struct tp_spin spin = tp_spin_start(worker->submitter_cpu, 4 * (MIN(worker->streak, 32) - 1));
     while (tp_spin_again(&spin))
         if (has_work(worker))
             return true;
@@ -163,7 +146,22 @@ static void await_work(struct tp_worker *worker)
     worker->told_to_stay = true;
 }
 
-TP_HOT bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
+/* A worker that follows right behind a fast submitter takes each cache line from it, which slows both several
+ * times over. So near the end of the queue it waits, for as long as that grows by a task every 250 ns, and no
+ * further than a lead that lasts a while. */
+void tp_keep_distance(struct tp_worker *worker, uint64_t head)
+{
+    enum { STEP_NS = 1500, LEAST_GROWTH = 6, LEAD = 384 };
+    uint64_t tail = tp_ring_tail(worker->shm), before;
+    do {
+        before = tail;
+        tp_pause_ns(STEP_NS);
+        tail = tp_ring_tail(worker->shm);
+    } while (tail >= before + LEAST_GROWTH && tail < head + LEAD);
+    worker->waited_at = worker->completed;
+}
+
+static bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
 {
     struct tp_shm *shm = worker->shm;
     struct tp_front front;
@@ -171,10 +169,10 @@ TP_HOT bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
     uint64_t mailbox = tp_load(&worker->seat->mailbox);
     /* Read last, so that no task submitted after a pause or a reload is taken under the old rules. */
     union tp_ctl ctl = tp_ctl(shm);
-    if (tp_unlikely(ctl.bits != worker->ctl.bits))
+    if (ctl.bits != worker->ctl.bits)
         follow_ctl(worker, ctl);
 
-    if (tp_unlikely(tp_mailbox_state(mailbox) == TP_MAILBOX_FULL)) {
+    if (tp_mailbox_state(mailbox) == TP_MAILBOX_FULL) {
         if (!ctl.paused)
             return claim_handoff(worker, mailbox, claimed);
         if (tp_handoff_task(shm, mailbox)) {
@@ -182,16 +180,8 @@ TP_HOT bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
             return false;
         }
     }
-    if (tp_likely(status == TP_RING_OK && worker->may_take)) {
-        if (!claim(worker, front.index, front.word, claimed))
-            return false;
-        tp_ring_advance(shm, &front);
-        TP_FAULT_POINT("take.advanced");
-        if (worker->streak)
-            tp_ring_look_ahead(shm, front.position + LOOK_AHEAD);
-        tp_wake_for_room(shm);
-        return true;
-    }
+    if (status == TP_RING_OK && worker->may_take)
+        return tp_claim_front(worker, front, claimed);
 
     if (ctl.workers > ctl.max) {
         ask_to_leave(worker, TP_STAGE_ASKS_ABOVE_MAX);
@@ -206,14 +196,13 @@ TP_HOT bool try_task(struct tp_worker *worker, struct tp_claim *claimed)
     return false;
 }
 
-struct tp_claim tp_get_task(struct tp_worker *worker)
+struct tp_claim tp_await_task(struct tp_worker *worker)
 {
     struct tp_claim claimed;
     while (!try_task(worker, &claimed))
         continue;
     if (worker->idle)
         stop_idling(worker);
-    worker->streak++;
     worker->idle_since = 0;
     return claimed;
 }

@@ -47,6 +47,25 @@ static void drain_interrupts(void)
         continue;
 }
 
+/* For a task whose word has changed since it was claimed. */
+static __attribute__((noinline)) uint64_t await_unpinned(struct tp_worker *worker, uint32_t index,
+                                                         uint64_t word)
+{
+    /* While the supervisor is signalling this task, the worker must not move on to another. */
+    while (word & TP_WORD_PIN && tp_word_is(word, TP_PHASE_RUNNING, worker->number)) {
+        TP_FAULT_POINT("finish.pinned");
+        /* A pin that lasts may be a stray write, which the supervisor can tell. */
+        if (!tp_doorbell_wait(&worker->seat->doorbell, tp_deadline(100)))
+            tp_wake_supervisor(worker->shm);
+        word = tp_load(&worker->shm->slots[index].word);
+    }
+    if (!tp_word_is(word, TP_PHASE_RUNNING, worker->number)) {
+        tp_report_damage(worker->shm);
+        _exit(EXIT_FAILURE);
+    }
+    return word;
+}
+
 TP_HOT void finish(struct tp_worker *worker, struct tp_claim claim, enum tp_outcome outcome)
 {
     struct tp_seat *seat = worker->seat;
@@ -57,18 +76,7 @@ TP_HOT void finish(struct tp_worker *worker, struct tp_claim claim, enum tp_outc
         tp_store_relaxed(&seat->succeeded, succeeded + (tp_word_outcome_or(word, outcome) == TP_OK));
         if (tp_likely(tp_slot_finish(worker->shm, claim.index, &word, outcome)))
             break;
-        /* While the supervisor is signalling this task, the worker must not move on to another. */
-        while (word & TP_WORD_PIN && tp_word_is(word, TP_PHASE_RUNNING, worker->number)) {
-            TP_FAULT_POINT("finish.pinned");
-            /* A pin that lasts may be a stray write, which the supervisor can tell. */
-            if (!tp_doorbell_wait(&seat->doorbell, tp_deadline(100)))
-                tp_wake_supervisor(worker->shm);
-            word = tp_load(&worker->shm->slots[claim.index].word);
-        }
-        if (!tp_word_is(word, TP_PHASE_RUNNING, worker->number)) {
-            tp_report_damage(worker->shm);
-            _exit(EXIT_FAILURE);
-        }
+        word = await_unpinned(worker, claim.index, word);
     }
     if (tp_unlikely(tp_word_interrupt(word)))
         drain_interrupts();
