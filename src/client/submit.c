@@ -249,15 +249,13 @@ TP_HOT int fill_slot(tp_pool *pool, struct request request, uint64_t held, tp_in
     return index;
 }
 
-static __attribute__((noinline)) int dispatch_or_drop(tp_pool *pool, uint32_t index, uint64_t held,
-                                                      uint32_t flags, tp_id id)
+/* Undoes fill_slot. */
+static void drop(tp_pool *pool, uint32_t index, tp_id id)
 {
-    int rc = dispatch(pool, index, held, flags);
-    if (rc != 0 && !(held & TP_WORD_DETACHED))
+    if (id)
         tp_release(pool, id);
-    else if (rc < 0)
+    else
         tp_slot_free(&pool->shm, index);
-    return rc;
 }
 
 TP_HOT int submit(tp_pool *pool, struct request request, tp_input input, tp_id *id)
@@ -268,10 +266,10 @@ TP_HOT int submit(tp_pool *pool, struct request request, tp_input input, tp_id *
     if (tp_unlikely(index < 0))
         return index;
     if (tp_likely(tp_queue_comes_first(pool) &&
-                  tp_ring_push(&pool->shm, (uint32_t)index, held) == TP_RING_OK))
+                  tp_ring_push_all(&pool->shm, &(uint32_t){(uint32_t)index}, 1, held)))
         tp_announce_queued(pool);
-    else
-        rc = dispatch_or_drop(pool, (uint32_t)index, held, request.flags, given);
+    else if ((rc = dispatch(pool, (uint32_t)index, held, request.flags)) != 0)
+        drop(pool, (uint32_t)index, given);
     if (tp_likely(rc == 0 && id))
         *id = given;
     return rc;
@@ -285,35 +283,40 @@ int tp_submit(tp_pool *pool, const char *handler, const void *in, size_t len, co
     return tp_unlikely(rc < 0) ? rc : submit(pool, request, (tp_input){in, len}, id);
 }
 
-/* Tasks that are pushed in one run share a look at the pool's state, and a wake-up. A run is short, so that
- * workers start while the rest of a batch goes in. */
+/* Submits the first few inputs and adds their number to *submitted. They share one look at the pool's state
+ * and one wake-up. A run is short, so that workers start while the rest of a batch goes in. */
 TP_HOT int submit_run(tp_pool *pool, struct request request, const tp_input *inputs, size_t count, tp_id *ids,
-                      size_t *done)
+                      size_t *submitted)
 {
-    enum { RUN_BYTES = 4096, TASK_BYTES = 64 };
+    enum { RUN_TASKS = 64, RUN_BYTES = 8192 };
     uint64_t held = held_word(pool, ids != NULL);
-    bool may_push = tp_queue_comes_first(pool);
-    size_t at = *done;
+    uint32_t indexes[RUN_TASKS];
+    tp_id given[RUN_TASKS];
+    size_t filled = 0;
     int index = 0;
-    tp_id given = 0;
-    for (size_t bytes = 0; at < count && (bytes == 0 || bytes + inputs[at].len < RUN_BYTES); at++) {
-        index = fill_slot(pool, request, held, inputs[at], &given);
-        may_push = may_push && index >= 0 && tp_ring_push(&pool->shm, (uint32_t)index, held) == TP_RING_OK;
-        if (tp_unlikely(!may_push))
+    for (size_t bytes = 0, most = MIN(count, RUN_TASKS); filled < most; indexes[filled++] = (uint32_t)index) {
+        bytes += inputs[filled].len;
+        if ((filled && bytes > RUN_BYTES) ||
+            tp_unlikely((index = fill_slot(pool, request, held, inputs[filled], &given[filled])) < 0))
             break;
-        if (ids)
-            ids[at] = given;
-        bytes += TASK_BYTES + inputs[at].len;
     }
-    if (at > *done)
+    /* What stopped the filling may have passed by the time that these are in, so the next run tries again. */
+    if (!filled)
+        return index;
+
+    size_t done = tp_queue_comes_first(pool) ? tp_ring_push_all(&pool->shm, indexes, filled, held) : 0;
+    if (done)
         tp_announce_queued(pool);
-    *done = at;
-    if (tp_likely(may_push) || index < 0)
-        return MIN(index, 0);
-    int rc = dispatch_or_drop(pool, (uint32_t)index, held, request.flags, given);
-    if (rc == 0 && ids)
-        ids[at] = given;
-    *done += rc == 0;
+    int rc = 0;
+    for (size_t i = done; i < filled; i++) {
+        if (rc == 0 && (rc = dispatch(pool, indexes[i], held, request.flags)) == 0)
+            done++;
+        else
+            drop(pool, indexes[i], given[i]);
+    }
+    if (ids)
+        memcpy(ids + *submitted, given, done * sizeof *given);
+    *submitted += done;
     return rc;
 }
 
@@ -324,7 +327,7 @@ int tp_submit_batch(tp_pool *pool, const char *handler, const tp_input *inputs, 
     size_t done = 0;
     int rc = !inputs && count ? -EINVAL : read_request(pool, handler, options, &request);
     while (rc == 0 && done < count)
-        rc = submit_run(pool, request, inputs, count, ids, &done);
+        rc = submit_run(pool, request, inputs + done, count - done, ids, &done);
     if (submitted)
         *submitted = done;
     return rc;

@@ -179,13 +179,16 @@ static inline enum tp_ring_status find_place(struct tp_shm *shm, uint64_t *tail,
     return TP_RING_DAMAGED;
 }
 
-enum tp_ring_status tp_ring_push_anywhere(struct tp_shm *shm, uint32_t index, uint64_t held)
+enum tp_ring_status tp_ring_push(struct tp_shm *shm, uint32_t index, uint64_t held)
 {
     uint64_t tail = tp_ring_tail(shm), cell;
     enum tp_ring_status status;
-    while ((status = find_place(shm, &tail, &cell, false)) == TP_RING_OK)
-        if (tp_ring_push_at(shm, tail, cell, index, held))
+    while ((status = find_place(shm, &tail, &cell, false)) == TP_RING_OK) {
+        if (tp_ring_fill_cell(shm, tail, cell, index, held)) {
+            tp_ring_note_tail(shm, tail + 1);
             return TP_RING_OK;
+        }
+    }
     tp_store_release(&shm->slots[index].word, held);
     return status;
 }

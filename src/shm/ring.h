@@ -35,6 +35,9 @@ struct tp_front {
 
 void tp_ring_init(struct tp_shm *shm);
 
+/* Queues a slot that the caller holds. `held` is its word, and is its word again unless this succeeds. */
+enum tp_ring_status tp_ring_push(struct tp_shm *shm, uint32_t index, uint64_t held);
+
 /* In the supervisor. Every push lands before the closing cell or fails, however long it was stopped. */
 enum tp_ring_status tp_ring_close(struct tp_shm *shm);
 
@@ -69,8 +72,6 @@ static inline void tp_ring_end_hole(struct tp_shm *shm, uint64_t position)
 
 /* ---- Push and front. The usual case is inline, and the general one, which covers it, is in ring.c. ---- */
 
-enum tp_ring_status tp_ring_push_anywhere(struct tp_shm *shm, uint32_t index, uint64_t held);
-
 TP_HOT uint64_t tp_cell(const struct tp_shm *shm, uint64_t position, enum tp_cell_kind kind, uint32_t index)
 {
     return (position >> shm->ring_shift) << TP_CELL_LAP_SHIFT | (uint64_t)kind << TP_INDEX_BITS | index;
@@ -87,10 +88,12 @@ TP_HOT uint64_t tp_ring_tail(const struct tp_shm *shm)
     return MAX(shared, mine);
 }
 
-TP_HOT bool tp_ring_push_at(struct tp_shm *shm, uint64_t tail, uint64_t cell, uint32_t index, uint64_t held)
+/* Puts a held slot in the cell at `tail`, if that is still `cell`. If it is not, the slot's word is left
+ * QUEUED. */
+TP_HOT bool tp_ring_fill_cell(const struct tp_shm *shm, uint64_t tail, uint64_t cell, uint32_t index,
+                              uint64_t held)
 {
-    _Atomic uint64_t *place = &shm->ring[tail & shm->ring_mask],
-                     *ahead = &shm->ring[(tail + 32) & shm->ring_mask];
+    _Atomic uint64_t *place = &shm->ring[tail & shm->ring_mask];
     uint64_t filled = tp_cell(shm, tail, TP_CELL_TASK, index);
     /* Not accepted until the cell names it. Killed here, recovery finds it in no cell and frees the slot. */
     tp_store_release(&shm->slots[index].word, held - TP_PHASE_HELD + tp_word(TP_PHASE_QUEUED, 0, tail, 0));
@@ -98,21 +101,33 @@ TP_HOT bool tp_ring_push_at(struct tp_shm *shm, uint64_t tail, uint64_t cell, ui
     if (!tp_cas(place, &cell, filled))
         return false;
     TP_FAULT_POINT("push.accepted");
-    tp_store_relaxed(&shm->tail, tail + 1);
-    tp_store_release(&shm->header->tail, tail + 1);
-    tp_prefetch_to_write(ahead);
+    tp_prefetch_to_write(place + 32);
     return true;
 }
 
-/* Queues a slot that the caller holds. `held` is its word, and is its word again unless this succeeds. */
-TP_HOT enum tp_ring_status tp_ring_push(struct tp_shm *shm, uint32_t index, uint64_t held)
+TP_HOT void tp_ring_note_tail(struct tp_shm *shm, uint64_t tail)
 {
-    uint64_t tail = tp_ring_tail(shm), cell = tp_load(&shm->ring[tail & shm->ring_mask]);
-    if (tp_likely(tail - tp_load_relaxed(&shm->head) < shm->capacity &&
-                  tp_cell_is_task_at(shm, cell + (UINT64_C(1) << TP_CELL_LAP_SHIFT), tail) &&
-                  tp_ring_push_at(shm, tail, cell, index, held)))
-        return TP_RING_OK;
-    return tp_ring_push_anywhere(shm, index, held);
+    tp_store_relaxed(&shm->tail, tail);
+    tp_store_release(&shm->header->tail, tail);
+}
+
+/* Queues slots that the caller holds, in order, until one meets a full or closed queue. Returns how many went
+ * in. `held` is their word, and is still that of the others. */
+TP_HOT size_t tp_ring_push_all(struct tp_shm *shm, const uint32_t *indexes, size_t count, uint64_t held)
+{
+    uint64_t tail = tp_ring_tail(shm), head = tp_load_relaxed(&shm->head);
+    size_t done = 0;
+    for (; done < count && tp_likely(tail - head < shm->capacity); done++, tail++) {
+        uint64_t cell = tp_load(&shm->ring[tail & shm->ring_mask]);
+        if (tp_unlikely(!tp_cell_is_task_at(shm, cell + (UINT64_C(1) << TP_CELL_LAP_SHIFT), tail) ||
+                        !tp_ring_fill_cell(shm, tail, cell, indexes[done], held)))
+            break;
+    }
+    if (tp_likely(done))
+        tp_ring_note_tail(shm, tail);
+    while (tp_unlikely(done < count) && tp_ring_push(shm, indexes[done], held) == TP_RING_OK)
+        done++;
+    return done;
 }
 
 /* tp_ring_front, if the front is where this process last saw it. */

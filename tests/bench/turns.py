@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from statistics import mean
+from statistics import median
 
 from rig import PATIENCE_S, SOURCES, Failure, Figures, Rig, Unavailable, Word, figures_from, installed
 from rows import SWEEP, Point
@@ -19,13 +19,13 @@ JAVA_HEAP = ("-Xms64m", "-Xmx64m", "-XX:+AlwaysPreTouch")
 
 
 def take_turns(count: int, sides: dict[str, Callable[[], Figures]]) -> Figures:
-    """The mean of each side's figures, under keys such as "ours.tasks_per_s"."""
+    """The median of each side's figures, under keys such as "ours.tasks_per_s"."""
     seen: dict[str, list[float]] = {}
     for turn in range(count):
         for side in list(sides)[:: -1 if turn % 2 else 1]:
             for key, value in sides[side]().items():
                 seen.setdefault(f"{side}.{key}", []).append(value)
-    return {key: mean(values) for key, values in seen.items()}
+    return {key: median(values) for key, values in seen.items()}
 
 
 def in_pool(*arguments: Word, ms: int = TURN_MS) -> Probe:
