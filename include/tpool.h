@@ -232,10 +232,10 @@ typedef struct {
 #define TP_PRELOAD 0x1U  /* the inits run once, in a template that workers are forked from */
 #define TP_PRESTART 0x2U /* start the core workers now */
 
-/* The workers serve `modules`, and are forks of:
- *   with `init`   the caller as it is now, and call `init`. Threads are at the caller's risk, as with any
- * fork with `argv`   that program, started afresh. It calls tp_serve else          this program, started
- * afresh, if it has called tp_serve; or a small installed one */
+/* The workers serve `modules`. What they are forks of depends on what is given:
+ *   `init`    the caller as it is now, and they call `init`. Threads are a risk, as with any fork
+ *   `argv`    that program, started afresh. It calls tp_serve
+ *   neither   this program, started afresh, if it has called tp_serve; else a small installed one */
 typedef struct {
     size_t size;
     const char *name;               /* NULL: private, with no name, no file and no need of a home */

@@ -138,10 +138,7 @@ void tp_close(tp_pool *pool)
     bool is_ours = !pool->id_states || tp_load_relaxed(&pool->id_states[TP_SLOTS]);
     if (is_ours)
         shutdown(pool->socket, SHUT_RDWR);
-    const int fds[] = {pool->socket, pool->feed_fd, is_ours ? -1 : pool->own_supervisor};
-    for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
+    tp_close_fds((int[]){pool->socket, pool->feed_fd, is_ours ? -1 : pool->own_supervisor}, 3);
     if (pool->spare_task)
         tp_task_destroy(pool->spare_task);
     free(pool->spare_task);

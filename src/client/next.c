@@ -120,7 +120,10 @@ static __attribute__((noinline)) int await_next(tp_pool *pool, int timeout_ms, t
     int rc = take_locked(pool, timeout_ms == 0, id, result);
     if (rc != -ETIMEDOUT || timeout_ms == 0)
         return rc;
-    struct tp_spin spin = tp_end_streak(pool);
+    /* Live ids may be results that the caller keeps. More are on their way only after a run of them. */
+    uint32_t batch = MIN(tp_load_relaxed(&pool->live_ids), 16 * tp_load_relaxed(&pool->streak));
+    struct tp_spin spin = tp_spin_start(tp_load_relaxed(&pool->worker_cpu), batch);
+    tp_store_relaxed(&pool->streak, 0);
     while (tp_spin_again(&spin) && !tp_feed_has_marks(feed_of(pool)))
         continue;
 

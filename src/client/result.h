@@ -2,7 +2,6 @@
 #pragma once
 
 #include "client/pool.h"
-#include "os/spin.h"
 #include "shm/extent.h"
 #include "shm/payload.h"
 
@@ -21,13 +20,6 @@ TP_HOT void tp_continue_streak(tp_pool *pool, uint32_t index)
     if (streak)
         tp_prefetch_to_write(&pool->shm.slots[(index + TP_RESULTS_AHEAD) % TP_SLOTS]);
     tp_store_relaxed(&pool->streak, streak + 1);
-}
-
-/* Call it when a result is not ready. Returns the spin with which to wait for one. */
-static inline struct tp_spin tp_end_streak(tp_pool *pool)
-{
-    tp_store_relaxed(&pool->streak, 0);
-    return tp_spin_start(tp_load_relaxed(&pool->worker_cpu), tp_load_relaxed(&pool->live_ids));
 }
 
 /* Points the result at a reply that is in the arena. */

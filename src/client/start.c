@@ -14,7 +14,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { ANSWER_MS = 1000 };
@@ -57,7 +56,7 @@ int tp_launch_and_open(struct tp_plan *plan, tp_pool **pool)
         return rc;
     if ((rc = tp_attach(launched.socket, false, pool)) < 0) {
         /* The supervisor may believe that it gave a handle, which tp_start's pool would outlive. */
-        syscall(SYS_pidfd_send_signal, launched.pidfd, SIGTERM, NULL, 0);
+        tp_signal_pidfd(launched.pidfd, SIGTERM);
         tp_await_exit(launched.pidfd);
         return rc;
     }
@@ -73,7 +72,6 @@ static int start(struct tp_plan *plan, const tp_settings *settings, tp_pool **po
 {
     if (settings && TP_IMPORT(&plan->settings, settings) < 0)
         return -EINVAL;
-    tp_hold_standard_fds();
     tp_settings_complete(&plan->settings);
     if (tp_settings_check(&plan->settings) < 0)
         return -EINVAL;
@@ -93,6 +91,7 @@ int tp_start(const char *name, const tp_settings *settings, int (*init)(tp_modul
         return tp_fail(EINVAL, "tp_start needs an init function and a place for the handle");
     *pool = NULL;
     struct tp_plan plan = {.name = tp_pool_name(name), .sources.init = init, .tie = TP_TIED_TO_STARTER};
+    tp_hold_standard_fds();
     return start(&plan, settings, pool);
 }
 

@@ -184,12 +184,21 @@ static ssize_t await_decisive(tp_pool *pool, const tp_id *ids, size_t count, uin
     return found;
 }
 
+/* How far this handle has filled the queue beyond that task. One that was handed off has no place in it. */
+static uint32_t count_behind(const tp_pool *pool, uint64_t word)
+{
+    uint64_t behind = (tp_load_relaxed(&pool->shm.tail) - tp_word_ticket(word)) & TP_TICKET_MASK;
+    return behind <= pool->shm.capacity ? (uint32_t)behind : 0;
+}
+
 static __attribute__((noinline)) int wait_slowly(tp_pool *pool, tp_id id, int timeout_ms, tp_result *result)
 {
     /* A zero timeout must cost no system call. */
     if (timeout_ms == 0 && !tp_supervisor_died(&pool->shm))
         return -ETIMEDOUT;
-    struct tp_spin spin = tp_end_streak(pool);
+    struct tp_spin spin =
+        tp_spin_start(tp_load_relaxed(&pool->worker_cpu), count_behind(pool, word_of(pool, id)));
+    tp_store_relaxed(&pool->streak, 0);
     while (timeout_ms && tp_spin_again(&spin)) {
         uint64_t word = word_of(pool, id);
         if (has_ended(word)) {

@@ -171,6 +171,18 @@ void tp_list_fds(struct tp_numbers *fds)
             fds->at[i] = fds->at[--fds->count];
 }
 
+void tp_signal_pidfd(int pidfd, int signal)
+{
+    syscall(SYS_pidfd_send_signal, pidfd, signal, NULL, 0);
+}
+
+void tp_close_fds(const int *fds, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+}
+
 void tp_hold_standard_fds(void)
 {
     /* Where 0 to 2 are open, the usual case, this costs one call. An O_PATH descriptor polls as a closed one.

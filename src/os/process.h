@@ -45,6 +45,10 @@ int tp_on_parent_death(int signal);
 
 /* A descriptor that becomes readable when the process ends, or a negative errno with tp_last_error. */
 int tp_open_pidfd(pid_t pid);
+void tp_signal_pidfd(int pidfd, int signal);
+
+/* Closes those that are not negative. */
+void tp_close_fds(const int *fds, size_t count);
 
 /* Call this before opening a descriptor that is kept. It fills any of 0 to 2 that is closed, so that nothing
  * printed can land in a file of ours. Reading or writing there still fails, and exec closes them again. */

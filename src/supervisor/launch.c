@@ -10,7 +10,6 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -63,7 +62,7 @@ void tp_await_exit(int pidfd)
 {
     /* If it is stopped, nobody else would continue it, since it is in a session of its own. */
     while (!tp_await_fd(pidfd, POLLIN, tp_deadline(EXIT_LIMIT_MS)))
-        syscall(SYS_pidfd_send_signal, pidfd, SIGCONT, NULL, 0);
+        tp_signal_pidfd(pidfd, SIGCONT);
     waitid(P_PIDFD, (id_t)pidfd, &(siginfo_t){0}, WEXITED | WNOHANG);
     close(pidfd);
 }
@@ -98,7 +97,7 @@ static bool read_report(struct launch *launch)
     return true;
 }
 
-/* Until *heard, the end of that process or the deadline. A hangup alone would not do: another
+/* Until *heard, a hangup, the end of that process or the deadline. The hangup may never come, since another
  * thread's fork may have the other end. */
 static void await_report(struct launch *launch, const bool *heard, int pidfd, uint64_t deadline)
 {
@@ -138,7 +137,7 @@ static void await_program(struct launch *launch, const struct tp_plan *plan, pid
         int limit_ms = launch->has_greeting ? SERVE_LIMIT_MS : launch->has_hung_up ? EXIT_LIMIT_MS : 0;
         has_exited = tp_await_fd(pidfd, POLLIN, tp_deadline(limit_ms));
         if (!has_exited)
-            syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
+            tp_signal_pidfd(pidfd, SIGKILL);
         close(pidfd);
     }
     if (!launch->has_greeting)
@@ -171,13 +170,6 @@ static pid_t fork_caller(struct tp_plan *plan, const int pair[2], int starter)
     return pid < 0 ? tp_fail(errno, "cannot fork the pool's supervisor: %m") : pid;
 }
 
-static void close_all(const int *fds, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
-}
-
 /* Returns the pid of the process that forks the supervisor. */
 static pid_t start_process(struct launch *launch, struct tp_plan *plan)
 {
@@ -196,7 +188,7 @@ static pid_t start_process(struct launch *launch, struct tp_plan *plan)
     else
         pid = tp_spawn_program(plan, pair, starter);
     /* Their places are for what comes back. A supervisor whose pidfd found none could not be waited for. */
-    close_all((int[]){pair[1], starter, spare}, 3);
+    tp_close_fds((int[]){pair[1], starter, spare}, 3);
     return pid;
 }
 
@@ -222,7 +214,7 @@ int tp_launch(struct tp_plan *plan, struct tp_launched *launched)
 {
     struct launch launch = {.socket = -1, .fds = {-1, -1}};
     int rc = launch_on(&launch, plan);
-    close_all((int[]){launch.socket, rc < 0 ? launch.fds.socket : -1}, 2);
+    tp_close_fds((int[]){launch.socket, rc < 0 ? launch.fds.socket : -1}, 2);
     if (rc < 0 && launch.fds.pidfd >= 0)
         tp_await_exit(launch.fds.pidfd);
     if (rc == 0 && launched)

@@ -43,12 +43,14 @@ static int attach(struct tp_supervisor *sup, struct tp_connection *connection,
         return tp_shm_explain(&sup->shm, -ENOSPC);
     /* A client in another pid namespace has no pid here, and is watched by its socket alone. */
     connection->pidfd = tp_open_pidfd(connection->pid);
-    if (connection->pidfd >= 0)
-        tp_watch(sup, connection->pidfd, connection);
-    else if (connection->pidfd == -ESRCH)
+    if (connection->pidfd == -ESRCH)
         return tp_fail(ESRCH, "the process that connected is gone");
-    else if (connection->pid && !sup->lacks_pidfds++)
+    if (connection->pidfd >= 0) {
+        tp_watch(sup, connection->pidfd, connection);
+    } else if (connection->pid && !sup->has_warned_of_pidfds) {
+        sup->has_warned_of_pidfds = true;
         tp_log(sup, "%s, so a client's death goes unnoticed while a fork of it lives", tp_last_error());
+    }
 
     connection->client = client;
     sup->clients[client] = connection;

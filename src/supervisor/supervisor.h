@@ -149,7 +149,7 @@ struct tp_supervisor {
     struct tp_connection *starters; /* the first connection, while the pool would end with it */
     uint64_t nudge_at;
     uint32_t handles, serial;
-    uint64_t lacks_pidfds;          /* for how many clients */
+    bool has_warned_of_pidfds;
     struct tp_regions left_regions; /* where clients that have gone may have left tasks */
 
     uint64_t completed, succeeded; /* by workers that are gone */

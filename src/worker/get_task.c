@@ -95,7 +95,7 @@ static bool has_work(struct tp_worker *worker)
 
 static bool spin_for_work(struct tp_worker *worker)
 {
-    struct tp_spin spin = tp_spin_start(worker->submitter_cpu, 4 * (MIN(worker->streak, 32) - 1));
+    struct tp_spin spin = tp_spin_start(worker->submitter_cpu, 4 * (worker->streak - 1));
     while (tp_spin_again(&spin))
         if (has_work(worker))
             return true;
@@ -147,15 +147,16 @@ static void await_work(struct tp_worker *worker)
 }
 
 /* A worker that follows right behind a fast submitter takes each cache line from it, which slows both several
- * times over. So near the end of the queue it waits, for as long as that grows by a task every 250 ns, and no
- * further than a lead that lasts a while. */
+ * times over. So near the end of the queue it waits while the queue grows fast, until the submitter has a
+ * lead. */
 void tp_keep_distance(struct tp_worker *worker, uint64_t head)
 {
-    enum { STEP_NS = 1500, LEAST_GROWTH = 6, LEAD = 384 };
-    uint64_t tail = tp_ring_tail(worker->shm), before;
+    enum { LEAST_GROWTH = 6, LEAD = 384, LONG_STREAK = 128 };
+    /* A submitter with many tasks in flight may stop for some microseconds to collect a batch. */
+    uint64_t step_ns = worker->streak > LONG_STREAK ? 6000 : 1500, tail = tp_ring_tail(worker->shm), before;
     do {
         before = tail;
-        tp_pause_ns(STEP_NS);
+        tp_pause_ns(step_ns);
         tail = tp_ring_tail(worker->shm);
     } while (tail >= before + LEAST_GROWTH && tail < head + LEAD);
     worker->waited_at = worker->completed;

@@ -61,6 +61,18 @@ static void burst(tp_pool *pool)
     ledger->gates_open = true;
 }
 
+/* More than the queue holds, so that the batch has to wait for room halfway. */
+static void batch(tp_pool *pool)
+{
+    struct entry *tasks[4];
+    warm_up(pool);
+    for (int i = 0; i < 4; i++)
+        tasks[i] = draft_for_batch(BLOCKING, i % 2 ? ANNEXED : SMALL, ANNEXED);
+    send_batch(pool);
+    for (int i = 0; i < 4; i++)
+        collect_task(pool, tasks[i]);
+}
+
 static void as_they_end(tp_pool *pool)
 {
     warm_up(pool);
@@ -212,6 +224,7 @@ const struct scenario scenarios[] = {
     {"hand-offs", FIXED(0), .scripts = {round_trips}},
     {"large payloads", FIXED(4), .scripts = {large_payloads}},
     {"burst", FIXED(4), .scripts = {burst}},
+    {"batch", FIXED(2), .scripts = {batch}},
     {"as they end", FIXED(4), .scripts = {as_they_end}},
     {"cancel and release", FIXED(4), .scripts = {cancel_and_release}},
     {"interrupt", FIXED(4), .scripts = {interrupt}, .has_endless_task = true},

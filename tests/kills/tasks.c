@@ -95,19 +95,60 @@ struct entry *draft_task(uint32_t traits, uint32_t input_bytes, uint32_t reply_b
     return task;
 }
 
+static tp_task_options options_for(uint32_t traits)
+{
+    return (tp_task_options){
+        .size = sizeof(tp_task_options),
+        .timeout_ms = traits & TIMED ? TIME_LIMIT_MS : 0,
+        .flags = traits & BLOCKING ? TP_BLOCK : 0,
+    };
+}
+
+static void check_refusal(int rc, uint32_t traits)
+{
+    if (rc < 0 && rc != -ESHUTDOWN && (rc != -EAGAIN || traits & BLOCKING))
+        breach("a submit failed: %s", strerror(-rc));
+}
+
 void send_task(tp_pool *pool, struct entry *task)
 {
-    tp_task_options options = {
-        .size = sizeof options,
-        .timeout_ms = task->traits & TIMED ? TIME_LIMIT_MS : 0,
-        .flags = task->traits & BLOCKING ? TP_BLOCK : 0,
-    };
+    tp_task_options options = options_for(task->traits);
     int rc = tp_submit(pool, "task", drafted_input, task->input_bytes,
                        task->traits & (TIMED | BLOCKING) ? &options : NULL,
                        task->traits & DETACHED ? NULL : &task->id);
-    if (rc < 0 && rc != -ESHUTDOWN && (rc != -EAGAIN || task->traits & BLOCKING))
-        breach("tp_submit: %s", strerror(-rc));
+    check_refusal(rc, task->traits);
     task->answer = rc == 0 ? ACCEPTED : REFUSED;
+}
+
+static struct {
+    size_t count;
+    struct entry *tasks[MOST_IN_BATCH];
+    tp_input inputs[MOST_IN_BATCH];
+    char bytes[MOST_IN_BATCH][SMALL];
+} batch;
+
+struct entry *draft_for_batch(uint32_t traits, uint32_t input_bytes, uint32_t reply_bytes)
+{
+    size_t at = batch.count++;
+    batch.tasks[at] = draft_task(traits, input_bytes, reply_bytes);
+    batch.inputs[at] = (tp_input){memcpy(batch.bytes[at], drafted_input, input_bytes), input_bytes};
+    return batch.tasks[at];
+}
+
+void send_batch(tp_pool *pool)
+{
+    uint32_t traits = batch.tasks[0]->traits;
+    tp_task_options options = options_for(traits);
+    tp_id ids[MOST_IN_BATCH];
+    size_t accepted;
+    int rc = tp_submit_batch(pool, "task", batch.inputs, batch.count, &options,
+                             traits & DETACHED ? NULL : ids, &accepted);
+    check_refusal(rc, traits);
+    for (size_t i = 0; i < batch.count; i++) {
+        batch.tasks[i]->id = i < accepted && !(traits & DETACHED) ? ids[i] : 0;
+        batch.tasks[i]->answer = i < accepted ? ACCEPTED : REFUSED;
+    }
+    batch.count = 0;
 }
 
 struct entry *submit_task(tp_pool *pool, uint32_t traits, uint32_t bytes)

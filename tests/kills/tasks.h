@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 /* Payload sizes, one for each place where a payload can live. */
-enum { INLINE = 16, SMALL = 256, LARGE = 128 << 10 };
+enum { INLINE = 16, ANNEXED = 48, SMALL = 256, LARGE = 128 << 10 };
 
 /* For a client that sets a scene. Once the gates are open the scene is over, and it just goes on. */
 #define LINGER_UNTIL(condition)                 \
@@ -20,7 +20,13 @@ int register_handlers(tp_module *module);
 struct entry *draft_task(uint32_t traits, uint32_t input_bytes, uint32_t reply_bytes);
 void send_task(tp_pool *pool, struct entry *task);
 
-/* Both of those, with a reply as long as the input. */
+/* The same for tp_submit_batch. The tasks of a batch have the same traits, and inputs no longer than SMALL.
+ */
+enum { MOST_IN_BATCH = 100 };
+struct entry *draft_for_batch(uint32_t traits, uint32_t input_bytes, uint32_t reply_bytes);
+void send_batch(tp_pool *pool);
+
+/* draft_task and send_task, with a reply as long as the input. */
 struct entry *submit_task(tp_pool *pool, uint32_t traits, uint32_t bytes);
 
 /* The rest do nothing to a task that has no id: one that is detached, refused or released. */

@@ -16,7 +16,7 @@ enum {
     MOST_WORKERS = 5,
     MOST_STOPPED = 3,
     ROUND_KILLS = 100,
-    MOST_BATCH = 1200, /* enough to fill the longest queue */
+    MOST_BURST = 1200, /* enough to fill the longest queue */
     LONGEST_LULL_MS = 5,
 };
 
@@ -49,12 +49,15 @@ static bool one_in(uint32_t odds)
 
 static bool has_room_in_ledger(void)
 {
-    return ledger->count < MOST_ENTRIES - CLIENTS * MOST_BATCH;
+    return ledger->count < MOST_ENTRIES - CLIENTS * MOST_BURST;
 }
 
 static uint32_t random_size(void)
 {
-    uint32_t most = one_in(100) ? MOST_PAYLOAD_BYTES : one_in(3) ? 8192 : TP_INLINE_BYTES;
+    uint32_t most = one_in(100) ? MOST_PAYLOAD_BYTES
+                    : one_in(3) ? 8192
+                    : one_in(3) ? TP_ANNEX_BYTES
+                                : TP_INLINE_BYTES;
     return 8 + below(most - 7);
 }
 
@@ -68,18 +71,31 @@ static uint32_t random_traits(void)
     return traits;
 }
 
-static void run_batch(tp_pool *pool, bool polls)
+/* Returns how many tasks it has added. */
+static size_t send_some(tp_pool *pool, struct entry **tasks, size_t most)
 {
-    static struct entry *tasks[MOST_BATCH];
-    size_t count = 1 + below(pool->shm.capacity > 1 && one_in(20) ? MOST_BATCH : 12);
-    for (size_t i = 0; i < count; i++) {
-        uint32_t traits = random_traits(), input_bytes = random_size();
-        tasks[i] = draft_task(traits, input_bytes, random_size());
-        send_task(pool, tasks[i]);
+    uint32_t traits = random_traits(), input_bytes = random_size();
+    if (traits & (ENDLESS | SLOW) || !one_in(16)) {
+        send_task(pool, tasks[0] = draft_task(traits, input_bytes, random_size()));
+        return 1;
+    }
+    size_t longest = one_in(8) ? MOST_IN_BATCH : 8, count = 1 + below((uint32_t)MIN(most, longest));
+    for (size_t i = 0; i < count; i++)
+        tasks[i] = draft_for_batch(traits, 8 + below(one_in(2) ? TP_ANNEX_BYTES : SMALL - 7), random_size());
+    send_batch(pool);
+    return count;
+}
+
+static void run_burst(tp_pool *pool, bool polls)
+{
+    static struct entry *tasks[MOST_BURST];
+    size_t count = 1 + below(pool->shm.capacity > 1 && one_in(20) ? MOST_BURST : 12);
+    for (size_t sent = 0; sent < count;) {
+        sent += send_some(pool, tasks + sent, count - sent);
         if (one_in(6))
-            cancel_task(pool, tasks[below((uint32_t)i + 1)]);
+            cancel_task(pool, tasks[below((uint32_t)sent)]);
         if (one_in(12))
-            release_task(pool, tasks[below((uint32_t)i + 1)]);
+            release_task(pool, tasks[below((uint32_t)sent)]);
     }
     if (polls)
         collect_as_they_end(pool, tasks, count);
@@ -91,7 +107,7 @@ static void keep_submitting(tp_pool *pool)
 {
     for (bool polls = one_in(3); !ledger->gates_open;) {
         if (has_room_in_ledger())
-            run_batch(pool, polls);
+            run_burst(pool, polls);
         else
             usleep(1000);
     }

@@ -34,10 +34,18 @@ struct operation {
     pid_t (*approach)(pid_t actor);
     bool (*is_done)(void);
     enum {
-        EVERY_WAY,
-        RING_ONLY, /* a hand-off would add nothing that another operation does not try */
-        PRELOADED, /* nor would a payload in the arena */
-    } variants;
+        EVERY_WAY = 5,
+        RING_ONLY = 2, /* an annex or a hand-off would add nothing that another operation does not try */
+        PRELOADED = 1, /* nor would a payload in the arena */
+    } variant_count;
+};
+
+static const struct variant {
+    const char *name;
+    uint32_t queue, payload_bytes;
+} variants[] = {
+    {"ring, inline", 4, INLINE},     {"ring, arena", 4, SMALL},     {"ring, annex", 4, ANNEXED},
+    {"hand-off, inline", 0, INLINE}, {"hand-off, arena", 0, SMALL},
 };
 
 static const struct operation *operation;
@@ -74,6 +82,20 @@ static void submit(tp_pool *pool)
     struct entry *task = draft_task(operation->traits, payload_bytes, payload_bytes);
     await_go();
     perform(send_task, pool, task);
+}
+
+static void send_drafted_batch(tp_pool *pool, struct entry *first)
+{
+    (void)first;
+    send_batch(pool);
+}
+
+static void submit_batch(tp_pool *pool)
+{
+    for (int i = 0; i < 2; i++)
+        draft_for_batch(operation->traits, payload_bytes, payload_bytes);
+    await_go();
+    perform(send_drafted_batch, pool, SUBJECT);
 }
 
 static struct entry *start_subject(tp_pool *pool)
@@ -127,6 +149,15 @@ static void submit_and_wait(tp_pool *pool)
 {
     await_go();
     collect_task(pool, queue_subject(pool));
+}
+
+/* A worker that has not been idle takes its task by a shorter way. */
+static void submit_two_and_wait(tp_pool *pool)
+{
+    await_go();
+    struct entry *first = queue_subject(pool), *second = submit_task(pool, 0, payload_bytes);
+    collect_task(pool, second);
+    collect_task(pool, first);
 }
 
 static void submit_and_poll(tp_pool *pool)
@@ -285,6 +316,11 @@ static bool has_taken(void)
     return SUBJECT->runs > 0;
 }
 
+static bool has_taken_next(void)
+{
+    return SUBJECT[1].runs > 0;
+}
+
 static bool has_gone_to_sleep(void)
 {
     return all_workers_sleep(stage.pool);
@@ -293,8 +329,10 @@ static bool has_gone_to_sleep(void)
 static const struct operation operations[] = {
     {"submit", submit, 0, approach_client, client_is_done, EVERY_WAY},
     {"submit detached", submit, DETACHED, approach_client, client_is_done, EVERY_WAY},
+    {"submit batch", submit_batch, DETACHED, approach_client, client_is_done, RING_ONLY},
     {"take", submit_and_wait, 0, approach_take, has_taken, EVERY_WAY},
     {"finish", submit_and_wait, GATED, approach_finish, has_gone_to_sleep, EVERY_WAY},
+    {"finish and take", submit_two_and_wait, GATED, approach_finish, has_taken_next, RING_ONLY},
     {"finish polled", submit_and_poll, GATED, approach_finish, has_gone_to_sleep, RING_ONLY},
     {"finish detached", submit_and_wait, GATED | DETACHED, approach_finish, has_gone_to_sleep, RING_ONLY},
     {"cancel pending", cancel_pending, 0, approach_client_alone, client_is_done, EVERY_WAY},
@@ -339,17 +377,17 @@ static bool kill_after(uint64_t instructions)
 }
 
 /* Returns how many kills it took. */
-static uint64_t kill_at_every_step(uint32_t queue, uint64_t stride)
+static uint64_t kill_at_every_step(const struct variant *variant, uint64_t stride)
 {
     char name[80];
-    snprintf(name, sizeof name, "%s, %s, %s", operation->name, queue ? "ring" : "hand-off",
-             payload_bytes == INLINE ? "inline" : "arena");
+    snprintf(name, sizeof name, "%s, %s", operation->name, variant->name);
+    payload_bytes = variant->payload_bytes;
     if (!is_selected(name))
         return 0;
     SET_SCENE("%s", name);
     reset_ledger();
-    stage.preloads = operation->variants == PRELOADED;
-    open_stage((tp_settings){.core = 1, .max = 1, .queue = queue});
+    stage.preloads = operation->variant_count == PRELOADED;
+    open_stage((tp_settings){.core = 1, .max = 1, .queue = variant->queue});
     uint64_t kills = 0, instructions = 0;
     for (;; instructions += 1 + (uint64_t)random() % stride) {
         SET_SCENE("%s, killed after %" PRIu64 " instructions", name, instructions);
@@ -374,12 +412,9 @@ START_TEST(promises_hold_after_a_kill_at_every_instruction)
     ck_assert_ptr_ne(waiting_template, MAP_FAILED);
     for (operation = operations; operation < operations + sizeof operations / sizeof *operations;
          operation++) {
-        for (int variant = 0;
-             variant < (int[]){[EVERY_WAY] = 4, [RING_ONLY] = 2, [PRELOADED] = 1}[operation->variants];
-             variant++) {
-            payload_bytes = variant & 1 ? SMALL : INLINE;
-            kills += kill_at_every_step(variant & 2 ? 0 : 4, stride);
-        }
+        for (const struct variant *variant = variants; variant < variants + operation->variant_count;
+             variant++)
+            kills += kill_at_every_step(variant, stride);
     }
     printf("%" PRIu64 " kills\n", kills);
     ck_assert_msg(kills > 0, "no operation has that name");

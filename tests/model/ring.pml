@@ -119,7 +119,7 @@ inline survey(limit)
     od
 }
 
-/* tp_ring_find_front. On OK, the front task is `word` in the slot of `seen`, at my_head. */
+/* tp_ring_front. On OK, the front task is `word` in the slot of `seen`, at my_head. */
 inline front()
 {
     do
@@ -219,7 +219,7 @@ inline find_place(even_if_full)
     od
 }
 
-/* claim_slot, then tp_ring_push_anywhere. On OK, the task is in slot `index` with the ticket `at`. */
+/* claim_slot, then tp_ring_push. On OK, the task is in slot `index` with the ticket `at`. */
 inline push()
 {
     atomic {
@@ -248,7 +248,12 @@ inline push()
               saw_full = (length == N -> 15 : saw_full);
               my_tail = at + 1; cell = 0
           };
-          atomic { tail = at + 1; break }
+          if
+          :: atomic { tail = at + 1; break }
+#ifdef BATCH
+          :: break /* tp_ring_push_all notes the tail only after its last task */
+#endif
+          fi
        :: atomic { ring[at % R] != cell -> status = 0; cell = 0 }
        fi
     od

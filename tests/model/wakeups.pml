@@ -108,6 +108,10 @@ proctype client(byte me) provided (CAN_RUN)
            :: else
            fi
 #endif
+#ifdef BATCH
+        /* In a run, the wake-up follows the last push. */
+        :: atomic { tasks > 1 && !closed && queued < CAPACITY -> queued++; tasks--; last_submitter = me }
+#endif
         :: atomic { tasks > 0 && !closed && queued == CAPACITY -> last_submitter = me };
 #ifndef BUG_NO_WAKE_WHEN_FULL
            wake_idle_worker();

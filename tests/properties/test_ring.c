@@ -60,7 +60,8 @@ static void push(struct tp_shm *view)
                                                              : TP_RING_OK;
     if (one_in(16))
         REQUIRE(tp_ring_has_room(view) == (expected == TP_RING_OK));
-    REQUIRE(tp_ring_push(view, index, held) == expected);
+    REQUIRE(one_in(2) ? tp_ring_push(view, index, held) == expected
+                      : tp_ring_push_all(view, &index, 1, held) == (expected == TP_RING_OK));
     if (expected == TP_RING_OK) {
         REQUIRE(tp_word_is(word_of(index), TP_PHASE_QUEUED, tp_word_owner(held)));
         queue[length++] = index;
@@ -73,9 +74,10 @@ static void push(struct tp_shm *view)
 static void take(struct tp_shm *view)
 {
     struct tp_front front;
-    REQUIRE(tp_ring_front(view, &front) == (length      ? TP_RING_OK
-                                            : is_closed ? TP_RING_CLOSED
-                                                        : TP_RING_EMPTY));
+    bool is_next = one_in(2) && tp_ring_front_is_next(view, &front);
+    REQUIRE((is_next ? TP_RING_OK : tp_ring_front(view, &front)) == (length      ? TP_RING_OK
+                                                                     : is_closed ? TP_RING_CLOSED
+                                                                                 : TP_RING_EMPTY));
     if (!length)
         return;
     REQUIRE(front.index == queue[0] && front.word == word_of(queue[0]));
