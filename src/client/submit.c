@@ -240,8 +240,7 @@ TP_HOT int fill_slot(tp_pool *pool, struct request request, uint64_t held, tp_in
     if (tp_unlikely(index < 0))
         return index;
     tp_copy(place, input.data, input.len);
-    /* The id is live first, because another thread's tp_next may see the task end before the submit returns.
-     */
+    /* The id is live first, since another thread's tp_next may see the task end before its submit does. */
     *id = held & TP_WORD_DETACHED
               ? 0
               : tp_id_issue(pool, (uint32_t)index, keep_user(pool, (uint32_t)index, request.user));

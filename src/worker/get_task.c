@@ -151,14 +151,16 @@ static void await_work(struct tp_worker *worker)
  * lead. */
 void tp_keep_distance(struct tp_worker *worker, uint64_t head)
 {
-    enum { LEAST_GROWTH = 6, LEAD = 384, LONG_STREAK = 128 };
+    enum { SLOWEST_NS = 250, LEAD = 384, LONG_STREAK = 128 };
+    if (worker->submitter_cpu == tp_cpu())
+        return;
     /* A submitter with many tasks in flight may stop for some microseconds to collect a batch. */
     uint64_t step_ns = worker->streak > LONG_STREAK ? 6000 : 1500, tail = tp_ring_tail(worker->shm), before;
     do {
         before = tail;
         tp_pause_ns(step_ns);
         tail = tp_ring_tail(worker->shm);
-    } while (tail >= before + LEAST_GROWTH && tail < head + LEAD);
+    } while (tail >= before + step_ns / SLOWEST_NS && tail < head + LEAD);
     worker->waited_at = worker->completed;
 }
 
