@@ -24,9 +24,7 @@ enum { REQUEST_TIMEOUT_MS = 30000, STRAGGLERS_MS = 1000 };
 void die_of_pool_error(const char *pool, int error)
 {
     if (error == -ENOENT || error == -EPIPE) {
-        bool is_default = strcmp(pool, tp_pool_name(NULL)) == 0;
-        suggest("start it with: tpctl %s%s%sstart", is_default ? "" : "-p ", is_default ? "" : pool,
-                is_default ? "" : " ");
+        suggest("start it with: %s start", tpctl_here);
         die(STATUS_NOT_RUNNING, "pool \"%s\" is not running", pool);
     }
     die(error == -EINVAL      ? STATUS_MISUSE
@@ -39,7 +37,7 @@ void die_of_submit_error(const char *pool, int error)
 {
     switch (-error) {
     case EAGAIN:
-        suggest("to wait for room instead: tpctl set --policy block");
+        suggest("to wait for room instead: %s set --policy block", tpctl_here);
         die(STATUS_REJECTED, "rejected: pool \"%s\" is full", pool);
     case ESHUTDOWN:
         die(STATUS_REJECTED, "rejected: pool \"%s\" is shutting down", pool);
@@ -91,7 +89,7 @@ void require_handler(const char *pool, int dir, tp_pool *handle, const char *han
     if (names.length)
         suggest("it has:%.*s", (int)names.length, names.at);
     else
-        suggest("handlers come from modules: tpctl start --module FILE.so");
+        suggest("handlers come from modules: %s start --module FILE.so", tpctl_here);
     buffer_free(&names);
     die(STATUS_MISUSE, "pool \"%s\" has no handler \"%.200s\"", pool, handler);
 }

@@ -220,6 +220,8 @@ const struct arguments *read_command_line(const struct program_spec *program, in
     arguments.pool = tp_pool_name(arguments.pool);
     if (tp_check_pool_name(arguments.pool) < 0)
         die(STATUS_MISUSE, "%s", tp_last_error());
+    if (strcmp(arguments.pool, tp_pool_name(NULL)) != 0)
+        snprintf(tpctl_here, sizeof tpctl_here, "tpctl -p %s", arguments.pool);
     return &arguments;
 }
 

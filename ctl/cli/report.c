@@ -9,6 +9,7 @@
 #include <string.h>
 
 const char *program_name = "tpctl";
+char tpctl_here[128] = "tpctl";
 int own_failure_status;
 
 static char suggestion[512];

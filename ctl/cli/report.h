@@ -15,6 +15,9 @@ enum exit_status {
 
 extern const char *program_name;
 
+/* How to begin a command for the pool at hand: "tpctl", with -p if that was given. Advice gets pasted. */
+extern char tpctl_here[128];
+
 /* If set, this replaces the statuses from FAILED to REJECTED, which `run` leaves to its command. */
 extern int own_failure_status;
 

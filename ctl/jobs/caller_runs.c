@@ -36,10 +36,7 @@ void run_as_caller(int dir, uint64_t job, const struct submission *submission, i
     struct job_logs logs;
     struct attempt_end attempt_end = {.dir = dup(dir), .job = job, .exit_status = exit_status};
     struct guard guard = {.run = logged_run(&logs, dir, job, 1, submission)};
-    if (has_gpus(dir) && !find_variable(bytes_of(logs.environment), GPU_VARIABLE)) {
-        set_variable(&logs.environment, GPU_VARIABLE, "");
-        logs.command.environment = bytes_of(logs.environment);
-    }
+    logs.command = *without_pool_gpus(&logs.command, dir);
     if (read_status(dir, &status) == 0) {
         guard.grace_ms = status->settings.grace_ms;
         guard.memory_bytes = status->settings.memory_bytes;

@@ -64,7 +64,7 @@ static _Noreturn void die_of_disk_error(void)
 
 static _Noreturn void die_of_size(void)
 {
-    suggest("let the command read the file itself: tpctl submit sh -c 'CMD <FILE'");
+    suggest("let the command read the file itself: %s submit sh -c 'CMD <FILE'", tpctl_here);
     die(STATUS_MISUSE, "stdin is over the limit of 1 GiB");
 }
 

@@ -2,7 +2,6 @@
 
 #include "cli/link.h"
 #include "cli/report.h"
-#include "cli/resources.h"
 #include "map/dry_run.h"
 #include "map/halt.h"
 #include "map/progress.h"
@@ -32,17 +31,6 @@ static void prepare_work(struct work *work, const struct map_pool *map_pool)
         work->owner = use_named_spools(map_pool->dir);
 }
 
-static const struct command *without_gpus(const struct command *original)
-{
-    static struct command command;
-    static struct buffer environment;
-    command = *original;
-    buffer_add(&environment, command.environment.at, command.environment.length);
-    set_variable(&environment, GPU_VARIABLE, "");
-    command.environment = bytes_of(environment);
-    return &command;
-}
-
 int command_map(const struct arguments *arguments)
 {
     static struct work work;
@@ -62,8 +50,8 @@ int command_map(const struct arguments *arguments)
 
     /* The pool first, so that a private one inherits neither the results' lock nor their memory. */
     const struct map_pool *map_pool = open_map_pool(arguments, options->jobs);
-    if (work.command && map_pool->dir >= 0 && has_gpus(map_pool->dir) && !getenv(GPU_VARIABLE))
-        work.command = without_gpus(work.command);
+    if (work.command && map_pool->dir >= 0)
+        work.command = without_pool_gpus(work.command, map_pool->dir);
     insist_on_whole_json();
     prepare_work(&work, map_pool);
     struct results *results = options->results_path ? open_results(options) : NULL;

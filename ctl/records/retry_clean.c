@@ -75,7 +75,7 @@ static void erase_forgotten(const char *pool, int dir)
     while (rc == -ETIMEDOUT && link.reply.error != -EBUSY);
     close_keeper_link(&link);
     if (rc == -ETIMEDOUT) {
-        suggest("run `tpctl clean` again when it has finished");
+        suggest("run `%s clean` again when it has finished", tpctl_here);
         die(STATUS_FAILED, "the jobs are forgotten but not erased: another process is reading the job store");
     }
     if (rc < 0)

@@ -1,6 +1,7 @@
 #include "runner/command.h"
 
 #include "cli/report.h"
+#include "cli/resources.h"
 #include "os/process.h"
 
 #include <string.h>
@@ -65,6 +66,19 @@ void set_variable(struct buffer *environment, const char *name, const char *valu
     buffer_add(environment, name, name_length);
     buffer_add(environment, "=", 1);
     buffer_add_string(environment, value);
+}
+
+const struct command *without_pool_gpus(const struct command *original, int dir)
+{
+    static struct command command;
+    static struct buffer environment;
+    if (find_variable(original->environment, GPU_VARIABLE) || !has_gpus(dir))
+        return original;
+    command = *original;
+    buffer_add(&environment, command.environment.at, command.environment.length);
+    set_variable(&environment, GPU_VARIABLE, "");
+    command.environment = bytes_of(environment);
+    return &command;
 }
 
 void command_pack(const struct command *command, struct buffer *out)

@@ -28,6 +28,9 @@ const char *find_variable(struct bytes environment, const char *name);
 /* Replaces the variable, or with a NULL value removes it. */
 void set_variable(struct buffer *environment, const char *name, const char *value);
 
+/* hide_pool_gpus, for a command that has an environment of its own. The result lasts until exit. */
+const struct command *without_pool_gpus(const struct command *original, int dir);
+
 void command_pack(const struct command *command, struct buffer *out);
 
 /* The result points into `packed`. False if that is not exactly one command. */

@@ -35,7 +35,7 @@ void close_canvas(void)
 void open_canvas(void)
 {
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO)) {
-        suggest("for a script or a file, use: tpctl status");
+        suggest("for a script or a file, use: %s status", tpctl_here);
         die(STATUS_MISUSE, "top needs a terminal");
     }
     setlocale(LC_CTYPE, "");

@@ -271,7 +271,10 @@ bool matches_running_settings(const struct tp_plan *plan, tp_settings running)
     settings_to_options(&running, &shown);
     others_match &= matches_running_resources(plan->dir, &shown);
     if (!own_match || !others_match) {
-        suggest(own_match ? "change it with `tpctl set`, or stop it first" : "stop it first");
+        if (own_match)
+            suggest("change it with `%s set`, or stop it first", tpctl_here);
+        else
+            suggest("stop it first");
         complain("pool \"%s\" is already running, with other settings: %s", plan->name,
                  as_line(own_match ? &shown : &theirs));
     }

@@ -146,7 +146,7 @@ static bool has_these_modules(const struct tp_status *status, const char *paths)
 static int compare_with_running(const struct tp_plan *plan, const struct tp_status *status)
 {
     if (status->stats.state != TP_RUNNING) {
-        suggest("`tpctl stop` waits until it has ended");
+        suggest("`%s stop` waits until it has ended", tpctl_here);
         die(STATUS_REJECTED, "pool \"%s\" is shutting down", plan->name);
     }
     if (!status->has_companion)

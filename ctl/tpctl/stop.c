@@ -56,16 +56,19 @@ static _Noreturn void die_unrecorded(const char *what, bool now)
 {
     if (why_unrecorded[0])
         complain("%s", why_unrecorded);
-    suggest(now ? "jobs may run at the next start: once the store can be written, run `tpctl start --paused` "
-                  "and `tpctl stop --now`"
-                : "its disk may be full, or the file \"" TP_OUTPUT_FILE "\" in its directory says why");
+    if (now)
+        suggest("jobs may run at the next start: once the store can be written, run `%s start --paused` and "
+                "`%s stop --now`",
+                tpctl_here, tpctl_here);
+    else
+        suggest("its disk may be full, or the file \"" TP_OUTPUT_FILE "\" in its directory says why");
     die(STATUS_FAILED, "%s", what);
 }
 
 static int await_termination(const char *pool, int watch, uint64_t deadline)
 {
     if (!tp_await_fd(watch, POLLIN, deadline)) {
-        suggest("it goes on stopping; `tpctl stop --now` interrupts what runs");
+        suggest("it goes on stopping; `%s stop --now` interrupts what runs", tpctl_here);
         die(STATUS_TIMED_OUT, "timed out waiting for pool \"%s\" to end", pool);
     }
     return tp_answer_receive(watch, &(struct tp_answer){0});

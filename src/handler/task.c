@@ -173,12 +173,18 @@ void tp_task_end_as(tp_task *task, enum tp_outcome outcome, int signal)
     task->signal = signal;
 }
 
+static uint64_t start_of_limit(tp_task *task, uint32_t limit_ms)
+{
+    /* A tick is a few milliseconds, which would be too much of a short limit. */
+    return limit_ms >= 100 ? tp_now_at_most(&task->clock) : tp_now();
+}
+
 void tp_task_set_limit(tp_task *task, uint32_t limit_ms)
 {
     /* Under caller-runs a task has no time limit. */
     if (!task->seat)
         return;
-    uint64_t deadline = limit_ms ? tp_now_at_most(&task->clock) + limit_ms * TP_NS_PER_MS : 0;
+    uint64_t deadline = limit_ms ? start_of_limit(task, limit_ms) + limit_ms * TP_NS_PER_MS : 0;
     tp_store(&task->seat->deadline, deadline);
     TP_FAULT_POINT("run.deadline_set");
     if (deadline && tp_store_min(&task->shm->header->wake_at, deadline)) {

@@ -112,4 +112,15 @@ test_what_is_not_a_job_store_is_not_called_damaged_or_replaced() {
     test -L "$store"
 }
 
+test_advice_names_the_pool_that_was_given() {
+    expect_exit 3 tpctl -p other submit true
+    expect_in err "tpctl -p other start"
+    tpctl -p other start --paused --queue 0
+    expect_exit 4 tpctl -p other submit true
+    expect_in err "tpctl -p other set --policy block"
+    TPOOL_NAME=other expect_exit 4 tpctl submit true
+    expect_in err "tpctl set --policy block"
+    tpctl -p other stop
+}
+
 run_tests "$@"

@@ -102,6 +102,26 @@ START_TEST(a_limit_counts_from_the_start_and_not_from_the_submit)
 }
 END_TEST
 
+/* A short limit is exact. A long one may count from the kernel's tick, which a busy host can hold up. */
+START_TEST(a_limit_is_its_own_after_a_run_of_tasks_with_others)
+{
+    const uint32_t limit_ms = _i ? 200 : 3, least_ms = _i ? 100 : 3;
+    tp_pool *pool = start_pool("-j 1");
+    for (int round = 0; round < (_i ? 2 : 20); round++) {
+        tp_id id;
+        for (uint64_t until = tp_deadline(round % 5 + _i * 150); tp_now() <= until; tp_release(pool, id)) {
+            EXPECT(tp_submit(pool, "echo", "", 0, OPTIONS(.timeout_ms = UINT32_MAX), &id), 0);
+            EXPECT_OUTCOME(pool, id, TP_OK);
+        }
+        uint64_t start = tp_now();
+        EXPECT(tp_submit(pool, "hang", "", 0, OPTIONS(.timeout_ms = limit_ms), &id), 0);
+        EXPECT_OUTCOME(pool, id, TP_TIMEOUT);
+        ck_assert_uint_ge(ms_since(start), least_ms);
+    }
+    tp_close(pool);
+}
+END_TEST
+
 START_TEST(a_short_limit_is_kept_beside_a_long_one)
 {
     tp_id patient, hasty;
@@ -145,6 +165,7 @@ static void add(TCase *tests)
                         2);
     tcase_add_loop_test(tests, a_task_that_outlasts_the_grace_time_is_killed_with_its_worker, 0, 2);
     tcase_add_test(tests, a_limit_counts_from_the_start_and_not_from_the_submit);
+    tcase_add_loop_test(tests, a_limit_is_its_own_after_a_run_of_tasks_with_others, 0, 2);
     tcase_add_test(tests, a_short_limit_is_kept_beside_a_long_one);
     tcase_add_test(tests, the_limit_of_a_finished_task_does_not_pass_to_the_next);
     tcase_add_test(tests, hung_tasks_that_fill_the_pool_time_out_though_nobody_waits);

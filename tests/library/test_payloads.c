@@ -185,6 +185,43 @@ START_TEST(many_large_payloads_in_flight_stay_apart)
 }
 END_TEST
 
+/* One worker meets more extents than it has windows for, and must close none that its task is using. */
+START_TEST(more_large_payloads_than_windows_stay_apart)
+{
+    enum { TASKS = 2500, LEAST = 33000 };
+    static unsigned char input[LEAST + TASKS];
+    static tp_id ids[TASKS];
+    tp_pool *pool = start_own_pool(1, init);
+    for (size_t i = 0; i < TASKS; i++) {
+        fill(input, LEAST + i);
+        EXPECT(tp_submit(pool, i % 2 ? "trim-front" : "echo-in-place", input, LEAST + i, NULL, &ids[i]), 0);
+    }
+    EXPECT(tp_wait_all(pool, ids, TASKS, PATIENCE_MS, NULL), 0);
+    for (size_t i = 0; i < TASKS; i++)
+        expect_filled(pool, ids[i], LEAST + i);
+    tp_close(pool);
+}
+END_TEST
+
+/* The input and the reply each go in the slot, its annex or an extent, across several regions of slots. */
+START_TEST(short_payloads_of_mixed_lengths_stay_apart)
+{
+    enum { TASKS = 5000, LENGTHS = 97, MOST_ASKED = 11 };
+    static tp_id ids[TASKS];
+    tp_pool *pool = start_own_pool(2, init);
+    for (size_t i = 0; i < TASKS; i++) {
+        size_t asked[MOST_ASKED], count = 1 + i % MOST_ASKED;
+        for (size_t j = 0; j < count; j++)
+            asked[j] = j + 1 < count ? i * j % 64 : i % LENGTHS;
+        EXPECT(tp_submit(pool, "replies", asked, count * sizeof *asked, NULL, &ids[i]), 0);
+    }
+    EXPECT(tp_wait_all(pool, ids, TASKS, PATIENCE_MS, NULL), 0);
+    for (size_t i = 0; i < TASKS; i++)
+        expect_filled(pool, ids[i], i % LENGTHS);
+    tp_close(pool);
+}
+END_TEST
+
 static tp_id ask_for_replies(tp_pool *pool, bool in_place, size_t first, size_t second)
 {
     tp_id id;
@@ -231,6 +268,7 @@ START_TEST(replying_without_shared_memory_fails_only_that_task)
     tp_pool *pool = start_own_pool(1, init);
     EXPECT_OUTCOME(pool, submit_text(pool, "starve", ""), TP_OK);
     expect_failure(pool, ask_for_replies(pool, _i, 0, 1 << 20), -ENOSPC);
+    expect_failure(pool, ask_for_replies(pool, _i, 0, 48), -ENOSPC);
     round_trip(pool, "echo", 8, false);
     tp_close(pool);
 }
@@ -244,6 +282,7 @@ START_TEST(an_input_without_shared_memory_is_refused)
     round_trip(pool, "echo", 8, false);
     EXPECT(run_out_of_shared_memory(), 0);
     EXPECT(tp_submit(pool, "echo", input, sizeof input, NULL, &id), -ENOSPC);
+    EXPECT(tp_submit(pool, "echo", input, 48, NULL, &id), -ENOSPC);
     EXPECT(tp_input_buffer(pool, sizeof input, &(void *){NULL}, &id), -ENOSPC);
     ck_assert_uint_eq(stats_of(pool).slots_used, 0);
     round_trip(pool, "echo", 8, false);
@@ -319,6 +358,8 @@ static void add(TCase *tests)
     tcase_add_loop_test(tests, a_reply_keeps_its_bytes_as_it_grows, 0, 2);
     tcase_add_test(tests, a_gibibyte_is_the_limit);
     tcase_add_test(tests, many_large_payloads_in_flight_stay_apart);
+    tcase_add_test(tests, more_large_payloads_than_windows_stay_apart);
+    tcase_add_test(tests, short_payloads_of_mixed_lengths_stay_apart);
     tcase_add_loop_test(tests, replying_again_replaces_the_reply_or_its_error, 0, 2);
     tcase_add_test(tests, a_reply_buffer_can_be_shortened_or_be_the_source_of_a_reply);
     tcase_add_loop_test(tests, replying_without_shared_memory_fails_only_that_task, 0, 2);
