@@ -17,7 +17,7 @@ from chart import draw_chart
 from plot import draw_plot
 from probes import PROBES
 from results import Results, Rounds, result_of
-from rig import SOURCES, Failure, Rig, Unavailable, run
+from rig import SOURCES, Failure, Rig, Unavailable, run, watch_theft
 from rows import GROUPS, Row
 from tables import markdown, terminal_table, with_figures
 
@@ -105,6 +105,7 @@ def measure(rig: Rig, rows: list[tuple[str, Row]], round_count: int) -> Results:
     )
     needed = {figure.probe for _, row in rows for figure in (row.ours, row.yardstick) if figure}
     rounds: Rounds = {probe: [] for probe in PROBES if probe in needed}
+    stolen_since = watch_theft()
     for number in range(round_count):
         start = time.monotonic()
         # Every other round runs backwards, so that drift favours neither side.
@@ -118,6 +119,7 @@ def measure(rig: Rig, rows: list[tuple[str, Row]], round_count: int) -> Results:
             f"bench: round {number + 1} of {round_count} took {time.monotonic() - start:.0f} s",
             file=sys.stderr,
         )
+    results["machine"]["CPU time taken by the host"] = f"{stolen_since():.1%}"
     results["rows"] = [result_of(group, row, rounds) for group, row in rows]
     return results
 

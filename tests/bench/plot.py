@@ -52,7 +52,8 @@ def draw_curves(results: Results, depth: int) -> list[str]:
 
 def draw_plot(results: Results) -> str:
     note = f"Medians of {count_rounds(results)}, on log scales. {results['machine']['CPU']}."
-    shapes = [text(16, 22, "Echo at each size of payload", more='font-size="16" font-weight="bold"'), text(16, 44, note, FAINT)]
+    title = text(16, 22, "Echo at each size of payload", more='font-size="16" font-weight="bold"')
+    shapes = [title, text(16, 44, note, FAINT)]
     for x, (name, colour) in zip(range(16, WIDTH, 120), COLOURS.items()):
         shapes += [line([(x, 66), (x + 20, 66)], colour), text(x + 26, 66, name)]
     for number, depth in enumerate(DEPTHS):

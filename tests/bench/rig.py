@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,6 +89,18 @@ def pss_mb(pids: list[int]) -> float:
 def cpu_seconds(pids: list[int]) -> float:
     # The clock ids that clock_getcpuclockid(3) gives, which Python does not wrap.
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
+def watch_theft() -> Callable[[], float]:
+    """Returns a function that gives the share of our CPUs' time, from now on, that a host has given to others."""
+    ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+
+    def stolen_s() -> float:
+        lines = map(str.split, Path("/proc/stat").read_text().splitlines())
+        return sum(int(words[8]) for words in lines if words[0] in ours) / os.sysconf("SC_CLK_TCK")
+
+    start, before = time.monotonic(), stolen_s()
+    return lambda: (stolen_s() - before) / (time.monotonic() - start) / len(ours)
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,8 @@ class Point:
         return (self.bytes or 1 << 17) * self.in_flight
 
 
-# The odd ones are just past a threshold: the slot, an extent of one page, and a copied input.
-SIZES = [8, 24, 25, 64, 256, 1 << 10, 4096, 4097, 16 << 10, 32768, 32769, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 0]
+# The odd ones are just past a threshold: the slot, its annex, an extent of one page, and a copied input.
+SIZES = [8, 24, 25, 64, 65, 256, 1024, 4096, 4097, 16384, 32768, 32769, *(1 << power for power in range(16, 25, 2)), 0]
 DEPTHS = [1, 8, 64, 1024]
 SWEEP = [point for size in SIZES for depth in DEPTHS if (point := Point(size, depth)).bytes_in_flight <= 1 << 30]
 

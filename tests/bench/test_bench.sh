@@ -13,8 +13,10 @@ from results import result_of
 from rows import GROUPS
 
 row = next(row for rows in GROUPS.values() for row in rows if row.name == sys.argv[1])
-result = result_of("", row, {figure.probe: [{figure.key: value} for value in json.loads(values)]
-                             for figure, values in zip((row.ours, row.yardstick), sys.argv[2:]) if figure})
+rounds = {}
+for figure, values in zip((row.ours, row.yardstick), sys.argv[2:]):
+    rounds.setdefault(figure.probe, []).extend({figure.key: value} for value in json.loads(values))
+result = result_of("", row, rounds)
 print(result["ratio"], result["verdict"])
 END
 }
@@ -39,21 +41,24 @@ outside_the_figures() { sed '/figures: begin/,/figures: end/d' "$1"; }
 
 test_a_quick_run_has_a_figure_for_each_row_and_leaves_nothing() {
     mkdir tmp
-    # The JDK and the machine's limits take seconds each, whatever the size.
+    # The JDK takes seconds, whatever the size.
     TMPDIR=$PWD/tmp expect_exit 0 "${BENCH[@]}" --quick --json submitters trickle zlib submit submit-queued \
         submit-synced drain drain-synced run map map-handler bridge memory-idle million-list clients environments \
-        full-5k long-line create preload private submit-mixed drain-mixed drain-waiting
+        full-5k long-line create preload private submit-mixed drain-mixed drain-waiting batch limited next 32-bytes \
+        48-kib in-place round-trip rested crashes sweep-25x1 sweep-65536x64 sweep-mixedx8
     cmp out bench.json
     expect_eq "$(jq -c '[.rows[] | select(.ours.median > 0 | not) | .name]' out)" '[]'
-    expect_eq "$(jq '.rows | length' out)" 24
+    expect_eq "$(jq '.rows | length' out)" 36
     expect_eq "$(jq '.rows[] | select(.name == "environments") | .ours.median' out)" 1
+    expect_eq "$(jq -c '[.rows[] | select(.point) | .ratio > 0 and .point.memcpy.median > 0]' out)" '[true,true,true]'
+    expect_in sweep.svg "64 in flight"
     expect_in bench.svg "Compressing C headers with zlib"
     expect_eq "$(ls -A tmp)" ""
 }
 
 test_the_other_rows_of_the_library_run() {
     local row
-    for row in echo one-core batch round-trip rested crashes large in-place burst hoarders; do
+    for row in echo sized burst hoarders; do
         TMPDIR=$PWD expect_exit 0 "$BUILD/tests/bench/bench_pool" -m 20 "$row"
         expect_eq "$row $(jq 'length > 0 and all(. > 0)' out)" "$row true"
     done
@@ -62,7 +67,7 @@ test_the_other_rows_of_the_library_run() {
 test_a_wrong_reply_ends_a_row() {
     tpctl start --module "$MODULES/bench_liar.so"
     local row
-    for row in echo submitters batch round-trip crashes large in-place; do
+    for row in echo submitters batch limited next round-trip crashes sized in-place; do
         expect_exit 1 "$BUILD/tests/bench/bench_pool" -m 20 -p default "$row"
         grep -q 'wrong reply\|did not segfault' err || fail "$row failed for another reason: $(cat err)"
     done
@@ -78,24 +83,44 @@ test_a_failing_program_fails_the_run_and_the_other_rows_go_on() {
 }
 
 test_verdicts_follow_the_medians_in_the_right_direction() {
-    expect_eq "$(judge echo '[1, 19, 900]' '[10, 10, 10]')" "1.9 MISSED"
-    expect_eq "$(judge echo '[20]' '[10]')" "2.0 must met"
+    expect_eq "$(judge echo '[1, 29, 900]' '[10, 10, 10]')" "2.9 MISSED"
+    expect_eq "$(judge echo '[30]' '[10]')" "3.0 must met"
     expect_eq "$(judge echo '[50]' '[10]')" "5.0 aim met"
     expect_eq "$(judge echo '[50]' '[]')" "None skipped"
-    expect_eq "$(judge round-trip '[41]' '[10]')" "4.1 MISSED"
-    expect_eq "$(judge round-trip '[20]' '[10]')" "2.0 aim met"
+    expect_eq "$(judge round-trip '[26]' '[10]')" "2.6 MISSED"
+    expect_eq "$(judge round-trip '[15]' '[10]')" "1.5 aim met"
     expect_eq "$(judge in-place '[20]' '[10]')" "2.0 below aim"
     expect_eq "$(judge memory-idle '[8.5]')" "None MISSED"
     expect_eq "$(judge memory-idle '[5]')" "None must met"
 }
 
+# The host's theft is made up here: the real one cannot be had to order.
+test_turns_alternate_and_a_disturbed_one_is_taken_again_by_both_sides() {
+    PYTHONPATH=$SOURCE/tests/bench python3 -B - >out <<'END'
+import turns
+
+def play(count, thefts):
+    order, left = [], iter(thefts)
+    turns.watch_theft = lambda: lambda: next(left)
+    sides = {side: lambda side=side: order.append(side) or {"turn": (len(order) + 1) // 2} for side in "ab"}
+    print(turns.take_turns(count, sides), "".join(order))
+
+play(3, [0, 0.5, 0.5, 0, 0.01])
+play(1, [0.5, 0.2, 0.3])
+END
+    expect_eq "$(cat out)" "{'a.turn': 4, 'b.turn': 4} abbaabbaab
+{'b.turn': 2, 'a.turn': 2} abbaab"
+}
+
 test_a_whole_run_rewrites_only_the_figures_in_the_docs() {
     copy_with_a_whole_run
     expect_exit 0 copy/scripts/bench --load whole.json --update-docs
-    grep -q '^| echo | .* | 1.00× | ≥ 2× | ≥ 5× | MISSED |$' copy/docs/performance.md
+    grep -q '^| echo | .* | 1.00× | ≥ 3× | ≥ 5× | MISSED |$' copy/docs/performance.md
     expect_in copy/docs/performance.md '| CPU | A <&\|> B |'
     diff <(outside_the_figures copy/docs/performance.md) <(outside_the_figures "$SOURCE/docs/performance.md")
-    python3 -c 'import sys, xml.dom.minidom as xml; xml.parse(sys.argv[1])' copy/docs/performance.svg
+    python3 -c 'import sys, xml.dom.minidom as xml; xml.parse(sys.argv[1]), xml.parse(sys.argv[2])' \
+        copy/docs/performance.svg copy/docs/sweep.svg
+    expect_in copy/docs/performance.md '| 4 KiB + 1 | 2.00 (1.00×) | 2.00 (1.00×) |'
     cp copy/docs/performance.md once.md
     expect_exit 0 copy/scripts/bench --load whole.json --update-docs
     cmp once.md copy/docs/performance.md

@@ -9,23 +9,31 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from statistics import median
 
-from rig import PATIENCE_S, SOURCES, Failure, Figures, Rig, Unavailable, Word, figures_from, installed
+from rig import PATIENCE_S, SOURCES, Failure, Figures, Rig, Unavailable, Word, figures_from, installed, watch_theft
 from rows import SWEEP, Point
 
 Probe = Callable[[Rig], Figures]
 
-TURNS, TURN_MS, SWEEP_MS = 20, 40, 60
+TURNS, TURN_MS, SWEEP_MS = 16, 40, 60
+MOST_STOLEN, MOST_TRIES = 0.05, 3
 JAVA_HEAP = ("-Xms64m", "-Xmx64m", "-XX:+AlwaysPreTouch")
 
 
+def take_turn(sides: list[tuple[str, Callable[[], Figures]]]) -> tuple[float, Figures]:
+    """Also gives the share of the CPUs' time that the host took meanwhile."""
+    stolen_since = watch_theft()
+    figures = {f"{side}.{key}": value for side, measure in sides for key, value in measure().items()}
+    return stolen_since(), figures
+
+
 def take_turns(count: int, sides: dict[str, Callable[[], Figures]]) -> Figures:
-    """The median of each side's figures, under keys such as "ours.tasks_per_s"."""
-    seen: dict[str, list[float]] = {}
-    for turn in range(count):
-        for side in list(sides)[:: -1 if turn % 2 else 1]:
-            for key, value in sides[side]().items():
-                seen.setdefault(f"{side}.{key}", []).append(value)
-    return {key: median(values) for key, values in seen.items()}
+    """The median of each side's figures, under keys such as "ours.tasks_per_s". A turn in which the host took the CPUs
+    away did not have two cores, so it is taken again by all sides. What counts is the least disturbed turns."""
+    turns: list[tuple[float, Figures]] = []
+    while sum(stolen <= MOST_STOLEN for stolen, _ in turns) < count and len(turns) < MOST_TRIES * count:
+        turns.append(take_turn(list(sides.items())[:: -1 if len(turns) % 2 else 1]))
+    kept = [figures for _, figures in sorted(turns, key=lambda turn: turn[0])[:count]]
+    return {key: median(figures[key] for figures in kept) for key in kept[0]}
 
 
 def in_pool(*arguments: Word, ms: int = TURN_MS) -> Probe:
