@@ -60,7 +60,7 @@ __attribute__((always_inline)) inline void tp_dispose(tp_pool *pool, uint32_t in
         }
     }
     /* This slot is in the cache, so it is the best one for the next task; of a run of them, the first is. */
-    if (index != tp_load_relaxed(&pool->last_freed) + 1)
+    if (index != tp_load_relaxed(&pool->last_freed) + 1 || index < tp_load_relaxed(&pool->shm.next_slot))
         tp_store_relaxed(&pool->shm.next_slot, index);
     tp_store_relaxed(&pool->last_freed, index);
     tp_slot_free(&pool->shm, index);

@@ -51,15 +51,15 @@ TP_HOT struct tp_table tp_arena_table(struct tp_shm *shm, uint32_t size_class, u
 TP_HOT void tp_arena_free(struct tp_shm *shm, uint32_t index, _Atomic uint32_t *ref)
 {
     uint32_t named = tp_load_relaxed(ref), size_class = tp_extent_class(named);
-    uint64_t mine = tp_arena_signature(shm, index, ref);
-    _Atomic uint64_t *owner =
-        tp_extent_size(named) ? &tp_class_extents(shm, size_class)[tp_extent_number(named)].owner : NULL;
-    if (owner && tp_load_relaxed(owner) == mine) {
+    if (tp_extent_size(named)) {
+        _Atomic uint64_t *owner = &tp_class_extents(shm, size_class)[tp_extent_number(named)].owner;
+        uint64_t mine = tp_arena_signature(shm, index, ref);
         TP_FAULT_POINT("arena.before_free");
-        tp_cas(owner, &mine, 0);
-        TP_FAULT_POINT("arena.freed");
         /* This extent is in the cache, so it is the best one for the next payload. */
-        tp_store_relaxed(&shm->next_extent[size_class], tp_extent_number(named));
+        if (tp_load_relaxed(owner) == mine && tp_cas(owner, &mine, 0))
+            tp_store_relaxed(&shm->next_extent[size_class], tp_extent_number(named));
+        TP_FAULT_POINT("arena.freed");
+        /* Even if it was free already: whoever freed it may have died before this. */
         if (tp_unlikely(tp_load(&shm->header->trim_watch) == TP_TRIM_WATCH_FREES))
             tp_arena_ask_for_trim(shm);
     }

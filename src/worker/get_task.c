@@ -152,7 +152,8 @@ static void await_work(struct tp_worker *worker)
 void tp_keep_distance(struct tp_worker *worker, uint64_t head)
 {
     enum { SLOWEST_NS = 250, LEAD = 384, LONG_STREAK = 128 };
-    if (worker->submitter_cpu == tp_cpu())
+    /* A short queue would fill meanwhile, and its policy would reject tasks for no good reason. */
+    if (worker->shm->capacity < 4 * LEAD || worker->submitter_cpu == tp_cpu())
         return;
     /* A submitter with many tasks in flight may stop for some microseconds to collect a batch. */
     uint64_t step_ns = worker->streak > LONG_STREAK ? 6000 : 1500, tail = tp_ring_tail(worker->shm), before;

@@ -177,6 +177,25 @@ START_TEST(a_handle_that_hoards_results_is_refused_and_no_other)
 }
 END_TEST
 
+/* Or they would work their way through a table that others have made large, and pay for all of it. */
+START_TEST(round_trips_keep_to_one_slot_beside_a_kept_result)
+{
+    tp_pool *pool = start_pool("-j 1");
+    tp_id first = submit_text(pool, "echo", "");
+    EXPECT_OUTCOME(pool, first, TP_OK);
+    tp_release(pool, first);
+    submit_text(pool, "echo", "kept");
+    const void *places[3];
+    for (size_t i = 0; i < COUNT(places); i++) {
+        tp_id id = submit_text(pool, "echo", "");
+        places[i] = await_result(pool, id).data;
+        tp_release(pool, id);
+        ck_assert_ptr_eq(places[i], places[0]);
+    }
+    tp_close(pool);
+}
+END_TEST
+
 START_TEST(the_largest_queue_is_exact)
 {
     tp_pool *pool = start_pool("-j 1 --queue 500000");
@@ -229,6 +248,7 @@ static void add(TCase *tests)
     tcase_add_test(tests, one_thread_at_a_time_waits_for_an_id);
     tcase_add_test(tests, releasing_an_id_ends_the_wait_for_it_but_not_the_task);
     tcase_add_test(tests, a_handle_that_hoards_results_is_refused_and_no_other);
+    tcase_add_test(tests, round_trips_keep_to_one_slot_beside_a_kept_result);
     tcase_add_test(tests, the_largest_queue_is_exact);
     tcase_add_test(tests, when_the_supervisor_dies_unfinished_tasks_are_lost_and_results_stay);
 }

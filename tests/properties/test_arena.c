@@ -122,9 +122,26 @@ START_TEST(no_two_references_overlap_whatever_their_bits)
 }
 END_TEST
 
+START_TEST(a_repeated_free_asks_again_for_a_trim)
+{
+    ck_assert_int_eq(tp_shm_create(&shm, 1, false), 0);
+    _Atomic uint32_t *ref = ref_of(0);
+    ck_assert_int_eq(tp_arena_claim(&shm, 0, ref, 1 << 20, 0), 0);
+    uint32_t named = tp_load(ref);
+    tp_arena_free(&shm, 0, ref);
+    /* As its owner leaves things if it dies just after freeing. */
+    tp_store(ref, named);
+    tp_store(&shm.header->trim_watch, TP_TRIM_WATCH_FREES);
+    tp_arena_free(&shm, 0, ref);
+    ck_assert_uint_eq(tp_load(&shm.header->trim_watch), TP_TRIM_NOTED);
+    tp_shm_detach(&shm);
+}
+END_TEST
+
 static void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, payloads_stay_intact_and_their_memory_comes_back, 0, 3);
+    tcase_add_test(tests, a_repeated_free_asks_again_for_a_trim);
     tcase_add_test(tests, no_two_references_overlap_whatever_their_bits);
 }
 
