@@ -151,17 +151,16 @@ static void await_work(struct tp_worker *worker)
  * lead. */
 void tp_keep_distance(struct tp_worker *worker, uint64_t head)
 {
-    enum { SLOWEST_NS = 250, LEAD = 384, LONG_STREAK = 128 };
+    enum { STEP_NS = 1500, LEAST_GROWTH = 6, LEAD = 384 };
     /* A short queue would fill meanwhile, and its policy would reject tasks for no good reason. */
     if (worker->shm->capacity < 4 * LEAD || worker->submitter_cpu == tp_cpu())
         return;
-    /* A submitter with many tasks in flight may stop for some microseconds to collect a batch. */
-    uint64_t step_ns = worker->streak > LONG_STREAK ? 6000 : 1500, tail = tp_ring_tail(worker->shm), before;
+    uint64_t tail = tp_ring_tail(worker->shm), before;
     do {
         before = tail;
-        tp_pause_ns(step_ns);
+        tp_pause_ns(STEP_NS);
         tail = tp_ring_tail(worker->shm);
-    } while (tail >= before + step_ns / SLOWEST_NS && tail < head + LEAD);
+    } while (tail >= before + LEAST_GROWTH && tail < head + LEAD);
     worker->waited_at = worker->completed;
 }
 
