@@ -79,9 +79,10 @@ static size_t send_some(tp_pool *pool, struct entry **tasks, size_t most)
         send_task(pool, tasks[0] = draft_task(traits, input_bytes, random_size()));
         return 1;
     }
-    size_t longest = one_in(8) ? MOST_IN_BATCH : 8, count = 1 + below((uint32_t)MIN(most, longest));
-    for (size_t i = 0; i < count; i++)
-        tasks[i] = draft_for_batch(traits, 8 + below(one_in(2) ? TP_ANNEX_BYTES : SMALL - 7), random_size());
+    size_t longest = one_in(8) ? MOST_IN_BATCH : 8, last = below((uint32_t)MIN(most, longest)), count = 0;
+    while (count <= last)
+        tasks[count++] =
+            draft_for_batch(traits, 8 + below(one_in(2) ? TP_ANNEX_BYTES : SMALL - 7), random_size());
     send_batch(pool);
     return count;
 }
