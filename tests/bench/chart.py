@@ -8,8 +8,8 @@ from rows import more_is_better
 from tables import count_rounds, grouped, three_digits
 
 WIDTH, LINE, TOP = 980, 22, 92
-YARDSTICK_X, PLOT_LEFT, PLOT_RIGHT = 290, 470, 850
-WORST, BEST = 1 / 8, 32
+YARDSTICK_X, PLOT_LEFT, PLOT_RIGHT = 375, 520, 860
+WORST, BEST = 1 / 16, 256  # wide enough for every must and aim
 INK, FAINT, GRID, BETTER, WORSE, MISSED = "#1f2328", "#59636e", "#d8dee4", "#5b9bd5", "#f0a04b", "#cf222e"
 
 
@@ -97,7 +97,7 @@ def draw_heading(results: Results) -> list[str]:
 
 def draw_axis(bottom: float) -> list[str]:
     shapes = []
-    for power in range(round(log(WORST, 2)), round(log(BEST, 2)) + 1):
+    for power in range(round(log(WORST, 2)), round(log(BEST, 2)) + 1, 2):
         x, label = x_of(2**power), f"{2**power}×" if power >= 0 else f"1/{2**-power}"
         shapes += [
             vertical(x, TOP, bottom, GRID if power else FAINT),

@@ -9,7 +9,7 @@ from tables import count_rounds
 
 TOP, PANEL_WIDTH, PANEL_HEIGHT, MARGIN = 110, 390, 220, 80
 LEAST_BYTES, MOST_BYTES = 8, 16 << 20
-RATES = ["0.1 MB/s", "1 MB/s", "10 MB/s", "100 MB/s", "1 GB/s", "10 GB/s", "100 GB/s"]
+RATES = ["0.1 MB/s", "1 MB/s", "10 MB/s", "100 MB/s", "1 GB/s", "10 GB/s", "100 GB/s", "1 TB/s"]
 COLOURS = {"tpool": BETTER, "socket pool": WORSE, "memcpy": FAINT}
 
 
