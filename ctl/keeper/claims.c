@@ -250,10 +250,23 @@ static uint32_t start_jobs(void)
     }
 }
 
+/* Those that are held, and those that the fillers and the best job's own task will bring. The tasks of other
+ * jobs do not count, since work that would overtake the best job may be queued ahead of them. */
+static uint32_t workers_assured(void)
+{
+    struct job best;
+    uint32_t count = workers_held();
+    FOR_EACH_ID (task, bytes_of(fillers))
+        count += !claimant_of(task);
+    return count +
+           (store_read_job(store_best_queued(), &best) && task_of(&best) && !claimant_of(task_of(&best)));
+}
+
 /* A parked filler stays until another worker has taken its place. */
 static void drop_spare_fillers(uint32_t wanted, uint32_t *tasks)
 {
-    for (size_t i = id_count(bytes_of(fillers)); i-- > 0 && *tasks > wanted;) {
+    uint32_t assured = fillers.length ? workers_assured() : 0;
+    for (size_t i = id_count(bytes_of(fillers)); i-- > 0 && MIN(*tasks, assured) > wanted;) {
         tp_id task = id_at(bytes_of(fillers), i);
         struct peer *peer = claimant_of(task);
         /* One that a worker has taken may have been parked by the last keeper, and will claim again. */
@@ -265,6 +278,7 @@ static void drop_spare_fillers(uint32_t wanted, uint32_t *tasks)
             tp_cancel(keeper.pool, task);
         forget_filler(task);
         tp_release(keeper.pool, task);
+        assured--;
         --*tasks;
     }
 }

@@ -51,10 +51,15 @@ test_a_wide_job_is_not_overtaken_and_keeps_its_workers() {
         tpctl start -j 3 --queue "$queue" --policy block --fresh
         hold one && await started one
         hold wide --slots 3
-        await status_is '.active == 3'
-        note narrow &
+        await status_is ".active == 3 and .queued == $((queue > 0))"
         # With no queue, a run and the wide job would race for the worker that comes free.
-        if ((queue)); then tpctl run sh -c 'echo run >>order' & fi
+        if ((queue)); then
+            tpctl run sh -c 'echo run >>order' &
+            await status_is '.queued == 2'
+            note narrow
+        else
+            note narrow &
+        fi
         touch one
         await started wide
         if ((queue == 0)); then tpctl run sh -c 'echo run >>order' & fi
