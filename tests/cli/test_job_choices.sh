@@ -25,7 +25,7 @@ test_the_forms_of_a_time() {
 2091-12-31T23:59:60Z|2092-01-01T00:00:00.000Z
 END
     export TZ=IST-5:30
-    (($(seconds_until +1h30m) / 100 == 53 || $(seconds_until +1h30m) == 5400))
+    (($(seconds_until +1h30m50s) / 100 == 54))
     (($(seconds_until "$(date -d '+150 seconds' +%T)") / 100 == 1))
     (($(seconds_until "$(date -d '-50 seconds' +%T)") / 100 == 863))
     tpctl wait "$(tpctl submit --at '1969-01-01 00:00' true)" "$(tpctl submit --at 1970-01-01T00:00:00Z true)"
