@@ -131,8 +131,12 @@ void tp_task_set_straggler(tp_task *task, struct tp_straggler straggler);
 
 /* ---- Clients ---- */
 
+/* A shared client's handle outlives its process for as long as another has a copy of tp_handle_fd. */
+enum tp_client_kind { TP_PLAIN_CLIENT, TP_COMPANION, TP_SHARED_CLIENT };
+
 /* tp_open, given the pool's directory. */
-int tp_open_at(int dir, bool as_companion, tp_pool **pool);
+int tp_open_at(int dir, enum tp_client_kind kind, tp_pool **pool);
+int tp_handle_fd(const tp_pool *pool);
 
 /* Whether the pool has been through TP_STOP, and what was to become of the work that this cut short. */
 enum tp_stop_mode { TP_NOT_STOPPED, TP_STOPPED_FOR_GOOD, TP_STOPPED_TO_RESUME };

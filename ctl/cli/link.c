@@ -64,14 +64,19 @@ int open_pool_dir(const char *pool)
     return dir;
 }
 
-tp_pool *open_pool(const char *pool, int dir)
+tp_pool *open_pool_as(const char *pool, int dir, enum tp_client_kind kind)
 {
     /* Static, so that a program that dies with the pool open has no leak in LeakSanitizer's eyes. */
     static tp_pool *handle;
-    int rc = tp_open_at(dir, false, &handle);
+    int rc = tp_open_at(dir, kind, &handle);
     if (rc < 0)
         die_of_pool_error(pool, rc);
     return handle;
+}
+
+tp_pool *open_pool(const char *pool, int dir)
+{
+    return open_pool_as(pool, dir, TP_PLAIN_CLIENT);
 }
 
 void require_handler(const char *pool, int dir, tp_pool *handle, const char *handler)

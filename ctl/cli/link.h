@@ -9,6 +9,8 @@
 /* Under the pool's directory, for what a `run` or `map` needs only while it lasts. */
 #define SCRATCH_DIR "tmp"
 
+tp_pool *open_pool_as(const char *pool, int dir, enum tp_client_kind kind);
+
 /* One request, on a connection of its own, which needs none of the pool's handles. Returns an error instead
  * of dying: -ENOENT if the pool is not running, -ETIMEDOUT at the deadline. It waits for one that is
  * starting. */

@@ -40,7 +40,8 @@ static void set_up(void)
     if (keeper.epoll < 0 || keeper.signals < 0 || keeper.alarm < 0)
         die(STATUS_FAILED, "cannot set up: %m");
     /* The pool first, so that a keeper whose supervisor is dead already never holds up the next pool's. */
-    if (tp_open_at(keeper.dir, true, &keeper.pool) < 0 || tp_poll_fd(keeper.pool, &keeper.ended_fd) < 0 ||
+    if (tp_open_at(keeper.dir, TP_COMPANION, &keeper.pool) < 0 ||
+        tp_poll_fd(keeper.pool, &keeper.ended_fd) < 0 ||
         store_open_to_write(keeper.dir, false, tp_deadline(LOCK_TIMEOUT_MS)) < 0)
         die(STATUS_FAILED, "%s", tp_last_error());
     watch_fd(keeper.listener, &keeper.listener);

@@ -50,7 +50,7 @@ static void start_private_pool(tp_settings settings, const char *module_paths)
 /* Returns false if it is not running. */
 static bool join_running_pool(void)
 {
-    int rc = map_pool.dir < 0 ? map_pool.dir : tp_open_at(map_pool.dir, false, &map_pool.handle);
+    int rc = map_pool.dir < 0 ? map_pool.dir : tp_open_at(map_pool.dir, TP_PLAIN_CLIENT, &map_pool.handle);
     /* A home that is missing or cannot exist holds no pool either. */
     if (rc == -ENOENT || rc == -ENOTDIR || rc == -EPIPE || (rc == -EACCES && map_pool.dir < 0))
         return false;

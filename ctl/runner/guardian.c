@@ -83,7 +83,7 @@ static void relay_signal(pid_t guardian, const siginfo_t *info)
         kill(guardian, SIGCONT);
 }
 
-/* The descriptor that a dead guardian had shared, or -1. */
+/* The first descriptor that a dead guardian had shared, or -1. */
 static int receive_shared(void)
 {
     int fd;

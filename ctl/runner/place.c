@@ -94,7 +94,7 @@ bool await_in_turn(int fd, int other, int timeout_ms)
 void listen_for_worker(const char *pool, int dir, uint64_t token, struct place *place)
 {
     if (!place->pool) {
-        place->pool = open_pool(pool, dir);
+        place->pool = open_pool_as(pool, dir, TP_SHARED_CLIENT);
         if ((scratch = open_subdir(dir, SCRATCH_DIR)) < 0)
             die(STATUS_FAILED, "cannot create a directory in the pool's: %m");
         atexit(stop_listening);
@@ -116,8 +116,9 @@ bool accept_place(struct place *place)
     if (place->worker < 0)
         return false;
     stop_listening();
-    /* If the guardian is killed, the worker stays until tpctl has ended the tree. */
+    /* If the guardian is killed, the worker stays until tpctl has ended the tree, or else its seat does. */
     share_with_parent(place->worker);
+    share_with_parent(tp_handle_fd(place->pool));
     return true;
 }
 

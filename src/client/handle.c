@@ -54,10 +54,12 @@ uint64_t *tp_map_users(tp_pool *pool)
     return tp_load(&pool->users);
 }
 
-static int attach(tp_pool *pool, bool as_companion)
+static int attach(tp_pool *pool, enum tp_client_kind kind)
 {
+    bool as_companion = kind == TP_COMPANION;
     struct tp_answer answer = {0};
     struct tp_request request = {.verb = as_companion ? TP_ASK_ATTACH_COMPANION : TP_ASK_ATTACH,
+                                 .is_shared = kind == TP_SHARED_CLIENT,
                                  .argument = TP_LAYOUT_VERSION};
     int rc = tp_ask(pool->socket, request, &answer);
     if (rc < 0)
@@ -78,7 +80,7 @@ static int attach(tp_pool *pool, bool as_companion)
     return 0;
 }
 
-int tp_attach(int socket, bool as_companion, tp_pool **pool)
+int tp_attach(int socket, enum tp_client_kind kind, tp_pool **pool)
 {
     tp_pool *opened = malloc(sizeof *opened);
     if (!opened) {
@@ -95,20 +97,25 @@ int tp_attach(int socket, bool as_companion, tp_pool **pool)
         .feed_lock = PTHREAD_MUTEX_INITIALIZER,
         .module_lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    int rc = attach(opened, as_companion);
+    int rc = attach(opened, kind);
     if (rc < 0)
         tp_close(opened);
     *pool = rc < 0 ? NULL : opened;
     return rc;
 }
 
-int tp_open_at(int dir, bool as_companion, tp_pool **pool)
+int tp_open_at(int dir, enum tp_client_kind kind, tp_pool **pool)
 {
     /* A companion has no use for a later supervisor than its own. */
-    int socket = as_companion ? tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET)
-                              : tp_reach_supervisor(dir, TP_NEVER);
+    int socket = kind == TP_COMPANION ? tp_connect(dir, TP_SUPERVISOR_SOCKET, SOCK_SEQPACKET)
+                                      : tp_reach_supervisor(dir, TP_NEVER);
     *pool = NULL;
-    return socket < 0 ? socket : tp_attach(socket, as_companion, pool);
+    return socket < 0 ? socket : tp_attach(socket, kind, pool);
+}
+
+int tp_handle_fd(const tp_pool *pool)
+{
+    return pool->socket;
 }
 
 int tp_open(const char *name, tp_pool **pool)
@@ -121,7 +128,7 @@ int tp_open(const char *name, tp_pool **pool)
     int dir = tp_open_pool_dir(name, false);
     if (dir < 0)
         return dir;
-    int rc = tp_open_at(dir, false, pool);
+    int rc = tp_open_at(dir, TP_PLAIN_CLIENT, pool);
     close(dir);
     return rc == -ENOENT ? tp_fail(ENOENT, "pool \"%s\" is not running", name) : rc;
 }

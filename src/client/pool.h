@@ -132,7 +132,7 @@ static inline tp_id tp_id_issue(tp_pool *pool, uint32_t index, uint32_t flags)
 /* handle.c */
 
 /* Takes over a connection to the supervisor, also on failure. */
-int tp_attach(int socket, bool as_companion, tp_pool **pool);
+int tp_attach(int socket, enum tp_client_kind kind, tp_pool **pool);
 
 /* NULL if there is no memory for them. */
 uint64_t *tp_map_users(tp_pool *pool);

@@ -54,7 +54,7 @@ int tp_launch_and_open(struct tp_plan *plan, tp_pool **pool)
     int rc = launch_when_free(plan, &launched);
     if (rc < 0)
         return rc;
-    if ((rc = tp_attach(launched.socket, false, pool)) < 0) {
+    if ((rc = tp_attach(launched.socket, TP_PLAIN_CLIENT, pool)) < 0) {
         /* The supervisor may believe that it gave a handle, which tp_start's pool would outlive. */
         tp_signal_pidfd(launched.pidfd, SIGTERM);
         tp_await_exit(launched.pidfd);

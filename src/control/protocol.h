@@ -48,7 +48,8 @@ struct tp_wire_stats {
 
 struct tp_request {
     uint32_t magic, version;
-    uint32_t verb, unused;
+    uint32_t verb;
+    uint32_t is_shared; /* for TP_ASK_ATTACH: see TP_SHARED_CLIENT */
     uint64_t argument;
     struct tp_wire_settings settings;
 };

@@ -30,6 +30,21 @@ static int choose_client(struct tp_supervisor *sup, const struct tp_connection *
     return client;
 }
 
+/* False if it is gone. One in another pid namespace has no pid here, and is watched by its socket alone. */
+static bool watch_process(struct tp_supervisor *sup, struct tp_connection *connection)
+{
+    connection->pidfd = tp_open_pidfd(connection->pid);
+    if (connection->pidfd == -ESRCH)
+        return false;
+    if (connection->pidfd >= 0) {
+        tp_watch(sup, connection->pidfd, connection);
+    } else if (connection->pid && !sup->has_warned_of_pidfds) {
+        sup->has_warned_of_pidfds = true;
+        tp_log(sup, "%s, so a client's death goes unnoticed while a fork of it lives", tp_last_error());
+    }
+    return true;
+}
+
 static int attach(struct tp_supervisor *sup, struct tp_connection *connection,
                   const struct tp_request *request, struct tp_answer *answer)
 {
@@ -41,16 +56,8 @@ static int attach(struct tp_supervisor *sup, struct tp_connection *connection,
         return client;
     if (tp_shm_reserve(&sup->shm, &sup->shm.segment->clients[client], sizeof(struct tp_client)) < 0)
         return tp_shm_explain(&sup->shm, -ENOSPC);
-    /* A client in another pid namespace has no pid here, and is watched by its socket alone. */
-    connection->pidfd = tp_open_pidfd(connection->pid);
-    if (connection->pidfd == -ESRCH)
+    if (!request->is_shared && !watch_process(sup, connection))
         return tp_fail(ESRCH, "the process that connected is gone");
-    if (connection->pidfd >= 0) {
-        tp_watch(sup, connection->pidfd, connection);
-    } else if (connection->pid && !sup->has_warned_of_pidfds) {
-        sup->has_warned_of_pidfds = true;
-        tp_log(sup, "%s, so a client's death goes unnoticed while a fork of it lives", tp_last_error());
-    }
 
     connection->client = client;
     sup->clients[client] = connection;

@@ -16,7 +16,7 @@ start_tree() {
 
 # The job in $next gets the place afterwards, and fails if any of the tree is alive then.
 start_run() {
-    tpctl start -j 1 --grace "${grace:-200ms}"
+    tpctl start -j 1 --grace 200ms
     start_tree run "$@"
     next=$(tpctl submit sh -c 'for pid in $(cat tree); do ! grep -s "^State:.[^Z]" /proc/$pid/status || exit; done')
 }
@@ -79,11 +79,7 @@ stop_now() {
     expect_in said cancelled
 }
 
-# Without its guardian, run has only the grace time in which to end the tree.
-test_kill_guardian() { grace=1m start_run; kill_guardian; }
-test_kill_guardian_around_a_nested_run() { grace=1m start_run tpctl run --timeout 1h; kill_guardian; }
-
-for blow in kill_run kill_group kill_worker kill_supervisor stop_now; do
+for blow in kill_run kill_group kill_guardian kill_worker kill_supervisor stop_now; do
     eval "test_$blow() { start_run; $blow; }"
     eval "test_${blow}_around_a_nested_run() { start_run tpctl run --timeout 1h; $blow; }"
 done
@@ -105,14 +101,29 @@ test_a_killed_worker_keeps_its_place_while_the_guardian_is_stopped() {
     expect_clean_handover
 }
 
-test_a_killed_guardian_keeps_its_place_while_run_is_stopped() {
-    grace=1m start_run
+# kill_while_run_is_stopped PID...: the place is kept for longer than the grace time.
+kill_while_run_is_stopped() {
     kill -STOP "$caller"
-    kill -KILL "$guardian"
-    expect_exit 124 tpctl wait --timeout 500ms "$next"
+    kill -KILL "$@"
+    expect_exit 124 tpctl wait --timeout 700ms "$next"
     kill -CONT "$caller"
     expect_exit_of "$caller" 125
     expect_clean_handover
+}
+
+test_a_killed_guardian_keeps_its_place_while_run_is_stopped() {
+    start_run
+    kill_while_run_is_stopped "$guardian"
+}
+
+test_a_guardian_that_is_killed_with_its_worker_keeps_its_place() {
+    start_run
+    kill_while_run_is_stopped "$guardian" "$(status_of '.worker_list[0].pid')"
+}
+
+test_a_scheduled_runs_guardian_that_is_killed_with_its_worker_keeps_its_place() {
+    start_run --priority 1
+    kill_while_run_is_stopped "$guardian" "$(status_of '.worker_list[0].pid')"
 }
 
 test_a_run_that_is_killed_while_it_waits_never_starts() {
