@@ -98,7 +98,7 @@ void measure_hoarders(const struct trial *trial)
     for (int i = 0; i < HOARDERS; i++)
         hoarders[i] = hoard(trial, HOARD);
     await_empty_queue(trial->pool);
-    printf("{\"fresh_per_s\":%.0f,\"after_per_s\":%.0f}\n", fresh, rate_of_a_newcomer(trial));
+    printf("{\"fresh_per_s\":%g,\"after_per_s\":%g}\n", fresh, rate_of_a_newcomer(trial));
     for (int i = 0; i < HOARDERS; i++)
         tp_close(hoarders[i]);
 }

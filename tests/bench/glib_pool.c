@@ -70,7 +70,7 @@ int main(void)
     GAsyncQueue *ended = g_async_queue_new();
     double queued = throughput(ended), polled = throughput(NULL);
     g_async_queue_unref(ended);
-    printf("{\"tasks_per_s\":%.0f,\"queued_tasks_per_s\":%.0f,\"polled_tasks_per_s\":%.0f}\n",
-           MAX(queued, polled), queued, polled);
+    printf("{\"tasks_per_s\":%g,\"queued_tasks_per_s\":%g,\"polled_tasks_per_s\":%g}\n", MAX(queued, polled),
+           queued, polled);
     return 0;
 }

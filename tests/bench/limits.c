@@ -170,7 +170,7 @@ int main(int argc, char **argv)
     if (shm == MAP_FAILED || sched_getaffinity(0, sizeof allowed, &allowed))
         err(1, "setup");
     if (strcmp(floor, "crashes") == 0)
-        printf("{\"tasks_per_s\":%.0f}\n", crash_rate());
+        printf("{\"tasks_per_s\":%g}\n", crash_rate());
     else if (!spins && strcmp(floor, "rested") != 0)
         errx(2, "usage: bench_limits MILLISECONDS spin|rested|crashes");
     else if (CPU_COUNT(&allowed) < 2)

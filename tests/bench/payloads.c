@@ -82,7 +82,7 @@ static inline void collect_every_stamp(tp_pool *pool, tp_id id, uint64_t serial)
 
 static void print_rates(double tasks_per_s)
 {
-    printf("{\"tasks_per_s\":%.1f,\"mb_per_s\":%.1f}\n", tasks_per_s,
+    printf("{\"tasks_per_s\":%g,\"mb_per_s\":%g}\n", tasks_per_s,
            tasks_per_s * mean_payload_size(bytes) / 1e6);
 }
 

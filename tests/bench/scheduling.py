@@ -9,6 +9,7 @@ DRAINED = 3000
 PRIORITIES = 100
 TIMED_RUNS = 200
 WINDOW_MS = 2000
+MOST_WINDOWS = 300
 
 
 def fill(rig: Rig, count: int, *options: Word) -> None:
@@ -24,8 +25,12 @@ def long_queue(rig: Rig, is_mixed: bool) -> Figures:
         figures = rig.time_command(TIMED_RUNS, rig.tpctl_path, "submit", f"--priority={int(is_mixed)}", "true")
         began = time.perf_counter()
         rig.tpctl("resume")
-        time.sleep(rig.sized(WINDOW_MS) / 1000)
-        return figures | {"per_s": rig.status("completed") / (time.perf_counter() - began)}
+        # A quick run's window can pass on a busy machine before any job has ended.
+        for _ in range(MOST_WINDOWS):
+            time.sleep(rig.sized(WINDOW_MS) / 1000)
+            if completed := rig.status("completed"):
+                return figures | {"per_s": completed / (time.perf_counter() - began)}
+        raise Failure("no job ended")
 
 
 def drain_past_waiting(rig: Rig) -> Figures:

@@ -35,5 +35,5 @@ static inline uint64_t warm_up_ns(const struct trial *trial)
 
 static inline void print_rate(double tasks_per_s)
 {
-    printf("{\"tasks_per_s\":%.0f}\n", tasks_per_s);
+    printf("{\"tasks_per_s\":%g}\n", tasks_per_s);
 }

@@ -162,6 +162,6 @@ int main(int argc, char **argv)
         close(pool[i].fd);
     while (wait(NULL) > 0) {
     }
-    printf("{\"tasks_per_s\":%.1f,\"mb_per_s\":%.1f}\n", tasks, tasks * mean_payload_size(bytes) / 1e6);
+    printf("{\"tasks_per_s\":%g,\"mb_per_s\":%g}\n", tasks, tasks * mean_payload_size(bytes) / 1e6);
     return 0;
 }
