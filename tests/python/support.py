@@ -72,7 +72,8 @@ class Case(unittest.TestCase):
         return multiprocessing.get_context(self.method)
 
     def folder(self):
-        return Path(self.enterContext(tempfile.TemporaryDirectory()))
+        """It outlasts the test's own clean-up, until which a worker may still write there."""
+        return Path(self.enterClassContext(tempfile.TemporaryDirectory()))
 
     def gate(self):
         return Gate(self.folder())
