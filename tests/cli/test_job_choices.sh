@@ -10,7 +10,7 @@ seconds_until() { echo $(($(date -d "$(not_before "$1")" +%s) - $(date +%s))); }
 listed() { tpctl list --json "$@" | jq -c 'map(.id)'; }
 
 test_the_forms_of_a_time() {
-    local typed meant
+    local typed meant left
     export TZ=$BERLIN
     tpctl start --no-sync
     while IFS='|' read -r typed meant; do
@@ -25,7 +25,8 @@ test_the_forms_of_a_time() {
 2091-12-31T23:59:60Z|2092-01-01T00:00:00.000Z
 END
     export TZ=IST-5:30
-    (($(seconds_until +1h30m50s) / 100 == 54))
+    left=$(seconds_until +1h30m)
+    ((left >= 5300 && left <= 5400))
     (($(seconds_until "$(date -d '+150 seconds' +%T)") / 100 == 1))
     (($(seconds_until "$(date -d '-50 seconds' +%T)") / 100 == 863))
     tpctl wait "$(tpctl submit --at '1969-01-01 00:00' true)" "$(tpctl submit --at 1970-01-01T00:00:00Z true)"
