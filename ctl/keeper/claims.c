@@ -265,7 +265,9 @@ static uint32_t workers_assured(void)
 /* A parked filler stays until another worker has taken its place. */
 static void drop_spare_fillers(uint32_t wanted, uint32_t *tasks)
 {
-    uint32_t assured = fillers.length ? workers_assured() : 0;
+    if (fillers.length == 0 || *tasks <= wanted)
+        return;
+    uint32_t assured = workers_assured();
     for (size_t i = id_count(bytes_of(fillers)); i-- > 0 && MIN(*tasks, assured) > wanted;) {
         tp_id task = id_at(bytes_of(fillers), i);
         struct peer *peer = claimant_of(task);
