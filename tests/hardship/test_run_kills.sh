@@ -126,6 +126,15 @@ test_a_scheduled_runs_guardian_that_is_killed_with_its_worker_keeps_its_place() 
     kill_while_run_is_stopped "$guardian" "$(status_of '.worker_list[0].pid')"
 }
 
+test_a_run_whose_group_is_killed_with_its_worker_keeps_its_place() {
+    start_run
+    kill -STOP "$guardian"
+    kill -KILL -- "-$caller" "$(status_of '.worker_list[0].pid')"
+    expect_exit 124 tpctl wait --timeout 700ms "$next"
+    kill -CONT "$guardian"
+    expect_clean_handover
+}
+
 test_a_run_that_is_killed_while_it_waits_never_starts() {
     tpctl start --paused
     tpctl run touch ran &
