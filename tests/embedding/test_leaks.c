@@ -1,6 +1,7 @@
 /* Pools come and go in several busy threads, and leave nothing. POOLS_COUNT says how many. */
 #include "embedding/hosts.h"
 
+#include <err.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -78,7 +79,8 @@ START_TEST(nothing_is_left)
     churn(pools, habit);
     ck_assert_uint_eq(count_fds(), fds);
     ck_assert_uint_eq(count_children(), 0);
-    ck_assert_uint_le(mallinfo2().uordblks, heap + 512);
+    /* What libc keeps with each of those stacks may have moved to a block that is 16 bytes larger. */
+    ck_assert_uint_le(mallinfo2().uordblks, heap + 16L * (CREATORS + 1));
     /* Under a sanitizer, freed memory is kept, and leaks are its to find. */
 #ifndef __SANITIZE_ADDRESS__
     ck_assert_int_le(mapped_pages(), pages + 256);
@@ -118,8 +120,22 @@ static void add(TCase *tests)
     tcase_add_test(tests, a_cancelled_thread_finishes_creating_and_closing);
 }
 
-int main(void)
+/* mallinfo2 counts the free blocks in a thread's cache as used, and only a new process can do without one. */
+static void restart_without_thread_caches(char **argv)
 {
+    static const char wanted[] = "glibc.malloc.tcache_count=0";
+    const char *tunables = getenv("GLIBC_TUNABLES");
+    if (tunables && strcmp(tunables, wanted) == 0)
+        return;
+    setenv("GLIBC_TUNABLES", wanted, 1);
+    execv("/proc/self/exe", argv);
+    err(1, "cannot restart %s", argv[0]);
+}
+
+int main(int argc, char **argv)
+{
+    (void)argc;
     tp_serve(tp_module_init);
+    restart_without_thread_caches(argv);
     return run_suite("leaks", add);
 }
