@@ -31,7 +31,7 @@ endforeach()
 
 add_executable(job_command job_command.c job_ledger.c)
 target_include_directories(job_command PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-tpool_add_suite(test_job_chaos job_audit.c job_clients.c job_ledger.c)
+tpool_add_suite(test_job_chaos job_audit.c job_clients.c job_size.c job_ledger.c)
 target_link_libraries(kills_test_job_chaos PRIVATE kills_stage tpool_static)
 target_compile_definitions(kills_test_job_chaos PRIVATE JOB_COMMAND="$<TARGET_FILE:job_command>")
 add_dependencies(kills_test_job_chaos job_command tpctl tpool-jobs)

@@ -1,6 +1,7 @@
 /* Runs in the job chaos test's own process. */
 #include "kills/job_clients.h"
 
+#include "kills/job_size.h"
 #include "kills/stage.h"
 
 #include <fcntl.h>
@@ -73,12 +74,11 @@ static void draft_needs(struct work *work, struct command_line *line)
     if (one_in(4))
         add_amount(line, "--priority=", below(3));
     if (one_in(4))
-        work->needs[SUPPLY_PLACES] =
-            add_amount(line, "--slots=", 1 + below(job_ledger->supply[SUPPLY_PLACES]));
+        work->needs[SUPPLY_PLACES] = add_amount(line, "--slots=", 1 + below(pool_size[SUPPLY_PLACES]));
     if (one_in(4))
-        work->needs[SUPPLY_MEMORY] = add_amount(line, "--needs=mem=", 1 + below(POOL_MEMORY));
+        work->needs[SUPPLY_MEMORY] = add_amount(line, "--needs=mem=", 1 + below(pool_size[SUPPLY_MEMORY]));
     if (one_in(4))
-        work->needs[SUPPLY_GPUS] = add_amount(line, "--gpus=", 1 + below(POOL_GPUS));
+        work->needs[SUPPLY_GPUS] = add_amount(line, "--gpus=", 1 + below(pool_size[SUPPLY_GPUS]));
 }
 
 /* Chooses the options that submit, run and map share, and works that suit them. */
@@ -175,6 +175,11 @@ static void name_output(char name[static 32], const struct client *client)
     snprintf(name, 32, "client%td.out", client - clients);
 }
 
+static bool was_refused(const struct client *client, int code)
+{
+    return client->may_be_too_large && code == (client->verb == RUN ? 125 : 2) && !client->works->starts;
+}
+
 static void judge_submit(const struct client *client, int code)
 {
     char name[32], id[32] = "";
@@ -185,7 +190,7 @@ static void judge_submit(const struct client *client, int code)
         client->works->job_id = strtoull(id, NULL, 10);
     close(output);
     require_of(client, code != 0 || client->works->job_id, "submit printed no id");
-    require_of(client, code <= 0 || client->lost_pool, "submit failed");
+    require_of(client, code <= 0 || client->lost_pool || was_refused(client, code), "submit failed");
 }
 
 static void judge_retry(const struct client *client, int code)
@@ -210,7 +215,7 @@ static void judge_run(const struct client *client, int code)
     const struct work *work = client->works;
     require_of(client, code < 0 || !is_tree_alive(work), "run exited before its tree was gone");
     require_of(client, code != 0 || (work->finishes && !work->exit_code), "run made up a success");
-    if (was_left_alone(client))
+    if (was_left_alone(client) && !was_refused(client, code))
         require_of(client, code == (work->is_endless ? 124 : work->exit_code), "run has the wrong exit code");
 }
 

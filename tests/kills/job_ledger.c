@@ -46,12 +46,12 @@ bool take_supply(const struct work *work, enum supply supply)
     /* One taker at a time, so the units that it finds held were all held at once, when it began. */
     set_lock(F_OFD_SETLKW, F_WRLCK, TAKER_BYTE);
     const char *gpus = getenv("CUDA_VISIBLE_DEVICES");
-    uint32_t taken = 0;
-    for (uint32_t unit = 0; unit < job_ledger->supply[supply] && taken < work->needs[supply]; unit++)
+    uint32_t needed = work->needs[supply], taken = 0;
+    for (uint32_t unit = 0; unit < job_ledger->supply[supply] && taken < needed; unit++)
         if (supply != SUPPLY_GPUS || (gpus && strchr(gpus, (int)('0' + unit))))
             taken += set_lock(F_OFD_SETLK, F_WRLCK, FIRST_UNIT_BYTE + supply * MOST_UNITS + unit);
     set_lock(F_OFD_SETLK, F_UNLCK, TAKER_BYTE);
-    return taken == work->needs[supply];
+    return taken == needed;
 }
 
 bool is_tree_alive(const struct work *work)

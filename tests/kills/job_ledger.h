@@ -24,8 +24,8 @@ enum leftover {
 
 /* A job, a `run`, or one input of a `map`. */
 struct work {
-    /* The test writes these before it starts the client. */
-    uint32_t needs[SUPPLIES];
+    /* The test writes these before it starts the client. A shrink lowers the need for places. */
+    _Atomic uint32_t needs[SUPPLIES];
     uint32_t duration_ms;
     int exit_code;
     enum leftover leftover;
@@ -44,7 +44,7 @@ struct work {
 
 struct job_ledger {
     pid_t test;
-    uint32_t supply[SUPPLIES];
+    _Atomic uint32_t supply[SUPPLIES];
     uint32_t count;
     _Atomic bool has_complainant, is_broken;
     char breach[200]; /* valid once is_broken is set */

@@ -1,8 +1,9 @@
 /* Kills the keeper, workers, clients, guardians and the supervisor of the release build at random, during
- * submit, retry, cancel, run and map. Each round has a new store and ends with an audit. The seed fixes the
- * random numbers, but the scheduler decides who is there to be chosen. */
+ * submit, retry, cancel, run and map, and while the pool is resized. Each round has a new store and ends with
+ * an audit. The seed fixes the random numbers, but the scheduler decides who is there to be chosen. */
 #include "kills/job_audit.h"
 #include "kills/job_clients.h"
+#include "kills/job_size.h"
 #include "kills/stage.h"
 #include "os/process.h"
 
@@ -26,9 +27,8 @@ static uint64_t kills[VICTIMS], all_kills, commands_started;
 
 static void start_the_pool(void)
 {
-    REQUIRE(shell("tpctl start -j %u --queue %u --policy block --grace 50ms --gpus 0,1,2"
-                  " --resource mem=%d >>story 2>&1",
-                  this_round->cap, this_round->queue, POOL_MEMORY) == 0,
+    REQUIRE(shell("tpctl start %s --queue %u --policy block --grace 50ms >>story 2>&1", size_options(),
+                  this_round->queue) == 0,
             "the pool does not start");
     stage.supervisor = supervisor_pid();
     REQUIRE(stage.supervisor > 0, "the pool has no supervisor");
@@ -160,6 +160,8 @@ static void make_trouble(void)
     }
     reap_children();
     REQUIRE(supervisor_pid() == stage.supervisor, "the supervisor died");
+    if (one_in(6))
+        resize_somehow();
     enum victim victim = mix[below(sizeof mix / sizeof *mix)];
     if (kill_one(victim)) {
         kills[victim]++;
@@ -169,6 +171,7 @@ static void make_trouble(void)
 
 static void require_rest_and_stop(void)
 {
+    grow_to_full_size();
     EVENTUALLY(!has_clients(), "a client waits for ever");
     bool have_ended = shell("tpctl wait --timeout %dms >>story 2>&1", tp_ms_until(patience())) <= 1;
     shell("tpctl status >>story 2>&1");
@@ -189,9 +192,7 @@ static void play_round(uint64_t until_kills)
 {
     REQUIRE(shell("rm -rf default story") == 0 && open_job_ledger(true), "cannot begin a round");
     job_ledger->test = getpid();
-    job_ledger->supply[SUPPLY_PLACES] = this_round->cap;
-    job_ledger->supply[SUPPLY_MEMORY] = POOL_MEMORY;
-    job_ledger->supply[SUPPLY_GPUS] = POOL_GPUS;
+    choose_full_size(this_round->cap);
     uint64_t workers_before = kills[WORKER], supervisors_before = kills[SUPERVISOR];
     start_the_pool();
     while (all_kills < until_kills)
@@ -203,8 +204,9 @@ static void play_round(uint64_t until_kills)
 static void report(uint64_t seed, uint64_t began)
 {
     const uint64_t *started = clients_started;
-    printf("seed %" PRIu64 ": %" PRIu64 " kills and %" PRIu64 " commands in %" PRIu64 " s\n", seed, all_kills,
-           commands_started, (tp_now() - began) / TP_NS_PER_S);
+    printf("seed %" PRIu64 ": %" PRIu64 " kills, %" PRIu64 " resizes and %" PRIu64 " commands in %" PRIu64
+           " s\n",
+           seed, all_kills, resizes, commands_started, (tp_now() - began) / TP_NS_PER_S);
     printf("  killed: %" PRIu64 " keepers, %" PRIu64 " workers, %" PRIu64 " clients, %" PRIu64
            " groups of run, %" PRIu64 " guardians, %" PRIu64 " supervisors\n",
            kills[KEEPER], kills[WORKER], kills[CLIENT], kills[RUN_GROUP], kills[GUARDIAN], kills[SUPERVISOR]);
