@@ -193,6 +193,8 @@ test_a_time_costs_no_wake_up_and_after_any_takes_a_failure() {
     }
     await is_quiet
     expect_order next
+    # Only a timer for an absolute time on CLOCK_REALTIME follows a change of the clock, and a suspend.
+    expect_eq "$(grep -hE '^(clockid|settime flags):' "/proc/$keeper"/fdinfo/* | xargs)" 'clockid: 0 settime flags: 01'
 }
 
 test_bad_requests_leave_no_record() {
