@@ -50,6 +50,7 @@ void die_of_submit_error(const char *pool, int error)
         die(STATUS_MISUSE, "the input is over the limit of 1 GiB");
     case ENOSPC:
     case ENOMEM:
+    case EMFILE:
         die(STATUS_FAILED, "%s", tp_last_error());
     default:
         die(STATUS_FAILED, "cannot submit to pool \"%s\": %s", pool, strerror(-error));

@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -83,24 +84,26 @@ static void relay_signal(pid_t guardian, const siginfo_t *info)
         kill(guardian, SIGCONT);
 }
 
-/* The first descriptor that a dead guardian had shared, or -1. */
-static int receive_shared(void)
+/* The guardian's connections to its worker and to the pool, which are only held open. */
+static int shared[2] = {-1, -1};
+
+/* They may not be left in the socket, where they would count against every process of the user's that sends
+ * a descriptor. False once the guardian has hung up. */
+static bool receive_shared(void)
 {
-    int fd;
-    size_t count;
-    /* A child of the guardian's that has not reached its exec may still have the other end. */
-    fcntl(control, F_SETFL, O_NONBLOCK);
+    ssize_t length;
     /* A reset only says that the guardian left a signal unread. */
     do
-        count = 1;
-    while (tp_receive_with_fds(control, &(char){0}, 1, NULL, 0, &fd, &count) == -ECONNRESET);
-    return count ? fd : -1;
+        length = tp_receive_with_fds(control, &(char){0}, 1, NULL, 0, shared, &(size_t){2});
+    while (length == -ECONNRESET);
+    return length != 0;
 }
 
 /* As the guardian would have, it waits for what it cannot kill, unless the place is lost. */
 static void kill_tree_for_guardian(struct tree *tree)
 {
-    struct place place = {.worker = receive_shared()};
+    receive_shared();
+    struct place place = {.worker = shared[0]};
     struct pollfd hangup = {.fd = place.worker};
     bool is_lost = false;
     for (tree_kill(tree);
@@ -120,10 +123,18 @@ static _Noreturn void follow_guardian(pid_t guardian, struct tree *tree)
     sigorset(&blocked, &awaited, &caller_mask);
     sigprocmask(SIG_SETMASK, &blocked, NULL);
 
+    /* A child of the guardian's that has not reached its exec may keep the other end open. */
+    fcntl(control, F_SETFL, O_NONBLOCK);
+    struct pollfd fds[] = {{signalfd(-1, &awaited, SFD_CLOEXEC), POLLIN, 0}, {control, POLLIN, 0}};
+    if (fds[0].fd < 0)
+        die(STATUS_FAILED, "cannot wait for signals: %m");
+
     int status = 0;
     bool was_interrupted = false;
     for (siginfo_t info; waitpid(guardian, &status, WNOHANG) == 0;) {
-        if (sigwaitinfo(&awaited, &info) < 0 || info.si_signo == SIGCHLD)
+        if (poll(fds, 2, -1) > 0 && fds[1].revents && !receive_shared())
+            fds[1].fd = -1;
+        if (sigtimedwait(&awaited, &info, &(struct timespec){0}) < 0 || info.si_signo == SIGCHLD)
             continue;
         was_interrupted |= info.si_signo == SIGINT;
         relay_signal(guardian, &info);
@@ -182,10 +193,9 @@ void fork_guardian(void)
 
 /* ---- In the guardian, which keeps every signal blocked ---- */
 
-void share_with_parent(int fd)
+void share_with_parent(int worker, int handle)
 {
-    /* A descriptor in a socket stays open. tpctl takes it out only if the guardian is killed. */
-    tp_send_with_fds(control, "", 1, NULL, 0, &fd, 1);
+    tp_send_with_fds(control, "", 1, NULL, 0, (int[]){worker, handle}, 2);
 }
 
 bool is_guardian_orphaned(void)

@@ -16,8 +16,8 @@ void fork_guardian(void);
  * the signal that means not to start at all. */
 int await_before_start(struct pollfd fds[2], int timeout_ms);
 
-/* Keeps a descriptor open until tpctl has exited too. */
-void share_with_parent(int fd);
+/* Keeps a place's connections open until tpctl has exited too. */
+void share_with_parent(int worker, int handle);
 
 struct guard {
     struct run run;

@@ -117,8 +117,7 @@ bool accept_place(struct place *place)
         return false;
     stop_listening();
     /* If the guardian is killed, the worker stays until tpctl has ended the tree, or else its seat does. */
-    share_with_parent(place->worker);
-    share_with_parent(tp_handle_fd(place->pool));
+    share_with_parent(place->worker, tp_handle_fd(place->pool));
     return true;
 }
 

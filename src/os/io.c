@@ -2,6 +2,7 @@
 #include "os/io.h"
 
 #include "os/clock.h"
+#include "os/error.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -32,6 +33,10 @@ ssize_t tp_send_with_fds(int socket, const void *head, size_t head_bytes, const 
         message.msg_controllen = CMSG_SPACE(fd_count * sizeof *fds);
     }
     ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL));
+    if (sent < 0 && errno == ETOOMANYREFS)
+        return tp_fail(
+            EMFILE,
+            "this user's programs have more descriptors in transit over sockets than `ulimit -n` allows");
     return sent < 0 ? -errno : sent;
 }
 

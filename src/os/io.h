@@ -5,7 +5,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* Sends a head and a body as one message. Returns the bytes sent, or a negative errno. */
+/* Sends a head and a body as one message. Returns the bytes sent, or a negative errno. -EMFILE: the user has
+ * too many descriptors in transit, and tp_last_error says so. */
 ssize_t tp_send_with_fds(int socket, const void *head, size_t head_bytes, const void *body, size_t body_bytes,
                          const int *fds, size_t fd_count);
 

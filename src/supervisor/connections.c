@@ -29,7 +29,7 @@ int tp_out_of_descriptors(void)
     return tp_fail(EMFILE, "the pool's supervisor has run out of descriptors");
 }
 
-static bool send_answer(int socket, const struct tp_answer *answer)
+static ssize_t send_answer(int socket, const struct tp_answer *answer)
 {
     const void *body = answer->status;
     size_t body_bytes = body ? offsetof(struct tp_status, text) + answer->status->text_bytes : 0;
@@ -42,13 +42,18 @@ static bool send_answer(int socket, const struct tp_answer *answer)
         body_bytes = strlen(body);
     }
     return tp_send_with_fds(socket, &answer->reply, sizeof answer->reply, body, body_bytes, answer->fds,
-                            answer->fd_count) >= 0;
+                            answer->fd_count);
 }
 
 void tp_send_reply(struct tp_supervisor *sup, struct tp_connection *connection,
                    const struct tp_answer *answer)
 {
-    if (connection->socket >= 0 && !send_answer(connection->socket, answer))
+    if (connection->socket < 0)
+        return;
+    ssize_t sent = send_answer(connection->socket, answer);
+    if (sent == -EMFILE)
+        sent = send_answer(connection->socket, &(struct tp_answer){.reply.error = -EMFILE});
+    if (sent < 0)
         tp_close_connection(sup, connection);
 }
 

@@ -19,14 +19,22 @@ enum { SERVE_LIMIT_MS = 10000 };
 /* A process's descriptors close before it has exited, and the way that it exits tells more. */
 enum { EXIT_LIMIT_MS = 1000 };
 
-void tp_send_launch_report(int launcher, bool is_greeting, int error, int fd)
+static ssize_t send_report(int launcher, bool is_greeting, int error, int fd)
 {
     struct tp_launch_report report;
     memset(&report, 0, sizeof report);
     report.is_greeting = is_greeting;
     report.error = error;
     snprintf(report.cause, sizeof report.cause, "%s", error ? tp_last_error() : "");
-    tp_send_with_fds(launcher, &report, sizeof report, NULL, 0, &fd, fd >= 0);
+    return tp_send_with_fds(launcher, &report, sizeof report, NULL, 0, &fd, fd >= 0);
+}
+
+int tp_send_launch_report(int launcher, bool is_greeting, int error, int fd)
+{
+    if (send_report(launcher, is_greeting, error, fd) != -EMFILE)
+        return error;
+    send_report(launcher, is_greeting, -EMFILE, -1);
+    return -EMFILE;
 }
 
 static void detach(const struct tp_plan *plan, int launcher)
@@ -49,12 +57,12 @@ void tp_fork_supervisor(struct tp_plan *plan, int launcher, int starter)
         _exit(tp_become_supervisor(plan, launcher, starter) < 0);
     }
     int pidfd = -1, rc = pid < 0 ? tp_fail(errno, "cannot fork the pool's supervisor: %m") : 0;
-    if (rc == 0 && plan->tie && (pidfd = tp_open_pidfd(pid)) < 0) {
+    if (rc == 0 && plan->tie && (pidfd = tp_open_pidfd(pid)) < 0)
         rc = pidfd;
+    if (tp_send_launch_report(launcher, true, rc, pidfd) < 0 && pid > 0) {
         kill(pid, SIGKILL);
         waitpid(pid, NULL, 0);
     }
-    tp_send_launch_report(launcher, true, rc, pidfd);
     _exit(0);
 }
 

@@ -86,7 +86,9 @@ static int send_plan(const struct tp_plan *plan, int socket, int starter)
     const char *paths = plan->sources.module_paths;
     ssize_t sent = tp_send_with_fds(socket, &message, sizeof message, paths, tp_path_list_bytes(paths),
                                     (int[]){starter, plan->dir}, plan->dir < 0 ? 1 : 2);
-    return sent < 0 ? tp_fail((int)-sent, "cannot start the pool: %m") : 0;
+    if (sent < 0 && sent != -EMFILE)
+        return tp_fail((int)-sent, "cannot start the pool: %m");
+    return (int)MIN(sent, 0);
 }
 
 static char **environment_with(char *variable)

@@ -30,7 +30,8 @@ static void tell_launcher(struct tp_supervisor *sup, int error)
         error || !sup->plan->tie ? -1 : tp_make_connection(sup, tp_peer(sup->launcher), &sup->starters);
     if (!error && sup->plan->tie && socket < 0)
         error = sup->failure = socket;
-    tp_send_launch_report(sup->launcher, false, error, socket);
+    if (tp_send_launch_report(sup->launcher, false, error, socket) != error)
+        sup->failure = -EMFILE;
     if (socket >= 0)
         close(socket);
     close(sup->launcher);

@@ -238,8 +238,9 @@ struct tp_launch_report {
     char cause[TP_CAUSE_BYTES];
 };
 
-/* The cause of an error is tp_last_error. `fd` may be -1. */
-void tp_send_launch_report(int launcher, bool is_greeting, int error, int fd);
+/* The cause of an error is tp_last_error. `fd` may be -1. Returns the error that was reported, which is
+ * -EMFILE if `fd` could not be sent. */
+int tp_send_launch_report(int launcher, bool is_greeting, int error, int fd);
 _Noreturn void tp_fork_supervisor(struct tp_plan *plan, int launcher, int starter);
 
 /* serve.c: runs the plan's program, which gets the launcher's socket. Returns its pid. */

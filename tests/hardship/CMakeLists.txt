@@ -20,6 +20,8 @@ endforeach()
 target_link_options(hardship_test_slow_worker PRIVATE
                     LINKER:--wrap=tp_doorbell_clear,--wrap=tp_doorbell_wait,--wrap=tp_read_process)
 tpool_add_scripts()
+# It uses up a limit that all the user's processes share.
+set_tests_properties(hardship/test_transit PROPERTIES RUN_SERIAL ON)
 tpool_mark_long(70 test_failed_starts)
 tpool_mark_long(25 test_failed_calls)
 tpool_mark_long(30 test_scribbles test_forged_words test_hard_trees test_run_kills test_limits test_many_clients)
