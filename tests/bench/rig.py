@@ -138,17 +138,23 @@ class Rig:
     def fill(self, jobs: int) -> None:
         run(self.program("bench_fill"), jobs, "true")
 
+    def turn_to(self, store: Path) -> None:
+        """Has tpctl reach the pool that has this job store."""
+        os.environ["TPOOL_HOME"] = str(store.parent.parent)
+
     @contextmanager
     def pool(self, *options: Word, home: Path | None = None, syncs: bool = False) -> Iterator[Path]:
         """Runs the pool that tpctl reaches meanwhile, and yields its job store. Its files go with it, unless
         it was given a home. Its size is the default, which is two on two cores. Like its peers, it does
         not wait for the disk, unless `syncs` is set."""
         place = home or Path(tempfile.mkdtemp(dir=self.scratch))
-        os.environ["TPOOL_HOME"] = str(place)
+        store = place / os.environ["TPOOL_NAME"] / "jobs.db"
+        self.turn_to(store)
         try:
             self.tpctl("start", "--prestart", *([] if syncs else ["--no-sync"]), *options)
-            yield place / os.environ["TPOOL_NAME"] / "jobs.db"
+            yield store
         finally:
+            self.turn_to(store)
             self.tpctl("stop", "--keep")
             if not home:
                 shutil.rmtree(place)

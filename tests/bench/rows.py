@@ -243,8 +243,8 @@ GROUPS: dict[str, list[Row]] = {
             "drain-mixed",
             "Draining, 100,000 jobs of mixed priority queued",
             "jobs/s",
-            Figure("mixed-queue", "per_s"),
-            Figure("equal-queue", "per_s", "equal jobs"),
+            Figure("mixed-queue", "ours.per_s"),
+            Figure("mixed-queue", "yardstick.per_s", "equal jobs"),
             must=0.8,
         ),
         Row(

@@ -1,36 +1,52 @@
 """What priorities, and jobs that wait for a GPU or a time, cost the other jobs."""
 
 import time
+from pathlib import Path
 
-from rig import Failure, Figures, Rig, Word, run
+from rig import PATIENCE_S, Failure, Figures, Rig, Word, run
+from turns import take_turns
 
 JOBS = 100_000
 DRAINED = 3000
 PRIORITIES = 100
 TIMED_RUNS = 200
-WINDOW_MS = 2000
-MOST_WINDOWS = 300
+TURNS, TURN_MS = 10, 200
 
 
 def fill(rig: Rig, count: int, *options: Word) -> None:
     run(rig.program("bench_fill"), count, *options, "true")
 
 
-def long_queue(rig: Rig, is_mixed: bool) -> Figures:
-    """Only the start of the drain is timed, since that is when the queue is long."""
-    with rig.pool("--paused"):
-        for batch in range(PRIORITIES):
-            priority = batch * 37 % PRIORITIES - PRIORITIES // 2 if is_mixed else 0
-            fill(rig, rig.sized(JOBS) // PRIORITIES, f"--priority={priority}")
-        figures = rig.time_command(TIMED_RUNS, rig.tpctl_path, "submit", f"--priority={int(is_mixed)}", "true")
-        began = time.perf_counter()
-        rig.tpctl("resume")
-        # A quick run's window can pass on a busy machine before any job has ended.
-        for _ in range(MOST_WINDOWS):
-            time.sleep(rig.sized(WINDOW_MS) / 1000)
-            if completed := rig.status("completed"):
-                return figures | {"per_s": completed / (time.perf_counter() - began)}
-        raise Failure("no job ended")
+def fill_by_priority(rig: Rig, is_mixed: bool) -> None:
+    for batch in range(PRIORITIES):
+        priority = batch * 37 % PRIORITIES - PRIORITIES // 2 if is_mixed else 0
+        fill(rig, rig.sized(JOBS) // PRIORITIES, f"--priority={priority}")
+
+
+def drain_for_a_turn(rig: Rig, store: Path) -> Figures:
+    rig.turn_to(store)
+    rig.tpctl("resume")
+    before, began = rig.status("completed"), time.perf_counter()
+    # A quick run's turn can pass on a busy machine before any job has ended.
+    while time.perf_counter() < began + PATIENCE_S:
+        time.sleep(rig.sized(TURN_MS) / 1000)
+        if completed := rig.status("completed") - before:
+            seconds = time.perf_counter() - began
+            rig.tpctl("pause")
+            return {"per_s": completed / seconds}
+    raise Failure("no job ended")
+
+
+def long_queues(rig: Rig) -> Figures:
+    """Only the start of each drain is timed, since that is when the queue is long."""
+    with rig.pool("--paused") as equal:
+        fill_by_priority(rig, is_mixed=False)
+        with rig.pool("--paused") as mixed:
+            fill_by_priority(rig, is_mixed=True)
+            return rig.time_command(TIMED_RUNS, rig.tpctl_path, "submit", "--priority=1", "true") | take_turns(
+                rig.sized(TURNS),
+                {"ours": lambda: drain_for_a_turn(rig, mixed), "yardstick": lambda: drain_for_a_turn(rig, equal)},
+            )
 
 
 def drain_past_waiting(rig: Rig) -> Figures:
@@ -55,7 +71,6 @@ def drain_past_waiting(rig: Rig) -> Figures:
 
 
 SCHEDULING_PROBES = {
-    "equal-queue": lambda rig: long_queue(rig, is_mixed=False),
-    "mixed-queue": lambda rig: long_queue(rig, is_mixed=True),
+    "mixed-queue": long_queues,
     "past-waiting": drain_past_waiting,
 }
