@@ -147,10 +147,20 @@ static bool kill_one(enum victim victim)
     return false;
 }
 
-static void make_trouble(void)
+/* A kind that has not been killed yet goes first, so that none is spared by chance, or by a new name. */
+static enum victim choose_victim(void)
 {
     static const enum victim mix[] = {KEEPER, KEEPER, KEEPER, WORKER,    WORKER,    WORKER,   WORKER,
                                       CLIENT, CLIENT, CLIENT, RUN_GROUP, RUN_GROUP, GUARDIAN, SUPERVISOR};
+    for (enum victim victim = 0; victim < VICTIMS; victim++)
+        if (!kills[victim])
+            return victim;
+    return mix[below(sizeof mix / sizeof *mix)];
+}
+
+/* Returns whether it has killed something. */
+static bool make_trouble(void)
+{
     /* Lulls of every scale, so that a kill may meet a client's first steps as well as its command. */
     for (uint32_t count = 1 + below(5); count > 0; count--) {
         reap_children();
@@ -162,11 +172,11 @@ static void make_trouble(void)
     REQUIRE(supervisor_pid() == stage.supervisor, "the supervisor died");
     if (one_in(6))
         resize_somehow();
-    enum victim victim = mix[below(sizeof mix / sizeof *mix)];
-    if (kill_one(victim)) {
-        kills[victim]++;
-        all_kills++;
-    }
+    enum victim victim = choose_victim();
+    if (!kill_one(victim))
+        return false;
+    kills[victim]++;
+    return true;
 }
 
 static void require_rest_and_stop(void)
@@ -195,8 +205,8 @@ static void play_round(uint64_t until_kills)
     choose_full_size(this_round->cap);
     uint64_t workers_before = kills[WORKER], supervisors_before = kills[SUPERVISOR];
     start_the_pool();
-    while (all_kills < until_kills)
-        make_trouble();
+    for (; all_kills < until_kills; all_kills++)
+        EVENTUALLY(make_trouble(), "no process of that kind is found to kill");
     require_rest_and_stop();
     require_true_records(kills[WORKER] > workers_before, kills[SUPERVISOR] > supervisors_before);
 }
@@ -232,10 +242,7 @@ START_TEST(jobs_keep_their_promises_under_random_kills)
         if (round % 20 == 19 || all_kills == wanted)
             report(seed, began);
     }
-    /* A process that is renamed would otherwise be spared without a word. */
-    if (wanted >= quick_kills)
-        ck_assert_msg(commands_started && kills[KEEPER] && kills[WORKER] && kills[GUARDIAN],
-                      "no command ran, or no keeper, worker or guardian was found to kill");
+    ck_assert_msg(commands_started || wanted < quick_kills, "no command ran");
 }
 END_TEST
 
