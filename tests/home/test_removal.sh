@@ -46,7 +46,8 @@ test_a_socket_that_cannot_be_made_at_first_is_made_later() {
 
 test_removing_the_directory_ends_the_pool_and_its_job() {
     start_with_a_job
-    rm -r "$TPOOL_HOME"
+    # Meanwhile the pool may remove files too, or make a socket again.
+    await rm -rf "$TPOOL_HOME"
     await all_are_gone "$supervisor" "$(<gate.started)"
     [[ ! -e $TPOOL_HOME ]]
 }
