@@ -155,12 +155,14 @@ test_the_log_stays_small_beside_lists_that_overlap_or_are_not_read() {
 
 test_the_log_shrinks_after_a_foreign_reader() {
     tpctl start --paused --no-sync
-    { echo 'BEGIN; SELECT count(*) FROM jobs;' && await test -e enough; } | sqlite3 "$TPOOL_HOME/default/jobs.db" >seen &
+    exec 3> >(sqlite3 "$TPOOL_HOME/default/jobs.db" >seen)
+    local reader=$!
+    echo 'BEGIN; SELECT count(*) FROM jobs;' >&3
     await test -s seen
     submit_mib 14
     (($(log_mib) > 12))
-    touch enough
-    wait $!
+    exec 3>&-
+    wait "$reader"
     submit_mib 1
     (($(log_mib) <= 8)) || fail "the log still has $(log_mib) MiB"
 }
