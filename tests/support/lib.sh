@@ -72,15 +72,16 @@ is_gone() {
 GATE=(sh -c 'echo $$ >>"$0.started"; until [ -e "$0" ]; do sleep 0.01; done')
 
 end_test() {
-    local lock pid
+    local pid
     [[ ! -e $FAILURES ]] || cat "$FAILURES" >&2
     for pid in $(jobs -p); do
         kill -KILL "$pid" 2>/dev/null || true
     done
-    # A pool's lock names its supervisor, and everything else in the pool ends with that.
-    while read -r pid lock; do
-        [[ $lock != "$1"/*/lock ]] || kill -KILL "$pid" 2>/dev/null || true
-    done < <(lslocks --noheadings --notruncate --raw --output PID,PATH)
+    # A supervisor has its pool's lock file open, and everything else in the pool ends with it. lslocks would not
+    # do, since it skips locks while others come and go.
+    while IFS=/ read -r _ _ pid _; do
+        kill -KILL "$pid" 2>/dev/null || true
+    done < <(find /proc/[0-9]*/fd -lname "$1/*/lock" 2>/dev/null || true)
 }
 
 # record_failure LINE COMMAND: the ERR trap. Bash drops the status of $(...) and <(...) in an argument, so
