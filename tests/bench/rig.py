@@ -135,8 +135,8 @@ class Rig:
     def time_command(self, runs: int, *command: Word) -> Figures:
         return figures_from(self.program("bench_command"), self.sized(runs), *command)
 
-    def fill(self, jobs: int) -> None:
-        run(self.program("bench_fill"), jobs, "true")
+    def fill(self, jobs: int, *options: Word) -> None:
+        run(self.program("bench_fill"), jobs, *options, "true")
 
     def turn_to(self, store: Path) -> None:
         """Has tpctl reach the pool that has this job store."""

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from rig import PATIENCE_S, Failure, Figures, Rig, Word, run
+from rig import PATIENCE_S, Failure, Figures, Rig
 from turns import take_turns
 
 JOBS = 100_000
@@ -13,14 +13,10 @@ TIMED_RUNS = 200
 TURNS, TURN_MS = 10, 200
 
 
-def fill(rig: Rig, count: int, *options: Word) -> None:
-    run(rig.program("bench_fill"), count, *options, "true")
-
-
 def fill_by_priority(rig: Rig, is_mixed: bool) -> None:
     for batch in range(PRIORITIES):
         priority = batch * 37 % PRIORITIES - PRIORITIES // 2 if is_mixed else 0
-        fill(rig, rig.sized(JOBS) // PRIORITIES, f"--priority={priority}")
+        rig.fill(rig.sized(JOBS) // PRIORITIES, f"--priority={priority}")
 
 
 def drain_for_a_turn(rig: Rig, store: Path) -> Figures:
@@ -56,10 +52,10 @@ def drain_past_waiting(rig: Rig) -> Figures:
         rig.tpctl("set", "-j", rig.status("core") + 1)
         rig.tpctl("prestart", "--all")
         rig.tpctl("submit", "--gpus", 1, "sleep", "infinity")
-        fill(rig, half, "--gpus", 1)
-        fill(rig, half, "--at", "+1d")
+        rig.fill(half, "--gpus", 1)
+        rig.fill(half, "--at", "+1d")
         rig.tpctl("pause")
-        fill(rig, count - 1)
+        rig.fill(count - 1)
         last = int(rig.tpctl("submit", "true"))
         began = time.perf_counter()
         rig.tpctl("resume")
